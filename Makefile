@@ -1,0 +1,60 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Without a judge's API in the environment, `make run` uses the embedded judge.
+JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
+
+.PHONY: install demo run test lint test-trainers test-install bench bench-faults bench-journal fuzz constraints
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m compileall -q reward_server
+	@touch $@
+
+demo: install
+	@$(BIN)/reward-server demo $(JUDGE)
+
+run: install
+	@$(BIN)/reward-server serve $(JUDGE)
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The trainers' own packages are large, so they get an environment of their own.
+.venv-trainers/installed: tests/real_trainers/requirements.txt tests/real_trainers/requirements-no-deps.txt
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/pip install --quiet torch==2.13.0
+	.venv-trainers/bin/pip install --quiet --requirement tests/real_trainers/requirements.txt --editable .
+	.venv-trainers/bin/pip install --quiet --no-deps --requirement tests/real_trainers/requirements-no-deps.txt
+	@touch $@
+
+test-trainers: install .venv-trainers/installed
+	.venv-trainers/bin/pytest --override-ini addopts=-ra tests/real_trainers
+
+test-install: install
+	PYTHON=$(PYTHON) bash tests/install.sh
+
+bench: install
+	$(BIN)/python -m benchmarks.speed
+
+bench-faults: install
+	$(BIN)/python -m benchmarks.faults
+
+bench-journal: install
+	$(BIN)/python -m benchmarks.journal
+
+fuzz: install
+	$(BIN)/pytest --hypothesis-profile=long tests/test_fuzz.py tests/test_openapi.py
+
+# Pins whatever is installed in .venv.
+constraints:
+	$(BIN)/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools > constraints.txt

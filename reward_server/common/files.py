@@ -1,0 +1,79 @@
+"""Text as editors, shells and Windows save it."""
+
+import codecs
+import json
+import os
+import tomllib
+import uuid
+from pathlib import Path
+from typing import Any
+
+from reward_server.common.errors import UserError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def encoding_of(head: bytes) -> str:
+    """The encoding that a text's first four bytes point to."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    # Without a mark, the NULs around an ASCII first character give UTF-16 and UTF-32 away.
+    return json.detect_encoding(head[:4]) if b"\0" in head[:2] else "utf-8-sig"
+
+
+def read_text(path: Path) -> str:
+    """The file's text with LF line ends."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(encoding_of(data))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
+    """The file's keys, less its checked `format_version`."""
+    text = read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        pasted = any(char in text for char in "“”‘’\u00a0\u200b")
+        hint = " It has curly quotes or invisible spaces; retype them." if pasted else ""
+        raise UserError(f"{path} is not valid TOML: {error}.{hint}") from None
+    check_version(table.pop("format_version", 1), newest_version, str(path))
+    return table
+
+
+def check_version(version: object, newest: int, where: str) -> None:
+    if version not in range(1, newest + 1):
+        raise UserError(
+            f"{where} has format version {version!r:.20}, and this release reads up to {newest}. "
+            "Upgrade reward-server, or mend the number."
+        )
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """A reader sees the whole file or none of it."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.{uuid.uuid4().hex[:6]}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def files_in(folder: Path, suffix: str) -> list[Path]:
+    """A folder's files of one kind, without the hidden ones that editors and macOS leave beside them."""
+    try:
+        return sorted(p for p in folder.iterdir() if p.suffix.lower() == suffix and not p.name.startswith((".", "~")))
+    except OSError as error:
+        raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from None

@@ -1,0 +1,55 @@
+"""Sharing the event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from typing import Any, TypeVar
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+SLICE_SECONDS = 0.004
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Iterates, letting other requests run every few milliseconds."""
+    pause_at = time.perf_counter() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.perf_counter() + SLICE_SECONDS
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Whether the event was set in time."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return event.is_set()
+
+
+class Background:
+    """Owns tasks that nobody awaits, so that they are neither collected early nor fail unseen."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def stop(self) -> None:
+        # Libraries can swallow a cancellation that coincides with their own timeout.
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=0.2)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("A background task failed", exc_info=task.exception())

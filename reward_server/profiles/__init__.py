@@ -1,0 +1,1 @@
+"""The built-in profiles as data, and their loader."""

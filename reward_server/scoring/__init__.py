@@ -1,0 +1,1 @@
+"""From a rollout to a reward, as pure functions: no I/O, clock or environment."""
