@@ -1,10 +1,15 @@
 """Text as editors, shells and Windows save it."""
 
 import codecs
+import gzip
+import io
 import json
 import os
+import re
 import tomllib
 import uuid
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +21,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def encoding_of(head: bytes) -> str:
@@ -38,6 +44,24 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def numbered_lines(path: Path, problem: Callable[[str], None]) -> Iterator[tuple[int, str]]:
+    """Streams the lines that are not blank, gzipped or not. `problem` hears of those that cannot be decoded."""
+    number = 0
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            lines = io.TextIOWrapper(stream, encoding_of(stream.peek(4)), errors="surrogateescape")
+            for number, line in enumerate(lines, 1):
+                if not line.isascii() and _UNDECODED.search(line):
+                    problem(f"{path}, line {number}: the text is not UTF-8. Save the file as UTF-8.")
+                elif text := line.lstrip("\ufeff \t\n"):
+                    yield number, text
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
+        problem(f"{path} is damaged or cut off after line {number}. Copy it again.")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:

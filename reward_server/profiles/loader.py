@@ -29,6 +29,7 @@ class Catalog:
     """Every profile that a request may name."""
 
     def __init__(self, prompts: Mapping[str, Prompt], overrides: Overrides, own_files: Iterable[Path] = ()) -> None:
+        self.overrides = overrides
         self._files = _by_name(own_files)
         self._warnings: dict[str, list[str]] = {}
         self.profiles: dict[str, Profile] = {}

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
 Label = str | int | None
@@ -70,7 +71,7 @@ class Paper(NamedTuple):
         return cls(text, digest(text))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rollout:
     task: Task
     response: str
@@ -82,7 +83,7 @@ class Rollout:
     group: Label = None
     split: str = "train"
 
-    @property
+    @cached_property
     def group_key(self) -> str:
         """Equal for the rollouts of one group."""
         return digest((self.group, self.paper.digest, self.goal, self.reference))

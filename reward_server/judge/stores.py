@@ -1,0 +1,121 @@
+"""Persistent key-value stores: Redis, and an SQLite file for jobs that have none."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from reward_server.common.errors import UserError
+from reward_server.common.files import check_version
+from reward_server.common.urls import origin
+
+T = TypeVar("T")
+SQLITE_FORMAT_VERSION = 1
+_PREFIX = "reward-server:"
+
+
+class Store(Protocol):
+    name: str
+    patience: float
+    errors: tuple[type[Exception], ...]
+
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
+    async def put_many(self, values: Mapping[str, str], seconds: float) -> None: ...
+    async def close(self) -> None: ...
+
+
+class RedisStore:
+    patience = 1.0
+
+    def __init__(self, url: str) -> None:
+        # Imported here, as it takes a fifth of a second that other starts need not pay.
+        from redis import RedisError
+        from redis.asyncio import BlockingConnectionPool, Redis
+
+        self.name = f"Redis at {origin(url)}"
+        self.errors: tuple[type[Exception], ...] = (RedisError, OSError)
+        try:
+            self._redis = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=8))
+        except (ValueError, TypeError):
+            raise UserError("REDIS_URL has an unusable option. Give a URL such as redis://127.0.0.1:6379/0.") from None
+
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        values = await self._redis.mget([_PREFIX + key for key in keys])
+        return [value.encode() if isinstance(value, str) else value for value in values]
+
+    async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for key, value in values.items():
+            pipeline.set(_PREFIX + key, value, px=_milliseconds(seconds))
+        await pipeline.execute()
+
+    async def swap(self, key: str, value: str, seconds: float) -> object:
+        pipeline = self._redis.pipeline().get(_PREFIX + key).set(_PREFIX + key, value, px=_milliseconds(seconds))
+        return (await pipeline.execute())[0]
+
+    async def renew(self, key: str, seconds: float) -> None:
+        await self._redis.pexpire(_PREFIX + key, _milliseconds(seconds))
+
+    async def delete(self, key: str) -> None:
+        await self._redis.delete(_PREFIX + key)
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, round(1000 * seconds))
+
+
+class SqliteStore:
+    """Keeps SQLite's default rollback journal, as WAL does not work on the network disks that clusters have."""
+
+    patience = 5.0
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+
+    def __init__(self, path: Path) -> None:
+        self.name = f"SQLite at {path}"
+        self._thread = ThreadPoolExecutor(1, "cache")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._db = sqlite3.connect(path, timeout=self.patience, check_same_thread=False)
+            self._prepare(str(path))
+        except self.errors as error:
+            raise UserError(f"Cannot use {path} as the cache: {error}. Set REWARD_CACHE_FILE to another file.") from None
+
+    def _prepare(self, where: str) -> None:
+        if version := self._db.execute("PRAGMA user_version").fetchone()[0]:
+            check_version(version, SQLITE_FORMAT_VERSION, where)
+        self._db.executescript(f"""
+            CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL, expires REAL NOT NULL);
+            CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires);
+            PRAGMA user_version = {SQLITE_FORMAT_VERSION};
+        """)
+
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        def read() -> list[bytes | None]:
+            query = f"SELECT key, value FROM entries WHERE expires > ? AND key IN ({','.join('?' * len(keys))})"
+            found = dict(self._db.execute(query, (time.time(), *keys)))
+            return [found.get(key) for key in keys]
+
+        return await self._run(read)
+
+    async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
+        def write() -> None:
+            now = time.time()
+            with self._db:
+                self._db.execute("DELETE FROM entries WHERE expires <= ?", (now,))
+                rows = [(key, value.encode(), now + seconds) for key, value in values.items()]
+                self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+        await self._run(write)
+
+    async def close(self) -> None:
+        await self._run(self._db.close)
+        self._thread.shutdown()
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -1,0 +1,55 @@
+"""The alerts for rollouts that get no real reward although there is no outage."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+
+from reward_server.common.logs import SparingLog
+from reward_server.scoring.types import Origin, Result, Status
+from reward_server.telemetry.alerts import Alert, Alerts, first_hit
+from reward_server.telemetry.metrics import Metrics
+
+RECENT_ROLLOUTS = 512
+FEWEST_ROLLOUTS = 10
+FAILING_SHARE = 0.2
+RECOVERED_SHARE = 0.1
+QUIET_SECONDS = 300.0
+
+
+class Health:
+    def __init__(self, metrics: Metrics, alerts: Alerts, quiet_seconds: float = QUIET_SECONDS) -> None:
+        self._metrics, self._alerts, self._quiet_seconds = metrics, alerts, quiet_seconds
+        self._failures: deque[bool] = deque(maxlen=RECENT_ROLLOUTS)
+        self._quiet_timer: asyncio.TimerHandle | None = None
+        self._log = SparingLog(__name__)
+
+    def observe(self, origin: Origin, results: Sequence[Result]) -> None:
+        if invalid := [result for result in results if result.status is Status.INVALID]:
+            problem = f"{len(invalid)} of {len(results)} rollouts are invalid: {invalid[0].detail}{first_hit(origin)}"
+            self._report_invalid(invalid[0].reason, problem)
+        judged = [result for result in results if result.status in (Status.SCORED, Status.FAILED)]
+        if failed := [result for result in judged if result.status is Status.FAILED]:
+            self._log.warning(failed[0].reason, f"{len(failed)} of {len(results)} rollouts failed: {failed[0].detail}")
+        self._failures.extend(result.status is Status.FAILED for result in judged)
+        # A batch larger than the window counts whole.
+        share = len(failed) / len(judged) if len(judged) > RECENT_ROLLOUTS else self._recent_share()
+        if failed and share > FAILING_SHARE:
+            text = f"{share:.0%} of recent rollouts got no verdict and took their peers' score. {failed[0].detail}"
+            self._alerts.fire(Alert.FAILING, f"{text}{first_hit(origin)} Read the log, or run `reward-server doctor`.")
+        elif share <= RECOVERED_SHARE:
+            self._alerts.resolve(Alert.FAILING)
+
+    def rejected(self, status: int, code: str, message: str) -> None:
+        self._metrics.rejected.labels(status).inc()
+        self._report_invalid(code, f"A request got HTTP {status}: {message}")
+
+    def _recent_share(self) -> float:
+        return sum(self._failures) / len(self._failures) if len(self._failures) >= FEWEST_ROLLOUTS else 0.0
+
+    def _report_invalid(self, kind: str, problem: str) -> None:
+        self._log.warning(kind, problem)
+        self._alerts.fire(Alert.REQUESTS_INVALID, f"{problem} Some trainers turn this into a silent reward of 0.")
+        if self._quiet_timer:
+            self._quiet_timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._quiet_timer = loop.call_later(self._quiet_seconds, self._alerts.resolve, Alert.REQUESTS_INVALID)
