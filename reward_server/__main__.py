@@ -1,0 +1,3 @@
+from reward_server.cli.main import main
+
+main()

@@ -1,0 +1,101 @@
+"""A request's body, read within the limits and decoded without stalling other requests."""
+
+import asyncio
+import json
+import re
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+
+from reward_server.common.files import encoding_of
+from reward_server.server.admission import Ticket
+from reward_server.server.errors import RequestError
+from reward_server.settings import Limits
+
+_STALL_SECONDS = 60.0
+_LARGE_BYTES = 16 << 20
+_SHARED_TEXT_CHARS = 1000
+# Decoded, a value as short as "[]," takes some 80 bytes. This keeps a body's values to a few times its limit.
+_BODY_BYTES_PER_VALUE = 32
+_MIN_VALUES = 1_000_000
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+async def read_json(request: Request, limits: Limits, ticket: Ticket) -> Any:
+    raw = await _read(request, limits.reward_max_body_bytes, ticket)
+    return await asyncio.to_thread(_decode, raw, limits) if len(raw) > _LARGE_BYTES else _decode(raw, limits)
+
+
+async def _read(request: Request, limit: int, ticket: Ticket) -> bytearray:
+    def expect(size: int) -> None:
+        if size > limit:
+            message = f"The body is over {limit:,} bytes. Split the batch, or raise REWARD_MAX_BODY_BYTES."
+            raise RequestError(413, "too_large", message)
+        if size > ticket.bytes:
+            ticket.reserve(size=size - ticket.bytes)
+
+    expect(int(request.headers.get("content-length", 0)))
+    raw, loop = bytearray(), asyncio.get_running_loop()
+    try:
+        async with asyncio.timeout(_STALL_SECONDS) as stall:
+            async for chunk in request.stream():
+                expect(len(raw) + len(chunk))
+                raw += chunk
+                stall.reschedule(loop.time() + _STALL_SECONDS)
+    except (TimeoutError, ClientDisconnect):
+        raise RequestError(408, "incomplete_body", "The body stopped before its end. Send it again.") from None
+    return raw
+
+
+def _decode(raw: bytearray, limits: Limits) -> Any:
+    texts: dict[str, str] = {}
+
+    def share_long_texts(row: dict[str, Any]) -> dict[str, Any]:
+        # A group repeats its paper. Being Python code, this hook also lets the event loop's thread run.
+        for key, value in row.items():
+            if type(value) is str and len(value) > _SHARED_TEXT_CHARS:
+                row[key] = texts.setdefault(value, value)
+        return row
+
+    too_deep = _bad_json(f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH")
+    if raw.startswith(b"\x1f\x8b"):
+        raise _bad_json("it is compressed. Send it without gzip")
+    try:
+        text = raw.decode(encoding_of(bytes(raw[:4])), "surrogatepass").lstrip("\ufeff")
+        raw.clear()
+        _check_values(text, max(_MIN_VALUES, limits.reward_max_body_bytes // _BODY_BYTES_PER_VALUE))
+        data = json.loads(text, strict=False, object_hook=share_long_texts)
+    except UnicodeDecodeError as error:
+        raise _bad_json(f"byte {error.start} is not UTF-8. Encode it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        raise _bad_json(f'{problem}. Send one object, such as {{"rollouts": […]}}') from None
+    except ValueError:
+        raise _bad_json("a number has thousands of digits. Send it as a string") from None
+    except RecursionError:
+        raise too_deep from None
+    if _deeper_than(data, limits.reward_max_depth):
+        raise too_deep
+    return data
+
+
+def _bad_json(problem: str) -> RequestError:
+    return RequestError(400, "bad_json", f"The body is not usable JSON: {problem}.")
+
+
+def _check_values(text: str, limit: int) -> None:
+    def at_most(part: str) -> bool:
+        return len(part) <= 2 * limit or part.count(",") + part.count("[") + part.count("{") <= limit
+
+    if not at_most(text) and not (text.count('"') <= 2 * limit and at_most(_STRING.sub("0", text))):
+        message = f"The body has over {limit:,} JSON values. Leave out unused fields, or raise REWARD_MAX_BODY_BYTES."
+        raise RequestError(413, "too_large", message)
+
+
+def _deeper_than(data: Any, limit: int) -> bool:
+    level = [data] if type(data) in (dict, list) else []
+    for _ in range(limit):
+        if not level:
+            break
+        level = [v for held in level for v in (held.values() if type(held) is dict else held) if type(v) in (dict, list)]
+    return bool(level)

@@ -1,0 +1,123 @@
+"""The process: its sockets, its start and its clean stop."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from reward_server.common.errors import UserError, quoted
+from reward_server.common.files import write_atomically
+from reward_server.common.urls import is_loopback
+from reward_server.runtime import require_judge, running
+from reward_server.server.app import create_app
+from reward_server.server.lanes import Lane, choose_lanes
+from reward_server.server.service import Service
+from reward_server.server.status import start_lines
+from reward_server.settings import Setup
+from reward_server.telemetry.journal import Journal, JournalFile
+
+# Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
+_KEEP_ALIVE_SECONDS = 120
+_BACKLOG = 4096
+_LAST_REPLIES_SECONDS = 2
+# A batch makes many objects and few cycles. At the default of 700, the collector takes much of its time.
+_GC_THRESHOLD = 50_000
+
+
+@dataclass(frozen=True)
+class _Listener:
+    lane: Lane
+    socket: socket.socket
+
+    @property
+    def port(self) -> int:
+        return int(self.socket.getsockname()[1])
+
+    @property
+    def url(self) -> str:
+        host = self.socket.getsockname()[0]
+        host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, grace: float) -> None:
+        config = uvicorn.Config(
+            create_app(service),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=int(grace) + _LAST_REPLIES_SECONDS,
+        )
+        super().__init__(config)
+        self._service, self._grace = service, grace
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        # uvicorn's own raises the signal again when it stops, which would end the process before anything is flushed.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self.handle_exit)
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.admission.close_in(self._grace)
+        await super().shutdown(sockets)
+
+
+def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool) -> None:
+    host = setup.settings.reward_host
+    require_judge(setup)
+    if not (is_loopback(host) or setup.settings.reward_api_key or no_auth):
+        raise UserError(
+            f"The host {quoted(host)} lets other machines spend the judge's balance. "
+            "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
+        )
+    listeners = [_Listener(lane, _bind(host, lane.port)) for lane in choose_lanes(setup, lane_name)]
+    uvloop.run(_run(setup, listeners, url_file))
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        problem = str(getattr(error, "strerror", error)).partition(" (")[0]
+        raise UserError(f"Cannot listen on {quoted(host)}, port {port}: {problem}. Choose another --port or --host.") from None
+
+
+async def _run(setup: Setup, listeners: list[_Listener], url_file: Path | None) -> None:
+    settings = setup.settings
+    async with running(setup, serving=True) as runtime, contextlib.AsyncExitStack() as stack:
+        journal = None
+        if settings.reward_journal:
+            journal = Journal(JournalFile(settings.reward_journal), runtime.metrics, runtime.alerts)
+            stack.push_async_callback(journal.close)
+        service = Service(runtime, {listener.port: listener.lane for listener in listeners}, journal)
+        server = _Server(service, settings.reward_shutdown_grace)
+        with server.capture_signals():
+            print(*start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr, flush=True)
+            if url_file:
+                await asyncio.to_thread(_write_url, url_file, listeners[0].url)
+            gc.freeze()
+            gc.set_threshold(_GC_THRESHOLD)
+            await server.serve([listener.socket for listener in listeners])
+
+
+def _write_url(path: Path, url: str) -> None:
+    try:
+        write_atomically(path, url + "\n")
+    except OSError as error:
+        raise UserError(f"Cannot write --url-file {path}: {error.strerror}. Choose another path.") from None

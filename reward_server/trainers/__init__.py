@@ -1,0 +1,1 @@
+"""An adapter per trainer: `verl`, `trl` and `swift`. None imports its trainer."""
