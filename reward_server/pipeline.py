@@ -63,7 +63,9 @@ class Pipeline:
             if isinstance(rollout, Unusable):
                 entries.append(rollout)
             elif len(rollout.response) > _LONG_RESPONSE_CHARS:
-                entries.append(await asyncio.to_thread(reward.prepare, rollout, profiles[rollout.task], self._max_bullets))
+                entries.append(
+                    await asyncio.to_thread(reward.prepare, rollout, profiles[rollout.task], self._max_bullets)
+                )
             else:
                 entries.append(reward.prepare(rollout, profiles[rollout.task], self._max_bullets))
         return entries
@@ -117,7 +119,9 @@ class Pipeline:
         async for slot, fault in paced(faults.items()):
             key = keys[slot]
             peer_score = statistics.fmean(scores[key]) if key in scores else self._peers.mean(key)
-            outcomes[slot] = Outcome(reward.failed(cases[slot], fault.reason, str(fault), peer_score, step), cases[slot])
+            outcomes[slot] = Outcome(
+                reward.failed(cases[slot], fault.reason, str(fault), peer_score, step), cases[slot]
+            )
         return [outcomes[slot] for slot in range(len(entries))]
 
     async def _rulings(self, cases: dict[int, Case], terms: Terms, alarm: asyncio.Future[Alert]) -> dict[int, Ruling]:

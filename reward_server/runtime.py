@@ -95,7 +95,9 @@ async def running(setup: Setup, serving: bool = False) -> AsyncIterator[Runtime]
         stack.push_async_callback(cache.close)
 
         shares_outages = serving and not setup.embedded and breaker
-        replicas = Replicas(settings, store, breaker) if shares_outages and breaker and type(store) is RedisStore else None
+        replicas = (
+            Replicas(settings, store, breaker) if shares_outages and breaker and type(store) is RedisStore else None
+        )
         limiter, usage = Limiter(settings.judge_max_concurrent), Usage(settings, metrics)
         for kind in ("limit", "active", "queued"):
             metrics.concurrency.labels(kind).set_function(partial(getattr, limiter, kind))

@@ -63,7 +63,14 @@ class Settings(JudgeSettings, AlertSettings, Limits):
 _NAMES = [name.upper() for name in Settings.model_fields if name != "lanes"]
 _PATHS = ("reward_prompts_dir", "reward_profiles_dir", "reward_journal", "reward_cache_file")
 _CHOICES = ("judge_pooling", "judge_response_format", "reward_on_outage")
-_PER_TASK = ("MAX_CONCURRENT", "REQUEST_TIMEOUT", "MAX_RETRIES", "VALIDATION_RETRIES", "MAX_OUTPUT_TOKENS", "EXTRA_BODY")
+_PER_TASK = (
+    "MAX_CONCURRENT",
+    "REQUEST_TIMEOUT",
+    "MAX_RETRIES",
+    "VALIDATION_RETRIES",
+    "MAX_OUTPUT_TOKENS",
+    "EXTRA_BODY",
+)
 _ALIASES = {f"JUDGE_{name}": [f"{task.upper()}_JUDGE_{name}" for task in Task] for name in _PER_TASK}
 _ALIASES["REWARD_PORT"] = ["TASK1_REWARD_PORT"]
 _KNOWN = {*_NAMES, *VARIABLES, *(alias for aliases in _ALIASES.values() for alias in aliases), "REWARD_CONFIG"}
@@ -127,7 +134,9 @@ def _validated(values: dict[str, Any], where: str) -> Settings:
 def _from_file(path: Path) -> dict[str, Any]:
     table = read_toml(path, FORMAT_VERSION)
     if unknown := [key for key in table if key not in Settings.model_fields]:
-        raise UserError(f"{path}: unknown key {quoted(unknown[0])}{suggestion(unknown[0].lower(), Settings.model_fields)}")
+        raise UserError(
+            f"{path}: unknown key {quoted(unknown[0])}{suggestion(unknown[0].lower(), Settings.model_fields)}"
+        )
     settings = _validated(table, str(path))
     paths = {key: path.parent / getattr(settings, key).expanduser() for key in _PATHS if key in table}
     return table | paths
@@ -144,7 +153,9 @@ def _from_environment(variables: Mapping[str, str]) -> dict[str, Any]:
             if isinstance(first, dict):
                 raise UserError(f"{' and '.join(spellings)} differ, but both tasks share one judge. Set {name} alone.")
             first = max(first, *others)
-            log.warning("%s differ, but both tasks share one judge. The larger, %s, holds.", " and ".join(spellings), first)
+            log.warning(
+                "%s differ, but both tasks share one judge. The larger, %s, holds.", " and ".join(spellings), first
+            )
         values[name.lower()] = first
     return values
 
@@ -160,4 +171,6 @@ def _parsed(field: str, variable: str, text: str) -> Any:
 def _warn_of_unknown(variables: Mapping[str, str]) -> None:
     for name in variables:
         if name.startswith(("TASK1_", "TASK2_", "JUDGE_")) and name not in _KNOWN:
-            log.warning("%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN)))
+            log.warning(
+                "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
+            )

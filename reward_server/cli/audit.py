@@ -1,1 +1,2 @@
-def audit(): pass
+def audit():
+    pass

@@ -1,1 +1,2 @@
-def calibrate(): pass
+def calibrate():
+    pass

@@ -1,1 +1,2 @@
-def evaluate(): pass
+def evaluate():
+    pass

@@ -1,1 +1,2 @@
-def probe(): pass
+def probe():
+    pass

@@ -1,1 +1,2 @@
-def replay(): pass
+def replay():
+    pass

@@ -1,1 +1,2 @@
-def score(): pass
+def score():
+    pass

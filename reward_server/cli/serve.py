@@ -22,4 +22,9 @@ def serve(
     """Serve rewards on ports 6013 to 6015."""
     from reward_server.server.serve import serve as run
 
-    run(load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal), lane, url_file, no_auth)
+    run(
+        load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal),
+        lane,
+        url_file,
+        no_auth,
+    )

@@ -61,7 +61,9 @@ class Target:
         if self.on_outage not in (None, *get_args(OnOutage)):
             raise RewardServerError("on_outage, or REWARD_ON_OUTAGE, must be zero, wait or raise.")
         path = parts.path.rstrip("/")
-        self.url = httpx.URL(self.origin + (path if path.rpartition("/")[2] in _ROUTES else f"{path}/reward"), params=query)
+        self.url = httpx.URL(
+            self.origin + (path if path.rpartition("/")[2] in _ROUTES else f"{path}/reward"), params=query
+        )
         key = api_key or unquote(parts.password or "") or _variable("REWARD_API_KEY")
         self.headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
 
@@ -102,13 +104,17 @@ class Call:
         if response.status_code in _PASSING_STATUSES:
             return self.unreachable(f"HTTP {response.status_code}")
         if response.status_code != 200:
-            raise RewardServerError(f"{self._target.origin} answered HTTP {response.status_code}: {response.text[:600]!r}")
+            raise RewardServerError(
+                f"{self._target.origin} answered HTTP {response.status_code}: {response.text[:600]!r}"
+            )
         try:
             reply = read_reply(response.json())
             if not len(reply.rewards) == len(reply.results) == self._count:
                 raise ValueError
         except (ValueError, TypeError, KeyError):
-            raise RewardServerError(f"{self._target.origin} did not answer as a reward server. Check the URL.") from None
+            raise RewardServerError(
+                f"{self._target.origin} did not answer as a reward server. Check the URL."
+            ) from None
         self._failures = 0
         if reply.status == "zeroed":
             if self._target.on_outage == "raise":

@@ -42,7 +42,9 @@ class VerdictCache:
     def __init__(self, settings: JudgeSettings, metrics: Metrics, breaker: Breaker | None) -> None:
         self._ttl, self._breaker = settings.judge_cache_ttl, breaker
         self._errors = metrics.cache.labels("error")
-        self._memory: TTLCache[str, Verdict] = TTLCache(settings.judge_cache_memory_bytes, self._ttl, getsizeof=_bytes_held)
+        self._memory: TTLCache[str, Verdict] = TTLCache(
+            settings.judge_cache_memory_bytes, self._ttl, getsizeof=_bytes_held
+        )
         self._wanted: list[tuple[str, asyncio.Future[bytes | None]]] = []
         self._unwritten: dict[str, Verdict] = {}
         self._has_reads, self._has_writes = asyncio.Event(), asyncio.Event()

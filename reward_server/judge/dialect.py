@@ -54,7 +54,9 @@ class Dialect:
         elif refused := [key for key in ("thinking", "temperature") if key in ours and key in complaint]:
             del self._fixed[refused[0]]
             change = f"no {refused[0]}"
-        elif "response_format" in ours and any(w in complaint for w in ("response_format", "json_schema", "json_object")):
+        elif "response_format" in ours and any(
+            w in complaint for w in ("response_format", "json_schema", "json_object")
+        ):
             self._format = _PLAINER_FORMAT[self._format]
             change = f"the response format {self._format}"
         elif self._token_key in ours and self._token_key in complaint and sent[self._token_key] > _SMALLEST_TOKEN_CAP:

@@ -52,7 +52,9 @@ class Endpoint:
         path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self.url = base._replace(path=path, fragment="").geturl()
         self._parsed_url = httpx.URL(self.url)
-        self._headers = httpx.Headers({"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"})
+        self._headers = httpx.Headers(
+            {"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"}
+        )
         if key := settings.judge_api_key:
             self._headers["Authorization"] = f"Bearer {key}"
             if "api-version=" in base.query or ".azure." in (base.hostname or ""):

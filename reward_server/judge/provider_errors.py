@@ -123,7 +123,9 @@ def _fields(error: dict[str, Any]) -> dict[str, str]:
 
 def _retry_after(headers: Mapping[str, str], error: dict[str, Any]) -> float | None:
     details = error.get("details")
-    delays = [d["retryDelay"] for d in details if isinstance(d, dict) and "retryDelay" in d] if type(details) is list else []
+    delays = (
+        [d["retryDelay"] for d in details if isinstance(d, dict) and "retryDelay" in d] if type(details) is list else []
+    )
     readers = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),

@@ -32,7 +32,9 @@ class Replicas:
     async def claim(self, state: str) -> bool:
         """Whether no other replica has reported this state yet. In doubt, two reports beat none."""
         try:
-            return await self._breaker.run(partial(self._store.swap, self._reported, state, self._life)) != state.encode()
+            return (
+                await self._breaker.run(partial(self._store.swap, self._reported, state, self._life)) != state.encode()
+            )
         except StoreError:
             return True
 

@@ -84,7 +84,9 @@ class SqliteStore:
             self._db = sqlite3.connect(path, timeout=self.patience, check_same_thread=False)
             self._prepare(str(path))
         except self.errors as error:
-            raise UserError(f"Cannot use {path} as the cache: {error}. Set REWARD_CACHE_FILE to another file.") from None
+            raise UserError(
+                f"Cannot use {path} as the cache: {error}. Set REWARD_CACHE_FILE to another file."
+            ) from None
 
     def _prepare(self, where: str) -> None:
         if version := self._db.execute("PRAGMA user_version").fetchone()[0]:

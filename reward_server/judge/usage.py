@@ -35,8 +35,14 @@ class Usage:
             self.tokens[kind] += count
             self._counters[kind].inc(count)
         prices = self._settings
-        cached_price = prices.judge_price_input if prices.judge_price_cached_input is None else prices.judge_price_cached_input
-        cost = max(0, sent - cached) * prices.judge_price_input + cached * cached_price + output * prices.judge_price_output
+        cached_price = (
+            prices.judge_price_input if prices.judge_price_cached_input is None else prices.judge_price_cached_input
+        )
+        cost = (
+            max(0, sent - cached) * prices.judge_price_input
+            + cached * cached_price
+            + output * prices.judge_price_output
+        )
         self.spend += cost / 1e6
         self._metrics.spend.inc(cost / 1e6)
 

@@ -90,7 +90,9 @@ class Watchdog:
     async def watch(self, probe: Callable[[], Awaitable[object]]) -> None:
         while True:
             await self._unwell.wait()
-            await wait_for(self._probe_now, self._interval if self._alerting else min(self._interval, self._patience / 4))
+            await wait_for(
+                self._probe_now, self._interval if self._alerting else min(self._interval, self._patience / 4)
+            )
             self._probe_now.clear()
             # Failing calls may stop coming before a minute is up, and then only a probe can settle the matter.
             if self._alerting or not (self.settled.is_set() or self._limiter.active):

@@ -71,7 +71,9 @@ class Catalog:
         except ValidationError as error:
             hint = "" if "task" in table else ' Most profiles start with a line such as: extends = "tm_only"'
             raise UserError(f"{path}: {explain(error)}.{hint}") from None
-        if idle := {key for task, keys in _KEYS_OF_ONE_TASK.items() if task != profile.task for key in keys} & set(table):
+        if idle := {key for task, keys in _KEYS_OF_ONE_TASK.items() if task != profile.task for key in keys} & set(
+            table
+        ):
             raise UserError(f"{path}: `{min(idle)}` has no effect on {profile.task}; remove it.")
         prompt = prompts.get(profile.prompt)
         if not prompt or prompt.task != profile.task:

@@ -40,7 +40,12 @@ _TIERS = {
 _SHARED: dict[str, Any] = {
     "BINARY_SCORING": bool,
     "DISABLE_RULE_PENALTY": bool,
-    **{name: kind for tiers in _TIERS.values() for tier in tiers for name, kind in zip(tier, (Count, Rate), strict=True)},
+    **{
+        name: kind
+        for tiers in _TIERS.values()
+        for tier in tiers
+        for name, kind in zip(tier, (Count, Rate), strict=True)
+    },
 }
 VARIABLES: dict[str, Any] = {
     **{f"TASK1_{name}": kind for name, (_, _, kind) in _TASK1_OPTIONS.items()},
@@ -76,7 +81,9 @@ class Overrides:
         for scope, names in _TIERS.items():
             tiers = dict(enumerate(profile["length"][scope]))
             for index, (threshold, rate) in enumerate(names):
-                stated = {key: values[name] for key, name in (("threshold", threshold), ("rate", rate)) if name in values}
+                stated = {
+                    key: values[name] for key, name in (("threshold", threshold), ("rate", rate)) if name in values
+                }
                 tier = tiers.get(index, {}) | stated
                 if len(tier) == 2:
                     tiers[index] = tier

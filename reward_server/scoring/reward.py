@@ -122,7 +122,9 @@ def _result(case: Case, status: Status, reason: str, detail: str | None, terms: 
         **terms,
     }
     reward = metrics["score"]
-    return Result(rollout.id, rollout.group, status, reason, detail, reward, profile.name, profile.prompt_label, metrics)
+    return Result(
+        rollout.id, rollout.group, status, reason, detail, reward, profile.name, profile.prompt_label, metrics
+    )
 
 
 def _bare_result(row: Unusable, status: Status, reason: str, detail: str) -> Result:

@@ -122,7 +122,9 @@ def _task(row: Row) -> Task:
     present = [task for task, names in _REFERENCE_NAMES.items() if row.get(*names) is not None]
     if not present:
         hints = [f" `{name}` is neither an object, valid JSON of one nor reference markup." for name in row.unreadable]
-        raise FieldError("Add a reference: `focuses` for Task 1 or `rubric` for Task 2." + "".join(hints), "no_reference")
+        raise FieldError(
+            "Add a reference: `focuses` for Task 1 or `rubric` for Task 2." + "".join(hints), "no_reference"
+        )
     if len(present) == 1:
         return present[0]
     for name in ("task", "data_source"):

@@ -85,7 +85,9 @@ def create_app(service: Service) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         message = "There is no such route. POST rollouts to /reward, or GET /health, /status, /metrics or /docs."
-        return service.refuse(request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {})))
+        return service.refuse(
+            request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {}))
+        )
 
     if key := runtime.setup.settings.reward_api_key:
         app.add_middleware(RequireKey, key=key, refuse=service.refuse)

@@ -57,7 +57,9 @@ def _decode(raw: bytearray, limits: Limits) -> Any:
                 row[key] = texts.setdefault(value, value)
         return row
 
-    too_deep = _bad_json(f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH")
+    too_deep = _bad_json(
+        f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH"
+    )
     if raw.startswith(b"\x1f\x8b"):
         raise _bad_json("it is compressed. Send it without gzip")
     try:
@@ -97,5 +99,7 @@ def _deeper_than(data: Any, limit: int) -> bool:
     for _ in range(limit):
         if not level:
             break
-        level = [v for held in level for v in (held.values() if type(held) is dict else held) if type(v) in (dict, list)]
+        level = [
+            v for held in level for v in (held.values() if type(held) is dict else held) if type(v) in (dict, list)
+        ]
     return bool(level)

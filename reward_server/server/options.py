@@ -36,7 +36,9 @@ NAMES = tuple(Options.model_fields)
 def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> Options:
     for name in query:
         if name not in NAMES:
-            raise bad_field(f"The query parameter {quoted(name)} is not one of {', '.join(NAMES)}{suggestion(name, NAMES)}")
+            raise bad_field(
+                f"The query parameter {quoted(name)} is not one of {', '.join(NAMES)}{suggestion(name, NAMES)}"
+            )
     given = {name: source[name] for source in (query, body) for name in NAMES if source.get(name) not in (None, "")}
     try:
         return Options.model_validate(given)

@@ -95,7 +95,9 @@ def _bind(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, UnicodeError) as error:
         problem = str(getattr(error, "strerror", error)).partition(" (")[0]
-        raise UserError(f"Cannot listen on {quoted(host)}, port {port}: {problem}. Choose another --port or --host.") from None
+        raise UserError(
+            f"Cannot listen on {quoted(host)}, port {port}: {problem}. Choose another --port or --host."
+        ) from None
 
 
 async def _run(setup: Setup, listeners: list[_Listener], url_file: Path | None) -> None:
@@ -108,7 +110,9 @@ async def _run(setup: Setup, listeners: list[_Listener], url_file: Path | None) 
         service = Service(runtime, {listener.port: listener.lane for listener in listeners}, journal)
         server = _Server(service, settings.reward_shutdown_grace)
         with server.capture_signals():
-            print(*start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr, flush=True)
+            print(
+                *start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr, flush=True
+            )
             if url_file:
                 await asyncio.to_thread(_write_url, url_file, listeners[0].url)
             gc.freeze()

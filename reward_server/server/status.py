@@ -38,7 +38,8 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, Lane]) -> Iterator[str]:
     settings = runtime.setup.settings
     for url, lane in lanes.items():
         profiles = (
-            f"{p.name} ({p.prompt_label}, penalties {'on' if p.rule_penalties else 'OFF'})" for p in lane.profiles().values()
+            f"{p.name} ({p.prompt_label}, penalties {'on' if p.rule_penalties else 'OFF'})"
+            for p in lane.profiles().values()
         )
         yield f"Lane {lane.name} at {url}: {', '.join(profiles)}"
     if runtime.setup.embedded:

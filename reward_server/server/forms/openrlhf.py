@@ -17,7 +17,9 @@ _LISTS = ("query", "prompts", "labels")
 def _rows(body: Body) -> tuple[int, Iterator[Any]]:
     for name in _LISTS:
         if not isinstance(body.get(name), list) or len(body[name]) != len(body["query"]):
-            raise bad_field(f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`.")
+            raise bad_field(
+                f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`."
+            )
     rows = zip(*(body[name] for name in _LISTS), strict=True)
     return len(body["query"]), (row_after_prompt(*row, names=("query", "prompts")) for row in rows)
 
