@@ -9,7 +9,7 @@ import re
 import tomllib
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,14 +85,30 @@ def check_version(version: object, newest: int, where: str) -> None:
         )
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | Iterable[str]) -> None:
     """A reader sees the whole file or none of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{uuid.uuid4().hex[:6]}")
     try:
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            file.writelines([text] if isinstance(text, str) else text)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_output(path: Path, text: Iterable[str], inputs: Iterable[Path]) -> None:
+    """A command's output file, which is never one of its inputs under any name."""
+    try:
+        if path.exists() and any(path.samefile(given) for given in inputs):
+            raise UserError(f"{path} is the input. Name another file for the output.")
+        if path.is_char_device() or path.is_fifo():
+            with path.open("w", encoding="utf-8", errors="replace") as stream:
+                stream.writelines(text)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path.resolve(), text)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Name another place.") from None
 
 
 def files_in(folder: Path, suffix: str) -> list[Path]:

@@ -1,21 +1,25 @@
 """The journal's files: JSON Lines per process, and each paper once in `papers/`. Released records must stay readable."""
 
 import functools
+import heapq
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version, files_in, numbered_lines
+from reward_server.common.limits import raise_open_file_limit
 from reward_server.scoring.case import Outcome
 from reward_server.scoring.profile import Profile
 from reward_server.scoring.types import METRICS, Item, Origin, Paper, Result, Rollout, Status, Verdict
 
 FORMAT_VERSION = 1
 _SUFFIXES = (".jsonl", ".gz")
+# The index of a record's file, and its line.
+Place = tuple[int, int]
 
 
 def paper_path(folder: Path, digest: str) -> Path:
@@ -55,6 +59,7 @@ def _line(record: dict[str, Any]) -> str:
 class Record:
     """A rollout as it was scored. An invalid one has only its result, and a paper comes without its text."""
 
+    place: Place
     time: float
     origin: Origin
     result: Result
@@ -77,21 +82,33 @@ class JournalReader:
         self.paper = functools.lru_cache(256)(self._read_paper)
 
     def __iter__(self) -> Iterator[Record]:
-        for file in self.files:
-            for number, line in numbered_lines(file, self._problem):
-                where = f"{file}, line {number}"
-                try:
-                    data = json.loads(line)
-                    check_version(data["format_version"], FORMAT_VERSION, where)
-                    if data["kind"] == "profile":
-                        self._profiles[data["digest"]] = Profile.model_validate(data["settings"])
-                        continue
-                    record = self._record(data)
-                except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-                    torn = not line.endswith("\n")
-                    self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
-                else:
-                    yield record
+        """In order of time, as replicas write their files side by side."""
+        raise_open_file_limit()
+        return heapq.merge(*map(self._read, range(len(self.files))), key=lambda record: record.time)
+
+    def at(self, places: Iterable[Place]) -> Iterator[Record]:
+        """Reads again some of the records that iteration gave, file by file."""
+        wanted = set(places)
+        for file in sorted({file for file, _ in wanted}):
+            for number, line in numbered_lines(self.files[file], lambda _: None):
+                if (file, number) in wanted:
+                    yield self._record(json.loads(line), (file, number))
+
+    def _read(self, file: int) -> Iterator[Record]:
+        for number, line in numbered_lines(self.files[file], self._problem):
+            where = f"{self.files[file]}, line {number}"
+            try:
+                data = json.loads(line)
+                check_version(data["format_version"], FORMAT_VERSION, where)
+                if data["kind"] == "profile":
+                    self._profiles[data["digest"]] = Profile.model_validate(data["settings"])
+                    continue
+                record = self._record(data, (file, number))
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+                torn = not line.endswith("\n")
+                self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
+            else:
+                yield record
 
     def _read_paper(self, digest: str) -> Paper | None:
         try:
@@ -102,14 +119,14 @@ class JournalReader:
             return None
         return paper if paper.digest == digest else None
 
-    def _record(self, data: dict[str, Any]) -> Record:
+    def _record(self, data: dict[str, Any], place: Place) -> Record:
         step = None if data["step"] is None else int(data["step"])
         origin = Origin(str(data["lane"]), None if data["run"] is None else str(data["run"]), step)
         time, result = _finite(data["time"]), _result(data["result"])
         if "profile" not in data:
             if result.status not in (Status.INVALID, Status.ZEROED):
                 raise ValueError
-            return Record(time, origin, result)
+            return Record(place, time, origin, result)
         profile = self._profiles[data["profile"]]
         reference = tuple(Item(str(text), _finite(weight)) for text, weight in data["reference"])
         if not re.fullmatch("[0-9a-f]{64}", data["paper"]) or not any(item.weight > 0 for item in reference):
@@ -126,7 +143,7 @@ class JournalReader:
             str(data["split"]),
         )
         verdict = Verdict.from_json(data["verdict"]) if result.status is Status.SCORED else None
-        return Record(time, origin, result, rollout, profile, str(data["question"]), verdict)
+        return Record(place, time, origin, result, rollout, profile, str(data["question"]), verdict)
 
 
 def _finite(value: Any) -> float:

@@ -1,0 +1,1 @@
+"""The offline commands. They score through the same pipeline as the server."""

@@ -1,0 +1,127 @@
+"""`calibrate`: a judge and a prompt, measured against labelled matches."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from reward_server.common.errors import UserError, quoted
+from reward_server.runtime import running
+from reward_server.scoring import reward
+from reward_server.scoring.bullets import identity, parse_bullets
+from reward_server.scoring.case import Case, Outcome
+from reward_server.scoring.fields import FieldError, lower_keys, unwrap_json
+from reward_server.scoring.profile import Profile
+from reward_server.scoring.rollouts import Row
+from reward_server.scoring.types import Match, Rollout, Task, Unusable, Verdict
+from reward_server.settings import Setup
+from reward_server.workbench.feedback import Problems
+from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.judging import score_each
+
+_FORM = 'give `matches` as a list of {"focus", "bullet", "score"}, counted from 1, and [] where nothing matches'
+
+
+@dataclass
+class _Agreement:
+    counts: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str] = field(default_factory=Counter)
+    judged_rewards: list[float] = field(default_factory=list)
+    labelled_rewards: list[float] = field(default_factory=list)
+
+    def add(self, given: Input, outcome: Outcome) -> None:
+        if not (outcome.case and outcome.verdict):
+            self.left_out[outcome.result.status] += 1
+            return
+        labelled = labelled_verdict(outcome.case, given.source)
+        truth, grades = labelled.grades(), outcome.verdict.grades()
+        self.counts.update(
+            labelled=len(truth),
+            graded=len(grades),
+            agreed=len(truth.keys() & grades.keys()),
+            labelled_halves=list(truth.values()).count(0.5),
+            graded_halves=list(grades.values()).count(0.5),
+            cached=int(outcome.result.metrics["cached"]),
+        )
+        self.judged_rewards.append(outcome.result.reward)
+        self.labelled_rewards.append(reward.scored(outcome.case, labelled).reward)
+
+    def summary(self) -> dict[str, Any]:
+        counts = self.counts
+        varied = len(set(self.judged_rewards)) > 1 and len(set(self.labelled_rewards)) > 1
+        return {
+            "n": len(self.judged_rewards),
+            "precision": counts["agreed"] / max(1, counts["graded"]),
+            "recall": counts["agreed"] / max(1, counts["labelled"]),
+            "f1": 2 * counts["agreed"] / max(1, counts["graded"] + counts["labelled"]),
+            "half_share": counts["graded_halves"] / max(1, counts["graded"]),
+            "labelled_half_share": counts["labelled_halves"] / max(1, counts["labelled"]),
+            "reward_correlation": statistics.correlation(self.judged_rewards, self.labelled_rewards) if varied else None,
+            "cached": counts["cached"],
+            "left_out": dict(self.left_out),
+        }
+
+
+def labelled_verdict(case: Case, labels: Sequence[tuple[int, str, float]]) -> Verdict:
+    """Labels of (focus, heading, grade) as a verdict. A repeated heading is one candidate, with its best grade."""
+    shown = {identity(candidate.heading): index for index, candidate in enumerate(case.question.candidates)}
+    by_grade = sorted(labels, key=lambda label: label[2])
+    grades = {(f, shown[identity(h)]): grade for f, h, grade in by_grade if grade and identity(h) in shown}
+    return Verdict(tuple(Match(*pair, grade) for pair, grade in grades.items()), ("",) * len(case.question.items))
+
+
+def _labels(fields: dict[str, Any], rollout: Rollout, profile: Profile) -> list[tuple[int, str, float]]:
+    if rollout.task is not Task.FOCUSES:
+        raise FieldError("calibrate measures Task 1; give the row `focuses`")
+    matches = unwrap_json(Row(fields).get("matches") or lower_keys(fields).get("matches"))
+    bullets = parse_bullets(reward.prepare(rollout, profile).answer.text, profile.answer)
+    try:
+        rows = [[float(lower_keys(match)[key]) for key in ("focus", "bullet", "score")] for match in matches]
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+        raise FieldError(_FORM) from None
+    for focus, bullet, score in rows if bullets else ():
+        if focus not in range(1, len(rollout.reference) + 1) or bullet not in range(1, len(bullets) + 1):
+            sizes = f"{len(rollout.reference)} focuses and {len(bullets)} bullets"
+            raise FieldError(f"a match names focus {focus:g} and bullet {bullet:g}, and the row has {sizes}; {_FORM}")
+        if score not in (0, 0.5, 1):
+            raise FieldError("a match's `score` is not 0, 0.5 or 1; mend it")
+    return [(int(focus) - 1, bullets[int(bullet) - 1].heading, score) for focus, bullet, score in rows if bullets]
+
+
+def _labelled_inputs(setup: Setup, path: Path, profile: Profile, problems: Problems) -> list[Input]:
+    inputs = []
+    for rollout, _, row in read_inputs(path, setup.settings, problems):
+        if not isinstance(rollout, Unusable):
+            try:
+                inputs.append(Input(rollout, source=_labels(row.fields, rollout, profile)))
+            except FieldError as error:
+                problems(f"{row.where}: {error}.")
+    return inputs
+
+
+def with_prompt(setup: Setup, profile: Profile, name: str) -> Profile:
+    fitting = {prompt.name: prompt for prompt in setup.prompts.values() if prompt.task is Task.FOCUSES}
+    if not (prompt := fitting.get(name)):
+        raise UserError(f"There is no Task 1 prompt {quoted(name)}. Use one of: {', '.join(fitting)}.")
+    bound = {"prompt": name, "prompt_label": prompt.label, "with_questions": prompt.with_questions}
+    return Profile.model_validate(profile.model_dump() | bound)
+
+
+async def calibrate(setup: Setup, path: Path, profiles: Sequence[Profile], poolings: Sequence[str]) -> dict[str, Any]:
+    problems, runs = Problems(), []
+    inputs = _labelled_inputs(setup, path, profiles[0], problems)
+    for profile in profiles:
+        for pooling in poolings or [setup.settings.judge_pooling]:
+            agreement = _Agreement()
+            settings = setup.settings.model_copy(update={"judge_pooling": pooling})
+            async with running(replace(setup, settings=settings)) as runtime:
+                await score_each(runtime, inputs, {Task.FOCUSES: profile}, agreement.add)
+            if not agreement.judged_rewards:
+                why = ", ".join(f"{n} {status}" for status, n in agreement.left_out.items()) or "none is labelled"
+                hint = " This prompt needs a question under each heading." if profile.with_questions else ""
+                raise UserError(f"No row of {path} got a verdict under the prompt {profile.prompt} ({why}).{hint}")
+            names = {"judge": runtime.judge_name, "profile": profile.name, "prompt": profile.prompt_label}
+            runs.append(names | {"pooling": pooling} | agreement.summary() | {"tokens": runtime.usage.tokens})
+    return {"runs": runs, "bad_rows": problems.count}

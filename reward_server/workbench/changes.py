@@ -1,0 +1,93 @@
+"""How rewards and GRPO advantages move between two scorings of the same rollouts."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reward_server.scoring.types import PENALTIES, Result
+from reward_server.telemetry.journal_format import Record
+
+_TERMS = ("gated", "candidate_score", "rubric_score", "format_factor", *PENALTIES)
+_NO_CHANGE = 1e-9
+# What verl adds to a group's standard deviation.
+_STD_EPSILON = 1e-6
+_WORST_CASES = 5
+_EXCERPT_CHARS = 600
+
+
+def advantages(rewards: NDArray[np.float64]) -> NDArray[np.float64]:
+    if rewards.min() == rewards.max():
+        return np.zeros(len(rewards))
+    return np.asarray((rewards - rewards.mean()) / (rewards.std(ddof=1) + _STD_EPSILON))
+
+
+def _moved_terms(before: Result, after: Result) -> dict[str, float]:
+    moves = {term: after.metrics[term] - before.metrics[term] for term in _TERMS}
+    # A gate that opens or shuts moves every other term with it, and a floor moves none.
+    if moves["gated"]:
+        return {"gate": after.reward - before.reward}
+    moved = {term: move for term, move in moves.items() if abs(move) > _NO_CHANGE}
+    return moved or {"gate" if after.metrics["gated"] else "floor": after.reward - before.reward}
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.count = 0
+        self._groups: defaultdict[Hashable, list[tuple[float, float]]] = defaultdict(list)
+        self._term_counts: Counter[str] = Counter()
+        self._term_sums: defaultdict[str, float] = defaultdict(float)
+        self._worst: list[tuple[float, int, dict[str, Any]]] = []
+
+    def add(self, record: Record, step: int, after: Result) -> None:
+        before, rollout = record.result, record.rollout
+        assert rollout
+        self.count += 1
+        self._groups[record.origin, step, rollout.split, rollout.group_key].append((before.reward, after.reward))
+        if (size := abs(after.reward - before.reward)) <= _NO_CHANGE:
+            return
+        terms = _moved_terms(before, after)
+        for term, move in terms.items():
+            self._term_counts[term] += 1
+            self._term_sums[term] += move
+        case = {"run": record.origin.run, "step": step, "group": before.group, "id": before.id}
+        case |= {"before": before.reward, "after": after.reward}
+        entry = size, -self.count, case | {"terms": terms, "response": rollout.response[-_EXCERPT_CHARS:]}
+        (heapq.heappush if len(self._worst) < _WORST_CASES else heapq.heappushpop)(self._worst, entry)
+
+    def summary(self) -> dict[str, Any]:
+        before, after = np.array([pair for group in self._groups.values() for pair in group]).T
+        moves = (after - before)[np.abs(after - before) > _NO_CHANGE]
+        return {
+            "n": self.count,
+            "changed": len(moves),
+            "lowered": int((moves < 0).sum()),
+            "mean_before": float(before.mean()),
+            "mean_after": float(after.mean()),
+            "mean_move": float(np.abs(moves).mean()) if len(moves) else 0.0,
+            "terms": {
+                term: {"rollouts": count, "mean_change": self._term_sums[term] / count}
+                for term, count in self._term_counts.most_common()
+            },
+            "advantages": self._advantages(),
+            "worst": [case for _, _, case in sorted(self._worst, reverse=True)],
+        }
+
+    def _advantages(self) -> dict[str, Any]:
+        counts = dict.fromkeys(("groups", "rollouts", "sign_flips", "ties_broken", "ties_made"), 0)
+        total = largest = 0.0
+        for group in self._groups.values():
+            if len(group) < 2:
+                continue
+            before, after = (advantages(rewards) for rewards in np.array(group).T)
+            counts["groups"] += 1
+            counts["rollouts"] += len(group)
+            counts["sign_flips"] += int((before * after < -_NO_CHANGE).sum())
+            counts["ties_broken"] += bool(after.any() and not before.any())
+            counts["ties_made"] += bool(before.any() and not after.any())
+            moves = np.abs(after - before)
+            total, largest = total + float(moves.sum()), max(largest, float(moves.max()))
+        return counts | {"mean_move": total / max(1, counts["rollouts"]), "largest_move": largest}

@@ -1,0 +1,79 @@
+"""A data file's rows, read into rollouts."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reward_server.common.errors import UserError
+from reward_server.runtime import rollout_reader
+from reward_server.scoring.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
+from reward_server.scoring.rollouts import RolloutReader, Row
+from reward_server.scoring.types import Origin, Rollout, Task, Unusable
+from reward_server.settings import Settings
+from reward_server.workbench.feedback import Problems
+from reward_server.workbench.rows import FileRow, read_rows
+
+# A reader keeps every paper that it has seen.
+_ROWS_PER_READER = 2048
+_ABFORGE_REFERENCES = {"gt_candidates": "focuses", "gt_rubric": "rubric"}
+
+
+class Input(NamedTuple):
+    """A rollout to score. `source` is whatever the caller wants back beside its outcome."""
+
+    rollout: Rollout | Unusable
+    origin: Origin = Origin()
+    source: Any = None
+
+
+def read_inputs(path: Path, settings: Settings, problems: Problems) -> Iterator[Input]:
+    """One input per row, with the row as its source. Bad rows are reported, and come as unusable."""
+    usable = False
+    for number, row in enumerate(read_rows(path)):
+        if number % _ROWS_PER_READER == 0:
+            reader = rollout_reader(settings)
+        found = _input(row, reader)
+        if isinstance(found.rollout, Unusable):
+            problems(found.rollout.detail)
+        else:
+            usable = True
+        yield found
+    if not usable:
+        raise UserError(f"{path} has no usable row. A row needs `response`, and `focuses` or `rubric`.")
+
+
+def _input(row: FileRow, reader: RolloutReader) -> Input:
+    if row.problem:
+        return Input(Unusable("bad_row", row.problem), source=row)
+    fields = _in_own_names(lower_keys(row.fields))
+    rollout, origin = reader.read(fields), Origin()
+    try:
+        origin = _origin(Row(fields))
+    except FieldError as error:
+        rollout = Unusable(error.reason, str(error), rollout.id, rollout.group)
+    if isinstance(rollout, Unusable):
+        rollout = Unusable(rollout.reason, f"{row.where}: {rollout.detail}", rollout.id, rollout.group)
+    return Input(rollout, origin, row)
+
+
+def _in_own_names(fields: dict[str, Any]) -> dict[str, Any]:
+    """ABForge's evaluation files hold both references, and the response's name tells the task."""
+    own = {new: fields[old] for old, new in _ABFORGE_REFERENCES.items() if not is_empty(fields.get(old))}
+    answered = [task for task in Task if not is_null(fields.get(f"infer_{task}_response"))]
+    if len(answered) > 1:
+        answered = [task for task in answered if task in str(Row(fields).get("task", "data_source"))] or answered
+    if answered:
+        own["response"] = fields[f"infer_{answered[0]}_response"]
+    if len(answered) == 1:
+        own["task"] = answered[0].value
+    if is_empty(fields.get("id")):
+        meta = unwrap_json(fields.get("meta"))
+        own["id"] = lower_keys(meta).get("title") if isinstance(meta, dict) else fields.get("meta.title")
+    return fields | own
+
+
+def _origin(row: Row) -> Origin:
+    run, lane, step = row.label("run"), row.label("lane"), row.label("step")
+    if step is not None and not (str(step).strip().isdecimal() and len(str(step)) < 16):
+        raise FieldError("`step` is not a whole number of 0 or more; mend it, or leave it out.")
+    return Origin(str(lane or Origin().lane), None if run is None else str(run), None if step is None else int(step))

@@ -1,0 +1,26 @@
+"""`score`: a result per row, with no server."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import TextIO
+
+from reward_server.runtime import running
+from reward_server.scoring.case import Outcome
+from reward_server.settings import Setup
+from reward_server.workbench.feedback import Problems
+from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.judging import score_each
+
+
+async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
+    """Writes JSON Lines, and returns the number of rows with each status."""
+    statuses: Counter[str] = Counter()
+
+    def write(_: Input, outcome: Outcome) -> None:
+        statuses[outcome.result.status] += 1
+        out.write(json.dumps(outcome.result.to_json()) + "\n")
+
+    async with running(setup) as runtime:
+        await score_each(runtime, read_inputs(path, setup.settings, Problems()), setup.profiles(), write)
+    return statuses
