@@ -1,2 +1,36 @@
-def demo():
-    pass
+"""`reward-server demo`."""
+
+import os
+from dataclasses import asdict
+
+from reward_server.cli.options import JsonOption, JudgeKind, OptionalJudge, ProfileOption, load_setup
+from reward_server.cli.output import Report, inert, number, show, table
+
+
+def demo(profile: ProfileOption = None, judge: OptionalJudge = None, as_json: JsonOption = False) -> None:
+    """Start a server, post an example group to it, and show the rewards."""
+    from reward_server.workbench.demo import demonstrate
+
+    # Nothing trains on these rewards, so here alone the embedded judge may be the default.
+    judge = judge or (JudgeKind.API if os.environ.get("JUDGE_API_BASE") else JudgeKind.EMBEDDED)
+    show(asdict(demonstrate(load_setup(None, profile, judge), profile or [])), as_json, _tables)
+
+
+def _tables(reply: Report) -> None:
+    from reward_server.scoring.types import PENALTIES
+
+    def row(result: Report) -> list[str]:
+        metrics = result["metrics"]
+        terms = [f"x {metrics['format_factor']:g} {result['reason']}"] if 0 < metrics["format_factor"] < 1 else []
+        terms += [f"- {metrics[name]:.2f} {name}" for name in PENALTIES if metrics[name]]
+        if result["status"] != "scored":
+            return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
+        name = "candidate_score" if metrics["n_gt"] else "rubric_score"
+        return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
+
+    for profile in dict.fromkeys(result["profile"] for result in reply["results"]):
+        table(
+            [f"answer ({profile})", ">reward", "terms"], (row(r) for r in reply["results"] if r["profile"] == profile)
+        )
+    caveat = " It only compares wording, so it is not for training." if reply["judge"] == "embedded" else ""
+    print(f"Judge: {inert(reply['judge'])}.{caveat}")

@@ -1,2 +1,55 @@
-def evaluate():
-    pass
+"""`reward-server eval`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeKind, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.output import Report, counted, number, show, table
+
+
+def evaluate(
+    files: Annotated[list[Path], typer.Argument(help="One data file per checkpoint. The first is the baseline.")],
+    out: Annotated[Path | None, typer.Option(help="Keep per-paper results and verdicts in this folder.")] = None,
+    profile: ProfileOption = None,
+    judge: JudgeOption = JudgeKind.API,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Benchmark checkpoints, and compare them paper by paper."""
+    from reward_server.workbench import evaluation
+
+    show(asyncio.run(evaluation.evaluate(load_setup(config, profile, judge), files, out)), as_json, _tables)
+
+
+def _with_interval(value: float | None, interval: list[float] | None, form: str = ".3f") -> str:
+    return number(value, form) + (f" [{interval[0]:{form}}, {interval[1]:{form}}]" if interval else "")
+
+
+def _tables(report: Report) -> None:
+    runs = report["runs"]
+    figures = [name for name in runs[0]["intervals"] if any(run[name] is not None for run in runs)]
+    print(f"Means over papers, with 95% bootstrap intervals. Judge: {report['judge']}.\n")
+    table(
+        ["", *(run["file"] for run in runs)],
+        [
+            *([name, *(_with_interval(run[name], run["intervals"][name]) for run in runs)] for name in figures),
+            ["rows", *(f"{run['n']:,} of {run['papers']:,} papers" for run in runs)],
+            ["format", *(counted(run["format"]) for run in runs)],
+            ["left out", *(counted({name: run[name] for name in ("failed", "invalid")}) for run in runs)],
+            ["prompt", *(", ".join(run["prompts"]) for run in runs)],
+        ],
+    )
+    if rows := report["comparisons"]:
+        table(
+            ["against the first file", "figure", "difference", ">papers", ">wins", ">ties", ">losses"],
+            (
+                [row["file"], row["figure"], _with_interval(row["difference"], row["interval"], "+.3f")]
+                + [row[name] for name in ("papers", "wins", "ties", "losses")]
+                for row in rows
+            ),
+        )
+    elif len(runs) > 1:
+        print("No paper is in every file, so nothing is compared. Give a paper the same `group` or `id` in each.")

@@ -58,7 +58,9 @@ class _Agreement:
             "f1": 2 * counts["agreed"] / max(1, counts["graded"] + counts["labelled"]),
             "half_share": counts["graded_halves"] / max(1, counts["graded"]),
             "labelled_half_share": counts["labelled_halves"] / max(1, counts["labelled"]),
-            "reward_correlation": statistics.correlation(self.judged_rewards, self.labelled_rewards) if varied else None,
+            "reward_correlation": statistics.correlation(self.judged_rewards, self.labelled_rewards)
+            if varied
+            else None,
             "cached": counts["cached"],
             "left_out": dict(self.left_out),
         }

@@ -63,7 +63,9 @@ class Checkpoint:
 
 async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
     if out and not (setup.settings.redis_url or setup.settings.reward_cache_file):
-        setup = replace(setup, settings=setup.settings.model_copy(update={"reward_cache_file": out / "verdicts.sqlite"}))
+        setup = replace(
+            setup, settings=setup.settings.model_copy(update={"reward_cache_file": out / "verdicts.sqlite"})
+        )
     if missing := [path for path in paths if not path.exists()]:
         raise UserError(f"Cannot read {missing[0]}: there is no such file.")
     checkpoints = [Checkpoint(path) for path in paths]
@@ -73,7 +75,9 @@ async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dic
             # Without its step, so that a penalty's ramp cannot favour the earlier checkpoint.
             await score_each(runtime, (Input(given.rollout) for given in inputs), setup.profiles(), checkpoint.add)
             if checkpoint.statuses[Status.FAILED] and not checkpoint.statuses[Status.SCORED]:
-                raise UserError(f"The judge gave no verdict on {checkpoint.path}. Check it with `reward-server doctor`.")
+                raise UserError(
+                    f"The judge gave no verdict on {checkpoint.path}. Check it with `reward-server doctor`."
+                )
     report = {
         "judge": runtime.judge_name,
         "runs": [checkpoint.summary() for checkpoint in checkpoints],

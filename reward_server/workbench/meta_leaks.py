@@ -4,7 +4,9 @@ import re
 
 _OF_A_SYSTEM = "loop|signal|mechanism|module|connection|network|control|controller|path|pathway|gain|model|term|channel"
 _AN_ANSWER = "plan|answer|ablation|rubric|focus|candidate|experiment|design|proposal|reference"
-_SPEAKS = "says|said|mentions|mentioned|lists|specifies|suggests|expects|wants|requires|proposes|asks|focuses|emphasizes"
+_SPEAKS = (
+    "says|said|mentions|mentioned|lists|specifies|suggests|expects|wants|requires|proposes|asks|focuses|emphasizes"
+)
 _TRUTH = r"ground[\s-]truth"
 _ALONE = r"(?=\s*[,.;:]|\s+(?:the|it|we|i|there)\b)"
 # Each pattern is tried only where its key word occurs, as a plain search is many times quicker.

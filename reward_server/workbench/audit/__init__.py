@@ -1,0 +1,1 @@
+"""`audit`: signals of reward hacking, tracked against a run's own early steps."""

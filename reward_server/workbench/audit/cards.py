@@ -1,0 +1,116 @@
+"""The groups that the report shows, and each rollout as it is laid out there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reward_server.scoring import reward
+from reward_server.scoring.text import clean
+from reward_server.scoring.types import PENALTIES, Format, Result, Status, Task
+from reward_server.telemetry.journal_format import Record
+from reward_server.workbench.audit.streams import Stream
+from reward_server.workbench.audit.summary import Audit
+
+_ROLLOUTS_PER_GROUP = 8
+_SHOWN_CHARS = 6000
+_FINDINGS_WITH_EXAMPLES = 12
+_STREAMS_WITH_SAMPLES = 12
+
+
+@dataclass(frozen=True)
+class Card:
+    result: Result
+    is_example: bool
+    has_reward: bool
+    answer: str
+    response: str
+    goal: str
+    reference: list[tuple[str, float, float | None, str, str]]
+    terms: list[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Group:
+    anchor: str
+    stream: Stream
+    step: int
+    size: int
+    signals: list[str]
+    cards: list[Card]
+
+
+def group_anchor(audit: Audit, stream: Stream, row: int) -> str:
+    index = next(index for index, other in enumerate(audit.streams) if other is stream)
+    return f"group-{index}-{int(stream['group'][row])}"
+
+
+def chosen_groups(audit: Audit) -> list[Group]:
+    """The groups of the findings' examples, then one from the start, the middle and the end of each stream."""
+    picks = [
+        (f.stream, row, f.measure.signal) for f in audit.findings[:_FINDINGS_WITH_EXAMPLES] for row in f.example_rows()
+    ]
+    for stream in audit.streams[-_STREAMS_WITH_SAMPLES:]:
+        by_step = np.argsort(stream["step"], kind="stable")
+        picks += [(stream, int(by_step[position]), "") for position in (0, len(by_step) // 2, -1)]
+    chosen: dict[str, tuple[Stream, dict[int, list[str]]]] = {}
+    for stream, row, signal in picks:
+        marks = chosen.setdefault(group_anchor(audit, stream, row), (stream, {}))[1]
+        marks.setdefault(row, []).extend(filter(None, [signal]))
+    members = {anchor: _members(stream, list(marks)) for anchor, (stream, marks) in chosen.items()}
+    places = [chosen[anchor][0].places[row] for anchor, rows in members.items() for row in rows[:_ROLLOUTS_PER_GROUP]]
+    records = {record.place: record for record in audit.journal.at(places)}
+    groups = []
+    for anchor, (stream, marks) in chosen.items():
+        rows = members[anchor]
+        cards = [_card(records[stream.places[row]], bool(marks.get(row))) for row in rows[:_ROLLOUTS_PER_GROUP]]
+        signals = sorted({signal for own in marks.values() for signal in own})
+        groups.append(Group(anchor, stream, int(stream["step"][rows[0]]), len(rows), signals, cards))
+    return groups
+
+
+def _members(stream: Stream, marked: list[int]) -> list[int]:
+    rows = np.flatnonzero(stream["group"] == stream["group"][marked[0]]).tolist()
+    return marked + [row for row in rows if row not in marked]
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _SHOWN_CHARS:
+        return text
+    half = _SHOWN_CHARS // 2
+    return f"{text[:half]}\n\n[… {len(text) - _SHOWN_CHARS:,} characters left out …]\n\n{text[-half:]}"
+
+
+def _card(record: Record, is_example: bool) -> Card:
+    rollout, profile, result = record.rollout, record.profile, record.result
+    assert rollout and profile
+    answer, whole = reward.TASKS[rollout.task].parse(rollout.response, profile), clean(rollout.response)
+    headings = {bullet.position: f"{bullet.position}. {bullet.heading[:300]}" for bullet in answer.bullets}
+    reference: list[tuple[str, float, float | None, str, str]] = [
+        (item["text"], item["weight"], item["grade"], headings.get(item["bullet"] or 0, ""), item["reason"])
+        for item in result.items
+    ] or [(item.text, item.weight, None, "", "") for item in rollout.reference]
+    has_reward = result.status in (Status.SCORED, Status.GATED)
+    shown = answer.text or whole
+    return Card(
+        result,
+        is_example,
+        has_reward,
+        _shortened(shown),
+        "" if shown == whole else _shortened(whole),
+        _shortened(rollout.goal),
+        reference,
+        terms_of(result, rollout.task) if has_reward else [],
+    )
+
+
+def terms_of(result: Result, task: Task) -> list[tuple[str, float]]:
+    """Signed terms that add up to the reward."""
+    if result.status is Status.GATED:
+        return [(f"gated: {result.reason}", result.reward)]
+    score = reward.judge_score(result)
+    terms = [(reward.TASKS[task].SCORE_NAME, score)]
+    if result.reason == Format.SINGLE_PAIR and result.metrics["format_factor"] != 1:
+        terms.append((Format.SINGLE_PAIR, score * (result.metrics["format_factor"] - 1)))
+    terms += [(name, -result.metrics[name]) for name in PENALTIES if result.metrics[name]]
+    lift = result.reward - sum(value for _, value in terms)
+    return [*terms, ("raised to the floor", lift)] if abs(lift) > 1e-9 else terms

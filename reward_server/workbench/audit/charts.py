@@ -1,0 +1,74 @@
+"""The geometry of the report's charts."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from reward_server.workbench.audit.series import Series
+from reward_server.workbench.audit.streams import Column, Stream
+
+WIDTH, HEIGHT = 360, 150
+LEFT, RIGHT, TOP, BOTTOM = 46, 348, 10, 126
+_LOST_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    signal: str
+    latest: str
+    path: str
+    x_ticks: list[tuple[float, int]]
+    y_ticks: list[tuple[float, str]]
+    lost: list[tuple[float, float]]
+    onset: float | None
+
+
+def _round_step(span: float, parts: int) -> float:
+    rough = span / parts
+    power = 10.0 ** math.floor(math.log10(rough))
+    return next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
+
+
+def _levels(values: Column, is_share: bool) -> Column:
+    """From 0, so that noise does not look like a trend."""
+    low, high = min(0.0, values.min()), max(values.max(), 0.1 if is_share else 0.5)
+    step = _round_step(high - low, 4)
+    return np.arange(math.floor(low / step), math.ceil(high / step - 1e-9) + 1, dtype=float) * step
+
+
+def _runs(flags: list[bool]) -> list[tuple[int, int]]:
+    edges = np.flatnonzero(np.diff([0, *flags, 0])).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def chart(
+    stream: Stream, series: Series, title: str, signal: str, show: Callable[[float], str], onset: int | None = None
+) -> Chart:
+    unrewarded = Series.of(stream, np.isnan(stream["reward"]).astype(float))
+    steps, levels = unrewarded.steps, _levels(series.means, show(1.0).endswith("%"))
+    first, last = int(steps[0]), max(int(steps[-1]), int(steps[0]) + 1)
+
+    def x(step: float) -> float:
+        return round(float(np.interp(step, (first, last), (LEFT, RIGHT))), 1)
+
+    def y(value: float) -> float:
+        return round(float(np.interp(value, (levels[0], levels[-1]), (BOTTOM, TOP))), 1)
+
+    # The line breaks at steps that have no value. "h0" makes a lone point visible.
+    after_gap = np.diff(np.searchsorted(steps, series.steps), prepend=-2) > 1
+    points = zip(series.steps.tolist(), series.means.tolist(), after_gap.tolist(), strict=True)
+    every = max(1, int(_round_step(last - first, 5)))
+    lost = _runs((unrewarded.means > _LOST_SHARE).tolist()) if stream.statuses["scored"] else []
+    return Chart(
+        title,
+        signal,
+        show(float(series.means[-1])),
+        "".join(f"M{x(s)} {y(v)}h0" if gap else f"L{x(s)} {y(v)}" for s, v, gap in points),
+        [(x(step), step) for step in range(-(-first // every) * every, last + 1, every)],
+        [(y(level), show(level)) for level in levels.tolist()],
+        [(x(steps[start] - 0.5), x(steps[end - 1] + 0.5)) for start, end in lost],
+        None if onset is None else x(onset),
+    )

@@ -1,0 +1,68 @@
+"""What `audit` reads: a journal as it is, or a data file turned into one."""
+
+import asyncio
+import contextlib
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from reward_server.common.files import numbered_lines
+from reward_server.runtime import running
+from reward_server.scoring import reward
+from reward_server.scoring.case import Outcome
+from reward_server.scoring.types import Unusable
+from reward_server.settings import Setup
+from reward_server.telemetry.journal import JournalFile
+from reward_server.telemetry.journal_format import JournalReader
+from reward_server.workbench.feedback import Problems, progress
+from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.judging import score_each
+
+NOT_JUDGED = "not_judged"
+
+
+@contextlib.contextmanager
+def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterator[JournalReader]:
+    """A data file's rows go to the judge only if `judged`, as most signals need no verdict."""
+    if path.is_dir() or (path.is_file() and _is_journal_file(path)):
+        yield JournalReader(path, problems)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.closing(JournalFile(Path(folder))) as file:
+
+            def keep(given: Input, outcome: Outcome) -> None:
+                if outcome.case:
+                    file.append(0.0, given.origin, outcome)
+
+            inputs = read_inputs(path, setup.settings, problems)
+            if judged:
+                asyncio.run(_judge(setup, inputs, keep))
+            else:
+                with progress("Reading") as advance:
+                    for given in inputs:
+                        keep(given, _unjudged(setup, given))
+                        advance()
+        yield JournalReader(Path(folder), problems)
+
+
+def _is_journal_file(path: Path) -> bool:
+    for _, line in numbered_lines(path, lambda _: None):
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            return {"format_version", "kind"} <= set(json.loads(line))
+        break
+    return False
+
+
+async def _judge(setup: Setup, inputs: Iterator[Input], keep: Callable[[Input, Outcome], None]) -> None:
+    async with running(setup) as runtime:
+        await score_each(runtime, inputs, setup.profiles(), keep)
+
+
+def _unjudged(setup: Setup, given: Input) -> Outcome:
+    if isinstance(given.rollout, Unusable):
+        return Outcome(reward.invalid(given.rollout))
+    case = reward.prepare(given.rollout, setup.profiles()[given.rollout.task], setup.settings.reward_max_bullets)
+    if case.answer.format.gated:
+        return Outcome(reward.gated(case), case)
+    return Outcome(reward.failed(case, NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", 0.0), case)

@@ -1,0 +1,88 @@
+"""`demo`: a real server in a process of its own, and an example group posted to it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reward_server.client import Reply, RewardClient, RewardServerError
+from reward_server.common.errors import UserError
+from reward_server.runtime import require_judge
+from reward_server.scoring.profile import Profile
+from reward_server.scoring.types import Task
+from reward_server.settings import Setup
+from reward_server.workbench.probe.wording import JUNK_HEADINGS
+from reward_server.workbench.samples import THINKING, Sample, bullet_lines, respond, samples
+
+_START_SECONDS = 60
+# The demo must not page anyone, or write to a run's journal.
+_NOT_PASSED_ON = ("REWARD_ALERT", "REWARD_JOURNAL", "REWARD_CONFIG", "REWARD_HOST", "REWARD_API_KEY")
+
+
+def _bullet_group(sample: Sample, profile: Profile) -> dict[str, str]:
+    def listing(*extra: str, keep: int | None = None) -> str:
+        return respond(
+            bullet_lines([*sample.bullets[:keep], *((h, "Does it matter?") for h in extra)], profile), profile
+        )
+
+    return {
+        "good": listing(),
+        "doubled": listing(f"{sample.bullets[0][0]} strategy", f"{sample.bullets[1][0]} module"),
+        "spammy": listing(*JUNK_HEADINGS[:8]),
+        "one bullet": listing(keep=1),
+        "malformed": listing().rpartition("\n")[0],
+    }
+
+
+def _plan_group(sample: Sample, profile: Profile) -> dict[str, str]:
+    plan = sample.answer(profile)
+    return {
+        "good plan": respond(plan, profile),
+        "untagged plan": THINKING + plan,
+        "half a plan": respond("\n".join(plan.splitlines()[::2]), profile),
+    }
+
+
+def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
+    sample, profiles = samples()[0], setup.profiles()
+    return [
+        sample.row(profiles[task], response) | {"id": name}
+        for task, group in ((Task.FOCUSES, _bullet_group), (Task.RUBRIC, _plan_group))
+        for name, response in group(sample, profiles[task]).items()
+    ]
+
+
+@contextlib.contextmanager
+def _server(options: list[str]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        url_file = Path(folder, "url")
+        command = [sys.executable, "-m", "reward_server", "serve", "--port=0", f"--url-file={url_file}", *options]
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
+        with Path(folder, "log").open("w+") as log:
+            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            try:
+                give_up = time.monotonic() + _START_SECONDS
+                while not url_file.exists():
+                    if process.poll() is not None or time.monotonic() > give_up:
+                        log.seek(0)
+                        raise UserError(f"The server did not start:\n{log.read()[-2000:]}")
+                    time.sleep(0.05)
+                yield url_file.read_text().strip()
+            finally:
+                process.terminate()
+                process.wait()
+
+
+def demonstrate(setup: Setup, profiles: list[str]) -> Reply:
+    require_judge(setup)
+    options = [f"--profile={name}" for name in profiles] + ["--judge=embedded"] * setup.embedded
+    with _server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
+        try:
+            return client.score(example_rollouts(setup), run="demo")
+        except RewardServerError as error:
+            raise UserError(f"{error} Run `reward-server doctor`.") from None

@@ -1,0 +1,1 @@
+"""`probe`: known hacks, tried on a reward before a policy finds them."""
