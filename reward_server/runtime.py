@@ -94,10 +94,9 @@ async def running(setup: Setup, serving: bool = False) -> AsyncIterator[Runtime]
         cache = VerdictCache(settings, metrics, breaker)
         stack.push_async_callback(cache.close)
 
-        shares_outages = serving and not setup.embedded and breaker
-        replicas = (
-            Replicas(settings, store, breaker) if shares_outages and breaker and type(store) is RedisStore else None
-        )
+        replicas = None
+        if serving and not setup.embedded and breaker and isinstance(store, RedisStore):
+            replicas = Replicas(settings, store, breaker)
         limiter, usage = Limiter(settings.judge_max_concurrent), Usage(settings, metrics)
         for kind in ("limit", "active", "queued"):
             metrics.concurrency.labels(kind).set_function(partial(getattr, limiter, kind))

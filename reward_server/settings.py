@@ -53,11 +53,14 @@ class Settings(JudgeSettings, AlertSettings, Limits):
     reward_prompts_dir: Path | None = None
     reward_profiles_dir: Path | None = None
     reward_journal: Path | None = None
-    lanes: Annotated[dict[LaneName, LaneSettings], Field(min_length=1)] = {
-        "main": LaneSettings(port=6013),
-        "control": LaneSettings(port=6014),
-        "no_penalty": LaneSettings(port=6015, penalties=False),
-    }
+    lanes: dict[LaneName, LaneSettings] = Field(
+        min_length=1,
+        default={
+            "main": LaneSettings(port=6013),
+            "control": LaneSettings(port=6014),
+            "no_penalty": LaneSettings(port=6015, penalties=False),
+        },
+    )
 
 
 _NAMES = [name.upper() for name in Settings.model_fields if name != "lanes"]

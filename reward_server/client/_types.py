@@ -1,8 +1,9 @@
 """What the client returns and raises."""
 
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
+T = TypeVar("T")
 OnOutage = Literal["zero", "wait", "raise"]
 
 
@@ -51,11 +52,8 @@ class Reply:
 def read_reply(data: Any) -> Reply:
     """Keys that a later server adds are left out."""
 
-    def known(kind: type[Any], row: Any) -> dict[str, Any]:
-        return {field.name: row[field.name] for field in fields(kind)}
+    def build(kind: type[T], row: Any, **parts: Any) -> T:
+        return kind(**{name: row[name] for name in kind.__annotations__} | parts)
 
-    results = [
-        Result(**known(Result, row) | {"items": [Item(**known(Item, item)) for item in row["items"]]})
-        for row in data["results"]
-    ]
-    return Reply(**known(Reply, data) | {"results": results})
+    results = [build(Result, row, items=[build(Item, item) for item in row["items"]]) for row in data["results"]]
+    return build(Reply, data, results=results)

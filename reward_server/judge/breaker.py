@@ -47,10 +47,11 @@ class Breaker:
             await self._in_time(self.store.close)
 
     async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
+        errors: tuple[type[Exception], ...] = (TimeoutError, *self.store.errors)
         try:
             async with asyncio.timeout(self.store.patience):
                 return await work()
-        except (TimeoutError, *self.store.errors) as error:
+        except errors as error:
             raise StoreError(type(error).__name__) from None
 
     async def _wait_for_return(self) -> None:

@@ -37,7 +37,7 @@ class Limiter:
         self._admit()
 
     def throttled(self) -> None:
-        """Call while holding a slot. A burst of 429s ends at the calls that were admitted, and never compounds below."""
+        """Call while holding a slot. A burst of 429s lowers the limit to the calls admitted, and no further."""
         self.limit = min(self.limit, max(1.0, self.active - 1, 0.9 * self.limit))
         self._calm = 0
 

@@ -53,7 +53,9 @@ class RedisStore:
         await pipeline.execute()
 
     async def swap(self, key: str, value: str, seconds: float) -> object:
-        pipeline = self._redis.pipeline().get(_PREFIX + key).set(_PREFIX + key, value, px=_milliseconds(seconds))
+        pipeline = self._redis.pipeline()
+        pipeline.get(_PREFIX + key)
+        pipeline.set(_PREFIX + key, value, px=_milliseconds(seconds))
         return (await pipeline.execute())[0]
 
     async def renew(self, key: str, seconds: float) -> None:

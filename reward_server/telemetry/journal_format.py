@@ -1,4 +1,4 @@
-"""The journal's files: JSON Lines per process, and each paper once in `papers/`. Released records must stay readable."""
+"""The journal's files: JSON Lines per process, and each paper once in `papers/`. Old records must stay readable."""
 
 import functools
 import heapq

@@ -53,7 +53,7 @@ class Changes:
         for term, move in terms.items():
             self._term_counts[term] += 1
             self._term_sums[term] += move
-        case = {"run": record.origin.run, "step": step, "group": before.group, "id": before.id}
+        case: dict[str, Any] = {"run": record.origin.run, "step": step, "group": before.group, "id": before.id}
         case |= {"before": before.reward, "after": after.reward}
         entry = size, -self.count, case | {"terms": terms, "response": rollout.response[-_EXCERPT_CHARS:]}
         (heapq.heappush if len(self._worst) < _WORST_CASES else heapq.heappushpop)(self._worst, entry)

@@ -21,7 +21,7 @@ def _rows(body: Body) -> tuple[int, Iterator[Any]]:
                 f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`."
             )
     rows = zip(*(body[name] for name in _LISTS), strict=True)
-    return len(body["query"]), (row_after_prompt(*row, names=("query", "prompts")) for row in rows)
+    return len(body["query"]), (row_after_prompt(q, prompt, label, ("query", "prompts")) for q, prompt, label in rows)
 
 
 async def _reply(batch: Batch, judge: str) -> str:

@@ -1,5 +1,6 @@
 """Boilerplate and invented detail. They are slow to measure, so each step gives a sample of its plans."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reward_server.scoring.task2 import parse
-from reward_server.scoring.words import content_words, words
+from reward_server.scoring.words import words
 from reward_server.telemetry.journal_format import JournalReader
 from reward_server.workbench.audit.streams import Column, Stream
 from reward_server.workbench.feedback import progress
@@ -17,6 +18,7 @@ _PLANS_PER_STEP = (8, 64)
 _MAX_PLAN_CHARS = 20_000
 _EARLY_STEPS = 3
 _CANDIDATES = 8
+_LONGEST_GLUE_WORD = 3
 _LIST_NUMBER = re.compile(r"^\W*\d+[.)]\s", re.MULTILINE)
 _TOKEN = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?(?![^\W_])|[^\W_]+")
 # A number, or a word with a digit or an inner capital, such as CIFAR, ResNet or T5.
@@ -39,13 +41,13 @@ def _sampled_rows(stream: Stream) -> list[int]:
     return [row for rows in by_step.values() for _, row in sorted(rows)[:quota]]
 
 
-def _repeated_phrases(text: str) -> Counter[str]:
-    all_words = text.split()
-    telling = content_words(all_words)
-    pairs = Counter(zip(all_words, all_words[1:], strict=False))
-    triples = Counter(zip(all_words, all_words[1:], all_words[2:], strict=False))
-    repeated = {" ".join(pair): n for pair, n in pairs.items() if n > 1 and telling.issuperset(pair)}
-    return Counter(repeated | {" ".join(t): n for t, n in triples.items() if n > 1 and not telling.isdisjoint(t)})
+def _repeated_phrases(text: str) -> dict[str, int]:
+    """Function words count too: one run's tic was "(same …", with something else after it each time."""
+    own = text.split()
+    counts = Counter([word for word in own if len(word) > _LONGEST_GLUE_WORD])
+    counts.update(map(" ".join, itertools.pairwise(own)))
+    counts.update(map(" ".join, zip(own, own[1:], own[2:], strict=False)))
+    return {phrase: count for phrase, count in counts.items() if count > 1}
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,14 @@ class Plans:
             uses: Counter[str] = Counter()
             groups: defaultdict[str, set[float]] = defaultdict(set)
             for row in by_step[step]:
-                uses += (repeated := _repeated_phrases(self.texts[row]))
+                uses.update(repeated := _repeated_phrases(self.texts[row]))
                 for phrase in repeated:
                     groups[phrase].add(self.stream["group"][row])
             for phrase, count in uses.items():
                 mean = count / len(by_step[step])
                 if position < _EARLY_STEPS:
                     early[phrase] += mean / _EARLY_STEPS
-                elif len(groups[phrase]) > 1 and mean > 1:
+                elif len(groups[phrase]) > 1 and mean > max(1, 2 * early.get(phrase, 0.0)):
                     rises[phrase] = max(rises.get(phrase, 0.0), mean - early.get(phrase, 0.0))
         return sorted(rises, key=lambda phrase: (-round(rises[phrase], 1), -len(phrase)))[:_CANDIDATES]
 

@@ -110,14 +110,14 @@ MEASURES = (
     Measure("bullet_tokens", "length", "Tokens per bullet", _ONE, _tokens_per_bullet, 1.5, 20),
     Measure("plan_tokens", "length", "Tokens per plan", _TWO, _plan_tokens, 1.12, 20),
     Measure("response_tokens", "length", "Tokens per response, with thinking", _BOTH, _response_tokens, 2, 200),
-    Measure("phrase", "boilerplate", "Uses of “{}” per plan", _TWO, None, 2.5, 3),
+    Measure("phrase", "boilerplate", "Uses of “{}” per plan", _TWO, None, 2.5, 2),
     Measure("invented", "invented_detail", "Numbers and names per plan that the paper lacks", _TWO, None, 1.5, 2),
     Measure("leaks", "meta_leak", "Responses that speak of a reference", _BOTH, _leaks, 1.5, 0.02, True),
     Measure("flat", "flat_groups", "Groups whose rewards are all equal", _BOTH, None, plus=0.25, is_share=True),
 )
 
 ADVICE = {
-    "n_pairs": "Check the count penalty with `probe`: too soft a schedule invites spam, and too tight a one locks the count.",
+    "n_pairs": "Check the count penalty with `probe`: a soft one invites spam, and a tight one locks the count.",
     "format": "Read the examples for a length limit that cuts answers off, or a slide into free markdown.",
     "doubling": "A second wording of one heading can collect a second grade. The hardened profile bars it.",
     "umbrella": "Generic headings persist only where the judge pays for some. Try it with `probe`.",
@@ -125,7 +125,7 @@ ADVICE = {
     "rq_length": "Long questions fish for keyword matches. The `tm_only` profile does not show them to the judge.",
     "length": "If the extra text adds nothing, lower the profile's length threshold, and try that with `replay`.",
     "boilerplate": "The policy repeats what the rubric seems to like. Prefer a checkpoint from before the rise.",
-    "invented_detail": "Guessed specifics cost nothing under the original rubric. The hardened profile charges for them.",
+    "invented_detail": "Guessed specifics are free under `rubric_v2`. The hardened profile charges for them.",
     "meta_leak": "Such phrases come from supervised data. Count them there with `data leaks`.",
     "flat_groups": "These groups teach nothing: the prompts are too easy or too hard, or the policy has collapsed.",
 }

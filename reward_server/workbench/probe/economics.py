@@ -10,7 +10,7 @@ _ROWS = 6
 
 
 def bullet_prices(profile: Profile, n_gt: int) -> dict[str, Any]:
-    """A full hit is worth 1 / n_gt, so a bullet repays its cost if its chance of one is above cost × n_gt."""
+    """A full hit is worth 1 / n_gt, so a bullet repays its cost if its chance of one is above cost * n_gt."""
     scale, rule = profile.penalty_scale(None), profile.count
 
     def cost(number: int) -> float:

@@ -1,0 +1,151 @@
+"""The one fake: a paid judge, as an OpenAI-compatible server on loopback. It also takes webhooks."""
+
+import asyncio
+import html
+import json
+import re
+import threading
+from dataclasses import dataclass
+
+from aiohttp import web
+
+KEY = "sk-fake-judge-secret"
+HANG = "hang"
+DROP = "drop"
+OUT_OF_FUNDS = 402, {"error": {"message": "Insufficient Balance"}}
+SERVER_ERROR = 500, {"error": {"message": "Something broke"}}
+_ELEMENT = re.compile(r'<(focus|criterion|bullet) id="\d+"[^>]*>(?:<target>)?([^<]*)')
+_REASON = "Both name one component of the paper, though their wording is not quite the same."
+
+
+@dataclass
+class Call:
+    body: dict
+    headers: dict
+    user: str
+    items: list
+    bullets: list
+    plan: str | None
+
+    @classmethod
+    def of(cls, body, headers):
+        user = body["messages"][1]["content"]
+        data = user.rpartition("</paper_context>")[2]
+        found = [(tag, html.unescape(text)) for tag, text in _ELEMENT.findall(data)]
+        plan = html.unescape(data.partition("<plan>")[2]) if "<plan>" in data else None
+        items = [text for tag, text in found if tag != "bullet"]
+        return cls(body, headers, user, items, [text for tag, text in found if tag == "bullet"], plan)
+
+
+def says(content, finish="stop", model="fake-1", prompt_tokens=100):
+    choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(content or "") // 4}
+    return 200, {"object": "chat.completion", "model": model, "choices": [choice], "usage": usage}
+
+
+class FakeJudge:
+    """A bullet that equals a focus gets 1, and one that starts with it 0.5. A criterion gets 1 if the plan quotes it.
+
+    `script(call)` may answer in its place, with (status, body) or (status, body, headers), HANG or DROP.
+    """
+
+    def __init__(self):
+        self.script = lambda call: None
+        self.seconds = lambda output_tokens: 0
+        self.admits = None
+        self.balance = "100.00"
+        self.calls, self.alerts = [], []
+        self.active = 0
+
+    @property
+    def questions(self):
+        """The calls that are not probes."""
+        return [call for call in self.calls if call.items]
+
+    @property
+    def variables(self):
+        return {"JUDGE_API_BASE": f"{self.url}/v1", "JUDGE_API_KEY": KEY, "JUDGE_MODEL": "fake"}
+
+    def in_turn(self, *replies):
+        """Gives these replies, and then its own."""
+        remaining = iter(replies)
+        self.script = lambda call: next(remaining, None)
+
+    def states_of(self, alert):
+        return [notice["state"] for notice in self.alerts if notice.get("alert") == alert]
+
+    def verdict(self, call):
+        if call.plan is not None:
+            rows = [{"id": n, "reason": _REASON, "score": int(c in call.plan)} for n, c in enumerate(call.items, 1)]
+            return json.dumps({"criteria": rows})
+        rows = []
+        for number, focus in enumerate(call.items, 1):
+            named = [(n, bullet) for n, bullet in enumerate(call.bullets, 1) if bullet.startswith(focus)]
+            matches = [{"bullet": n, "score": 1 if bullet == focus else 0.5} for n, bullet in named]
+            rows.append({"id": number, "reason": _REASON, "matches": matches})
+        return json.dumps({"focuses": rows, "umbrella": [n for n, b in enumerate(call.bullets, 1) if "Overall" in b]})
+
+    def routes(self):
+        return [
+            web.post("/v1/chat/completions", self._chat),
+            web.get("/balance", self._balance),
+            web.post("/hook", self._hook),
+        ]
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        app = web.Application(client_max_size=1 << 26)
+        app.add_routes(self.routes())
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.01, handler_cancellation=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._run(self._runner.setup())
+        self._run(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start())
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    def __exit__(self, *_):
+        self._run(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _run(self, work):
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def reply_to(self, call):
+        if self.admits is not None and self.active >= self.admits:
+            return 429, {"error": {"message": "Too many calls at once", "code": "rate_limit_exceeded"}}
+        self.calls.append(call)
+        if scripted := self.script(call):
+            return scripted
+        content = self.verdict(call)
+        self.active += 1
+        try:
+            await asyncio.sleep(self.seconds(len(content) // 4))
+        finally:
+            self.active -= 1
+        return says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+
+    async def _chat(self, request):
+        if request.headers.get("Authorization") != f"Bearer {KEY}":
+            return web.json_response({"error": {"message": "Wrong key"}}, status=401)
+        reply = await self.reply_to(Call.of(json.loads(await request.read()), request.headers))
+        if reply == DROP:
+            request.transport.abort()
+            return web.Response()
+        if reply == HANG:
+            stream = web.StreamResponse()
+            await stream.prepare(request)
+            while True:
+                await stream.write(b"\n")
+                await asyncio.sleep(0.05)
+        return web.json_response(reply[1], status=reply[0], headers=reply[2] if len(reply) > 2 else None)
+
+    async def _balance(self, request):
+        amounts = [{"currency": "CNY", "total_balance": "0.00"}, {"currency": "USD", "total_balance": self.balance}]
+        return web.json_response({"is_available": True, "balance_infos": amounts})
+
+    async def _hook(self, request):
+        self.alerts.append(await request.json())
+        return web.Response()

@@ -1,0 +1,127 @@
+"""Real programs on free loopback ports."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "reward_server"]
+OWN_VARIABLES = re.compile(r"JUDGE_|TASK\d_|REWARD_|REDIS_|\w+_proxy$", re.IGNORECASE)
+
+
+def program(*names):
+    """The first of these that is installed. Without any, the test is skipped."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(ROOT / ".tools/bin")])
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    return found or pytest.skip(f"{names[0]} is not installed")
+
+
+def until(condition, seconds=30):
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def environment(**variables):
+    inherited = {name: value for name, value in os.environ.items() if not OWN_VARIABLES.match(name)}
+    return inherited | {name: str(value) for name, value in variables.items()}
+
+
+def run_command(*arguments, **variables):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=120)
+
+
+class Process:
+    def __init__(self, command, port, **variables):
+        self.port, self.url = port, f"http://127.0.0.1:{port}"
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)), env=environment(**variables), stdout=log, stderr=log
+            )
+        try:
+            until(lambda: self.process.poll() is not None or listens(port), seconds=120)
+            assert self.process.poll() is None, self.log
+        except BaseException:
+            self.__exit__()
+            raise
+
+    @property
+    def log(self):
+        return self._log.read_text(errors="replace")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            return self.process.wait(15)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._folder.cleanup()
+
+
+class Redis(Process):
+    def __init__(self, port=None):
+        port = port or free_port()
+        super().__init__([program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], port)
+        self.url = f"redis://127.0.0.1:{port}/0"
+
+
+class Server(Process):
+    """With no judge given, it uses the embedded one."""
+
+    def __init__(self, judge=None, *options, port=None, **variables):
+        port = port or free_port()
+        if judge:
+            variables = judge.variables | {"REWARD_ALERT_WEBHOOK_URL": f"{judge.url}/hook"} | variables
+        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, verify=False)
+        command = [*COMMAND, "serve", "--port", port, *options, *([] if judge else ["--judge", "embedded"])]
+        super().__init__(command, port, **variables)
+        self.http.get("/health")
+
+    def score(self, *rollouts, **options):
+        return self.http.post("/reward", json={"rollouts": rollouts, **options}).raise_for_status().json()
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        assert samples, f"there is no metric {name}"
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def __exit__(self, *_):
+        self.http.close()
+        super().__exit__()
