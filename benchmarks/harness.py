@@ -55,12 +55,12 @@ def memory_mib(pid: int) -> float:
 
 @contextlib.contextmanager
 def peak_memory(pid: int) -> Iterator[list[float]]:
-    """Yields a list whose one value is the highest resident memory so far, sampled every 10 ms."""
+    """Yields a list whose one value is the highest resident memory so far, sampled every 50 ms."""
     peak, done = [0.0], threading.Event()
 
     def sample() -> None:
         with contextlib.suppress(psutil.Error):
-            while not done.wait(0.01):
+            while not done.wait(0.05):
                 peak[0] = max(peak[0], memory_mib(pid))
 
     thread = threading.Thread(target=sample)

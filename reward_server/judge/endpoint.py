@@ -1,7 +1,6 @@
 """HTTP to an OpenAI-compatible API: one attempt at a time, with no retries."""
 
 import asyncio
-import json
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import httpx
 from httpx_aiohttp import HttpxAiohttpClient
 
 from reward_server import __version__
+from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin, scrub
@@ -66,7 +66,7 @@ class Endpoint:
     async def complete(self, task: Task, messages: Sequence[Message], max_tokens: int) -> Completion:
         """Raises JudgeFault. The caller counts a completion's outcome, as only it can tell whether that is usable."""
         parameters = self._dialect.parameters(task, max_tokens)
-        content = json.dumps(parameters | {"messages": messages}).encode()
+        content = json_bytes(parameters | {"messages": messages})
         started = time.monotonic()
         try:
             reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))

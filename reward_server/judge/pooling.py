@@ -58,7 +58,8 @@ class Pool:
         if group not in self._gathering:
             self._gathering[group] = {}
             self._background.start(self._gather(group, single, origin))
-        waiter = self._gathering[group][single.candidates[0]] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        self._gathering[group][single.candidates[0]] = waiter
         return await waiter
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from reward_server.common.files import encoding_of
@@ -48,6 +49,20 @@ async def _read(request: Request, limit: int, ticket: Ticket) -> bytearray:
 
 
 def _decode(raw: bytearray, limits: Limits) -> Any:
+    max_values = max(_MIN_VALUES, limits.reward_max_body_bytes // _BODY_BYTES_PER_VALUE)
+    try:
+        # The quick decoder refuses some things that are ordinary here, and lets no other thread run meanwhile.
+        data = from_json(raw) if len(raw) <= min(_LARGE_BYTES, 2 * max_values) else None
+    except ValueError:
+        data = None
+    if data is None:
+        data = _decode_leniently(raw, max_values, limits)
+    if _deeper_than(data, limits.reward_max_depth):
+        raise _too_deep(limits)
+    return data
+
+
+def _decode_leniently(raw: bytearray, max_values: int, limits: Limits) -> Any:
     texts: dict[str, str] = {}
 
     def share_long_texts(row: dict[str, Any]) -> dict[str, Any]:
@@ -57,16 +72,13 @@ def _decode(raw: bytearray, limits: Limits) -> Any:
                 row[key] = texts.setdefault(value, value)
         return row
 
-    too_deep = _bad_json(
-        f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH"
-    )
     if raw.startswith(b"\x1f\x8b"):
         raise _bad_json("it is compressed. Send it without gzip")
     try:
         text = raw.decode(encoding_of(bytes(raw[:4])), "surrogatepass").lstrip("\ufeff")
         raw.clear()
-        _check_values(text, max(_MIN_VALUES, limits.reward_max_body_bytes // _BODY_BYTES_PER_VALUE))
-        data = json.loads(text, strict=False, object_hook=share_long_texts)
+        _check_values(text, max_values)
+        return json.loads(text, strict=False, object_hook=share_long_texts)
     except UnicodeDecodeError as error:
         raise _bad_json(f"byte {error.start} is not UTF-8. Encode it as UTF-8") from None
     except json.JSONDecodeError as error:
@@ -75,10 +87,11 @@ def _decode(raw: bytearray, limits: Limits) -> Any:
     except ValueError:
         raise _bad_json("a number has thousands of digits. Send it as a string") from None
     except RecursionError:
-        raise too_deep from None
-    if _deeper_than(data, limits.reward_max_depth):
-        raise too_deep
-    return data
+        raise _too_deep(limits) from None
+
+
+def _too_deep(limits: Limits) -> RequestError:
+    return _bad_json(f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH")
 
 
 def _bad_json(problem: str) -> RequestError:

@@ -1,8 +1,8 @@
 """The batch form: `{"rollouts": […]}` in, a reward and its explanation per rollout out."""
 
-import json
 from typing import Any
 
+from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import quoted, suggestion
 from reward_server.common.tasks import paced
 from reward_server.pipeline import Batch
@@ -25,12 +25,12 @@ def _rows(body: Body) -> tuple[int, list[Any]]:
     return len(rows), rows
 
 
-async def _reply(batch: Batch, judge: str) -> str:
+async def _reply(batch: Batch, judge: str) -> bytes:
     rewards = [outcome.result.reward for outcome in batch.outcomes]
-    head = json.dumps({"status": batch.status, "reason": batch.outage, "judge": judge, "rewards": rewards})
-    # Result by result, since one dumps() of a large batch would stall every other request.
-    results = [json.dumps(outcome.result.to_json()) async for outcome in paced(batch.outcomes)]
-    return f'{head[:-1]}, "results": [{", ".join(results)}]}}'
+    head = json_bytes({"status": batch.status, "reason": batch.outage, "judge": judge, "rewards": rewards})
+    # Result by result, since encoding a large batch at once would stall every other request.
+    results = [json_bytes(outcome.result.to_json()) async for outcome in paced(batch.outcomes)]
+    return b'%s,"results":[%s]}' % (head[:-1], b",".join(results))
 
 
 _NAME = {"type": ["string", "integer", "null"]}

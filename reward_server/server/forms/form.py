@@ -20,7 +20,7 @@ class Form:
     marks: tuple[set[str], ...]
     deadline_s: float
     rows: Callable[[Body], tuple[int, Iterable[Any]]]
-    reply: Callable[[Batch, str], Awaitable[str]]
+    reply: Callable[[Batch, str], Awaitable[bytes]]
     request_schema: dict[str, Any]
     reply_schema: dict[str, Any]
     example: Body

@@ -1,9 +1,9 @@
 """OpenRLHF's `--reward.remote_url`: parallel lists in, parallel lists out."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
+from reward_server.common.encoding import json_bytes
 from reward_server.pipeline import Batch
 from reward_server.scoring.types import METRICS
 from reward_server.server.errors import bad_field
@@ -24,9 +24,9 @@ def _rows(body: Body) -> tuple[int, Iterator[Any]]:
     return len(body["query"]), (row_after_prompt(q, prompt, label, ("query", "prompts")) for q, prompt, label in rows)
 
 
-async def _reply(batch: Batch, judge: str) -> str:
+async def _reply(batch: Batch, judge: str) -> bytes:
     logs = {name: [outcome.result.metrics[name] for outcome in batch.outcomes] for name in METRICS}
-    return json.dumps({"rewards": logs["score"], "scores": logs["score"], "extra_logs": logs})
+    return json_bytes({"rewards": logs["score"], "scores": logs["score"], "extra_logs": logs})
 
 
 _PROMPT = "<|im_start|>user\nName the ablations.<|im_end|>\n<|im_start|>assistant\n"

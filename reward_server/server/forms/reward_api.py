@@ -1,8 +1,8 @@
 """verl forks with `reward_model.reward_api`: one rollout in, its flat metrics out."""
 
-import json
 from typing import Any
 
+from reward_server.common.encoding import json_bytes
 from reward_server.pipeline import Batch
 from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form
 from reward_server.server.forms.prompt_tail import row_after_prompt
@@ -16,8 +16,8 @@ def _rows(body: Body) -> tuple[int, list[Any]]:
     return 1, [row_after_prompt(body.get("solution_str"), prompt, body, ("solution_str", "prompt_str"))]
 
 
-async def _reply(batch: Batch, judge: str) -> str:
-    return json.dumps(batch.outcomes[0].result.metrics)
+async def _reply(batch: Batch, judge: str) -> bytes:
+    return json_bytes(batch.outcomes[0].result.metrics)
 
 
 FORM = Form(

@@ -1,8 +1,8 @@
 """slime's `--rm-type remote_rm`: one rollout in, a bare number out."""
 
-import json
 from typing import Any
 
+from reward_server.common.encoding import json_bytes
 from reward_server.pipeline import Batch
 from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form, labelled_row
 from reward_server.server.schemas import LABEL, NUMBER, record
@@ -12,8 +12,8 @@ def _rows(body: Body) -> tuple[int, list[Any]]:
     return 1, [labelled_row(body["response"], body["label"])]
 
 
-async def _reply(batch: Batch, judge: str) -> str:
-    return json.dumps(batch.outcomes[0].result.reward)
+async def _reply(batch: Batch, judge: str) -> bytes:
+    return json_bytes(batch.outcomes[0].result.reward)
 
 
 FORM = Form(
