@@ -38,7 +38,7 @@ lint: install
 	@touch $@
 
 test-trainers: install .venv-trainers/installed
-	.venv-trainers/bin/pytest --override-ini addopts=-ra tests/real_trainers
+	.venv-trainers/bin/pytest --override-ini addopts=-raP tests/real_trainers
 
 test-install: install
 	PYTHON=$(PYTHON) bash tests/install.sh

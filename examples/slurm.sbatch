@@ -21,6 +21,7 @@ rm -f "$state/url-$job"
 export REWARD_ON_OUTAGE=wait
 export REWARD_CACHE_FILE=$state/verdicts.sqlite
 
+# A wrong key or an empty account ends the job here, before a model is loaded.
 reward-server doctor
 reward-server serve --port 0 --url-file "$state/url-$job" --journal "$state/journal" &
 server=$!

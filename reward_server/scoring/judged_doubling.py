@@ -1,11 +1,12 @@
 """The hardened rule for doubles: words raise the suspicion, and the verdict settles it."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from reward_server.scoring.doubling import Wording
 from reward_server.scoring.matching import Grades, assign
-from reward_server.scoring.words import without_parentheses, words
+from reward_server.scoring.words import without_parentheses
 
 
 class _Heading(NamedTuple):
@@ -24,26 +25,38 @@ def _worded_alike(a: _Heading, b: _Heading, threshold: float) -> bool:
 
 
 def _graded_alike(a: _Heading, b: _Heading) -> bool:
-    """Padding hides a double from any word rule, but the judge still sees one component twice."""
-    return bool(a.grades) and a.grades == b.grades and bool(a.whole.content & b.whole.content)
+    """Padding or a paraphrase hides a double from any word rule, but the judge still sees one component twice."""
+    if a.grades != b.grades:
+        return False
+    # Half a grade each on one focus is what the two parts of a joint focus get.
+    return len(a.grades) > 1 or (1 in a.grades.values() and bool(a.whole.content & b.whole.content))
 
 
-def _reshuffled(a: _Heading, b: _Heading) -> bool:
-    return a.grades == b.grades and set(words(a.whole.text)) == set(words(b.whole.text))
+def _respelt(a: _Heading, b: _Heading) -> bool:
+    """The same letters or the same telling words, so that even two full grades cannot make two components of them."""
+    same_letters = sorted(a.whole.text.replace(" ", "")) == sorted(b.whole.text.replace(" ", ""))
+    return a.grades == b.grades and (same_letters or (len(a.grades) > 1 and a.whole.content == b.whole.content))
+
+
+def _read(heading: str) -> _Heading:
+    if not heading.isascii():
+        # Invisible characters and wide or styled letters change nothing for the judge.
+        heading = "".join(c for c in unicodedata.normalize("NFKC", heading) if unicodedata.category(c) != "Cf")
+    return _Heading(Wording.of(heading), Wording.of(without_parentheses(heading)), {})
 
 
 def find_judged_doubles(
     headings: Sequence[str], weights: Sequence[float], grades: Grades, threshold: float
 ) -> list[tuple[int, int]]:
     """(original, double) among distinct headings. The double is the one that wins less, and may not match."""
-    read = [_Heading(Wording.of(heading), Wording.of(without_parentheses(heading)), {}) for heading in headings]
+    read = [_read(heading) for heading in headings]
     for (focus, candidate), grade in grades.items():
         read[candidate].grades[focus] = grade
     full_marks = {pair: grade for pair, grade in grades.items() if grade == 1}
     winners = set(assign(weights, full_marks).values())
 
     def doubles(one: int, other: int) -> bool:
-        if _reshuffled(read[one], read[other]):
+        if _respelt(read[one], read[other]):
             return True
         suspect = _worded_alike(read[one], read[other], threshold) or _graded_alike(read[one], read[other])
         return suspect and not {one, other} <= winners

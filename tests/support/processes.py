@@ -102,14 +102,21 @@ class Redis(Process):
 
 
 class Server(Process):
-    """With no judge given, it uses the embedded one."""
+    """With neither a fake judge nor JUDGE_API_BASE, it uses the embedded one."""
 
     def __init__(self, judge=None, *options, port=None, **variables):
         port = port or free_port()
         if judge:
             variables = judge.variables | {"REWARD_ALERT_WEBHOOK_URL": f"{judge.url}/hook"} | variables
         self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False, verify=False)
-        command = [*COMMAND, "serve", "--port", port, *options, *([] if judge else ["--judge", "embedded"])]
+        command = [
+            *COMMAND,
+            "serve",
+            "--port",
+            port,
+            *options,
+            *([] if "JUDGE_API_BASE" in variables else ["--judge", "embedded"]),
+        ]
         super().__init__(command, port, **variables)
         self.http.get("/health")
 

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from reward_server.common.limits import raise_open_file_limit
+from tests.support.fake_judge import FakeJudge
+from tests.support.processes import OWN_VARIABLES, Server
+
+_UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_UNTIMED)
+settings.register_profile("long", max_examples=30_000, derandomize=False, **_UNTIMED)
+settings.load_profile("quick")
+raise_open_file_limit()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"In CI a skip is a failure: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _without_own_variables(monkeypatch):
+    # Proxies stay, as model downloads may need them.
+    for name in [name for name in os.environ if OWN_VARIABLES.match(name) and "proxy" not in name.lower()]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def judge():
+    with FakeJudge() as fake:
+        yield fake
+
+
+@pytest.fixture(scope="session")
+def server():
+    """Shared by the tests that leave its judge as it is."""
+    with FakeJudge() as fake, Server(fake) as running:
+        yield running

@@ -1,0 +1,48 @@
+"""The compose files and the examples."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.builders import A, B, answer, rollout
+from tests.support.processes import ROOT, environment, listens, program, run_command
+
+
+@pytest.mark.parametrize("files", [["compose.yaml"], ["compose.yaml", "compose.replicas.yaml"]])
+def test_the_compose_files_are_valid_publish_on_loopback_and_mount_files_that_exist(files):
+    command = [program("docker-compose"), *(f"--file={name}" for name in files), "config", "--format=json"]
+    variables = environment(JUDGE_API_BASE="http://127.0.0.1:1", JUDGE_MODEL="m")
+    done = subprocess.run(command, cwd=ROOT / "docker", env=variables, capture_output=True, check=True)
+    services = json.loads(done.stdout)["services"].values()
+    ports = [port for service in services for port in service.get("ports", ())]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    assert sorted(int(port["published"]) for port in ports) == [3000, 6013, 6014, 6015, 9090, 9093]
+    mounts = [v["source"] for service in services for v in service.get("volumes", ()) if v["type"] == "bind"]
+    assert mounts and all(Path(mount).exists() for mount in mounts)
+
+
+def test_the_slurm_script_serves_its_trainer_and_then_stops_the_server(judge, tmp_path):
+    trainer = (
+        "import os, sys; from reward_server.client import RewardClient\n"
+        f"print(RewardClient().score([{rollout(answer(A, B))}]).rewards, os.environ['REWARD_ON_OUTAGE']); sys.exit(7)"
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = environment(**judge.variables, PATH=path, SLURM_JOB_ID=41)
+    command = ["bash", ROOT / "examples/slurm.sbatch", sys.executable, "-c", trainer]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (7, "[0.5] wait"), done.stderr
+    assert not listens(int((tmp_path / "reward-state/url-41").read_text().rpartition(":")[2]))
+
+
+def test_a_new_task_needs_only_a_profile_and_a_prompt(judge):
+    task = ROOT / "examples/review_task"
+    options = ["--profile", task / "profiles/code_review.toml"]
+    done = run_command(
+        "score", task / "rollouts.jsonl", *options, REWARD_PROMPTS_DIR=task / "prompts", **judge.variables
+    )
+    assert [json.loads(line)["metrics"]["n_pairs"] for line in done.stdout.splitlines()] == [2, 2]
+    assert judge.calls[0].body["messages"][0]["content"].startswith("You compare a code review")

@@ -1,0 +1,127 @@
+"""Retries, second asks, and what a rollout gets when the judge fails on it."""
+
+import asyncio
+
+import pytest
+from pytest import approx
+
+from tests.support.builders import NAMES, A, B, C, answer, rollout
+from tests.support.fake_judge import DROP, HANG, SERVER_ERROR, says
+from tests.support.in_process import score_once, scorer
+
+pytestmark = pytest.mark.anyio
+GOOD = rollout(answer(A, B))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        SERVER_ERROR,
+        (408, ""),
+        (429, ""),
+        (200, {"error": "busy"}),
+        DROP,
+        HANG,
+        says(" "),
+        says("x", "aborted"),
+        says("No."),
+    ],
+)
+def test_a_passing_fault_is_retried(judge, fault):
+    judge.in_turn(fault, fault)
+    (result,) = score_once(judge, GOOD, JUDGE_REQUEST_TIMEOUT=0.5)
+    assert (result.status, result.reward, len(judge.calls)) == ("scored", 0.5, 3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "calls", "reason"),
+    [
+        (SERVER_ERROR, 5, "judge_server_error"),
+        (says("No."), 3, "judge_unusable"),
+        ((400, {"error": {"message": "Content Exists Risk"}}), 1, "judge_refused"),
+    ],
+)
+def test_a_lasting_fault_ends_as_failed(judge, fault, calls, reason):
+    judge.script = lambda call: fault
+    (result,) = score_once(judge, GOOD)
+    assert (result.status, result.reason, result.metrics["failed"], len(judge.calls)) == ("failed", reason, 1, calls)
+
+
+def test_a_cut_off_verdict_is_asked_again_in_a_way_that_can_differ(judge):
+    judge.script = lambda call: says(judge.verdict(call), "length") if len(judge.calls) == 1 else None
+    score_once(judge, GOOD)
+    first, second = (call.body for call in judge.calls)
+    assert (first["temperature"], second["max_tokens"]) == (0, 2 * first["max_tokens"])
+    assert "cut off" in second["messages"][-1]["content"]
+
+
+async def test_a_failed_rollout_takes_its_peers_score_and_its_own_penalties(judge):
+    judge.script = lambda call: SERVER_ERROR if NAMES[6] in call.bullets else None
+    spam, lone = rollout(answer(*NAMES[4:11])), rollout(answer(NAMES[6]))
+    async with scorer(judge) as score:
+        results = await score(
+            GOOD, rollout(answer(A, B, C)), rollout("gated"), spam, lone, spam | {"group": "other"}, step=1
+        )
+        assert [result.reward for result in results] == approx([0.5, 0.75, 0, 0.625 - 0.02, 0.625 / 2, 0])
+        assert (await score(spam, step=1))[0].reward == approx(0.625 - 0.02)
+        assert (await score(spam, step=2))[0].reward == 0
+
+
+async def test_a_rollout_that_fails_first_waits_for_its_peers_in_other_requests(judge):
+    judge.seconds = lambda _: 0.3
+    judge.script = lambda call: says("No.") if C in call.bullets else None
+    async with scorer(judge) as score:
+        _, (failed,) = await asyncio.gather(score(GOOD), score(rollout(answer(A, C))))
+    assert (failed.status, failed.reward) == ("failed", 0.5)
+
+
+async def test_the_deadline_fails_what_is_late_and_keeps_the_rest(judge):
+    judge.script = lambda call: HANG if C in call.bullets else None
+    async with scorer(judge) as score:
+        await score(GOOD)
+        results = await score(GOOD, rollout(answer(A, C)), seconds=0.3)
+    assert [(result.reason, result.reward) for result in results] == [("ok", 0.5), ("judge_deadline", 0.5)]
+
+
+def test_throttling_uses_up_no_attempts(judge):
+    judge.admits, judge.seconds = 4, lambda _: 0.02
+    results = score_once(judge, *(GOOD | {"paper_context": f"Paper {n}"} for n in range(100)), JUDGE_MAX_RETRIES=1)
+    assert {result.status for result in results} == {"scored"}
+
+
+async def test_an_overflow_shortens_the_paper_and_that_verdict_is_not_kept(judge):
+    overflow = 400, {"error": {"code": "context_length_exceeded"}}
+    judge.script = lambda call: overflow if len(call.user) > 3000 else None
+    async with scorer(judge) as score:
+        for _ in range(2):
+            (result,) = await score(GOOD | {"paper_context": "p" * 10_000})
+            assert (result.reward, result.metrics["cached"]) == (0.5, 0) and "shortened" in result.detail
+
+
+async def test_a_refused_parameter_is_adapted_once_and_remembered(judge):
+    def refuse(call):
+        named = next((name for name in ("max_tokens", "temperature", "response_format") if name in call.body), None)
+        return named and (400, {"error": {"message": f"Unsupported parameter: '{named}'", "param": named}})
+
+    judge.script = refuse
+    async with scorer(judge) as score:
+        assert (await score(GOOD))[0].reward == 0.5
+        calls = len(judge.calls)
+        await score(rollout(answer(A, C)))
+    assert len(judge.calls) == calls + 1 and "max_completion_tokens" in judge.calls[-1].body
+
+
+def test_provider_quirks_and_the_extra_body_reach_the_call(judge):
+    variables = {"JUDGE_MODEL": "deepseek-flash", "JUDGE_EXTRA_BODY": '{"top_p": 0.5, "temperature": null}'}
+    score_once(judge, GOOD, JUDGE_API_BASE=f"{judge.url}/v1/?api-version=1", **variables)
+    (call,) = judge.calls
+    assert (call.body["top_p"], "temperature" in call.body, "api-key" in call.headers) == (0.5, False, True)
+
+
+async def test_tokens_are_counted_for_unusable_replies_too_and_a_new_model_is_reported(judge, caplog):
+    _, body = says("No.", model="old")
+    judge.in_turn((200, body | {"usage": {"prompt_tokens": 10**6, "prompt_cache_hit_tokens": 250_000}}))
+    async with scorer(judge, JUDGE_PRICE_INPUT=4, JUDGE_PRICE_CACHED_INPUT=1) as score:
+        await score(GOOD)
+    assert score.runtime.usage.spend == approx(0.75 * 4 + 0.25 * 1, abs=0.02)
+    assert 'changed from "old" to "fake-1"' in caplog.text

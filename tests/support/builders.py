@@ -1,0 +1,61 @@
+"""Responses, rollouts and files for tests, and scoring under a stated verdict."""
+
+import json
+
+from reward_server import settings
+from reward_server.scoring import reward
+from reward_server.scoring.rollouts import RolloutReader
+from reward_server.scoring.types import Match, Task, Verdict
+
+NAMES = [
+    *("Sparse attention", "Gated memory", "Curriculum order", "Entropy bonus", "Byte tokeniser", "Graph pooling"),
+    *("Noise schedule", "Prototype bank", "Residual scaling", "Shared decoder", "Pseudo labels", "Cyclic padding"),
+    *("Frozen stem", "Dual critic", "Soft targets", "Latent prior", "Edge dropout", "Token merging"),
+]
+A, B, C, D = FOCUSES = NAMES[:4]
+SECTIONS = "- Objective: o\n- Baseline Setup: b\n- Variants: v\n- Fixed Protocols & Metrics: f"
+CATALOG = settings.load(environment={}).catalog
+
+
+def answer(*headings, question=None):
+    asked = f"\n  - Research Question: {question}" if question else ""
+    bullets = "\n".join(f"- Target Module: {heading}{asked}" for heading in headings)
+    return f"<Think>Let me see.</Think>\n<Result>\n{bullets}\n</Result>"
+
+
+def plan(text=""):
+    return f"<Think>Let me see.</Think>\n<Proposed_Plan>\n{SECTIONS}\n{text}\n</Proposed_Plan>"
+
+
+def rollout(response, **fields):
+    reference = {} if "rubric" in fields else {"focuses": FOCUSES}
+    return {"response": response, "paper_context": "The paper.", **reference, **fields}
+
+
+def case_of(response, profile="tm_only", **fields):
+    profile = CATALOG.get(profile) if isinstance(profile, str) else profile
+    return reward.prepare(RolloutReader().read(rollout(response, **fields)), profile)
+
+
+def graded(response, grades=None, profile="tm_only", step=None, **fields):
+    """`grades` are by (focus, heading) for Task 1, where a heading that equals a focus gets 1, or a list for Task 2."""
+    case = case_of(response, profile, **fields)
+    if case.answer.format.gated:
+        return reward.gated(case)
+    question = case.question
+    if question.task is Task.RUBRIC:
+        matches = [Match(item, 0, float(grade)) for item, grade in enumerate(grades) if grade]
+    else:
+        pairs = [(i, f, n, c.heading) for i, f in enumerate(question.items) for n, c in enumerate(question.candidates)]
+        matches = [Match(i, n, float(g)) for i, f, n, h in pairs if (g := (grades or {}).get((f, h), f == h))]
+    return reward.scored(case, Verdict(tuple(matches), ("",) * len(question.items)), step)
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def statuses(reply):
+    return [result["status"] for result in reply["results"]]
