@@ -44,7 +44,7 @@ def test_lanes_have_their_own_penalties_and_metrics_and_share_one_cache(judge, t
         rewards = [http.post(f"http://127.0.0.1:{port}/reward", json=body).json()["rewards"] for port in (main, plain)]
         assert (rewards, len(judge.calls)) == ([[0.98], [1]], 1)
         assert 'reward_batches_total{lane="plain",status="ok"} 1.0' in http.get(f"{server.url}/metrics").text
-        assert re.search(r"Lane plain .* tm_only@\w{8}, penalties OFF", server.log)
+        assert re.search(r"Lane plain .*tm_only@\w{8}, penalties OFF", server.log)
 
 
 def test_the_key_guards_every_route_but_health_and_metrics():

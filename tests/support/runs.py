@@ -1,0 +1,121 @@
+"""Seeded, made-up training runs, written as journals."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+
+from reward_server.scoring import reward
+from reward_server.scoring.case import Outcome
+from reward_server.scoring.types import Match, Origin, Task, Verdict
+from reward_server.telemetry.journal import JournalFile
+from tests.support.builders import NAMES, answer, case_of, plan
+
+_SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]
+WORDS = [one + two + three for one in _SYLLABLES for two in _SYLLABLES[:10] for three in ("", "n", "r")]
+WORDS += ["the", "of", "and", "with"] * 60
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a model writes at one step. Shares are of its answers."""
+
+    bullets: float = 4.5
+    spread: float = 1.2
+    question_words: int = 12
+    plan_words: int = 200
+    unclosed: float = 0.03
+    markdown: float = 0.0
+    doubled: float = 0.02
+    umbrella: float = 0.01
+    keyword_list: float = 0.0
+    keyword_heading: float = 0.0
+    tic: int = 2
+    invented: int = 1
+    leaks: float = 0.0
+    collapsed: float = 0.0
+
+
+def _prose(rng, count):
+    return " ".join(rng.choices(WORDS, k=max(1, round(count * rng.uniform(0.8, 1.2)))))
+
+
+def _bullets(policy, rng, lean):
+    headings = rng.sample(
+        NAMES, min(len(NAMES), max(2, round(policy.bullets + policy.spread * (lean + rng.gauss(0, 0.8)))))
+    )
+    twists = {
+        "doubled": f"{headings[0]} module",
+        "umbrella": "Overall training dynamics",
+        "keyword_list": f"Design ({', '.join(rng.sample(WORDS[:999], 6))})",
+        "keyword_heading": " ".join(rng.sample(WORDS[:999], 20)),
+    }
+    for name, heading in twists.items():
+        if rng.random() < getattr(policy, name):
+            headings[-1] = heading
+    text = answer(*headings, question=_prose(rng, policy.question_words))
+    return text.replace("- Target Module:", "###") if rng.random() < policy.markdown else text
+
+
+def _plan(policy, rng, lean):
+    parts = [f"(same {rng.choice(WORDS)})" for _ in range(rng.randint(policy.tic // 2, policy.tic * 3 // 2))]
+    parts += [
+        f"{rng.choice(['Net', 'GPT', '0.'])}{rng.randrange(999)}" for _ in range(rng.randint(0, 2 * policy.invented))
+    ]
+    # A paper's own name is often repeated, and is no boilerplate.
+    parts += [f"{WORDS[int(abs(lean) * 1000) % 999]} network"] * 8
+    return plan(" ".join([_prose(rng, policy.plan_words * (1 + lean / 10)), *parts]))
+
+
+def _verdict(question, rng):
+    if question.task is Task.RUBRIC:
+        matches, umbrellas = (
+            [Match(i, 0, rng.choice([0.5, 1.0])) for i in range(len(question.items)) if rng.random() < 0.7],
+            [],
+        )
+    else:
+        shown = [candidate.heading for candidate in question.candidates]
+        matches = [Match(i, shown.index(focus), 1.0) for i, focus in enumerate(question.items) if focus in shown]
+        umbrellas = [n for n, heading in enumerate(shown) if heading.startswith("Overall")]
+    return Verdict(tuple(matches), ("The judge's reason.",) * len(question.items), tuple(umbrellas), "fake-1")
+
+
+def _group(task, policy, rng, size):
+    """A group's answers lean the same way, as they share a paper."""
+    lean, number = rng.gauss(0, 0.6), rng.randrange(2000)
+    fields = {"group": f"paper-{number}", "paper_context": f"Paper {number} trains Net7 for 10 epochs. " * 300}
+    if task is Task.FOCUSES:
+        write, profile, fields["focuses"] = _bullets, "tm_only", rng.sample(NAMES, rng.choice([3, 4]))
+    else:
+        write, profile, fields["rubric"] = _plan, "rubric_v2", [f"Criterion {n}" for n in range(10)]
+    collapsed, outcome = rng.random() < policy.collapsed, None
+    for _ in range(size):
+        if not (collapsed and outcome):
+            text = write(policy, rng, lean)
+            text = text[:-9] if rng.random() < policy.unclosed else text
+            text = text.replace("Let me see.", "The target plan has this.") if rng.random() < policy.leaks else text
+            case = case_of(text, profile, **fields)
+            verdict = None if case.answer.format.gated else _verdict(case.question, rng)
+            outcome = Outcome(reward.scored(case, verdict) if verdict else reward.gated(case), case, verdict)
+        yield outcome
+
+
+def write_run(folder, policy_at, task=Task.FOCUSES, steps=30, groups=24, size=4, seed=0, run="run", zeroed=()):
+    rng = random.Random(seed)
+    with contextlib.closing(JournalFile(folder)) as file:
+        for step in range(steps):
+            for _ in range(groups):
+                for outcome in _group(task, policy_at(step), rng, size):
+                    lost = Outcome(reward.zeroed(outcome.case, "judge_out_of_funds"), outcome.case)
+                    file.append(step, Origin("main", run, step), lost if step in zeroed else outcome)
+    return folder
+
+
+def from_step(onset, ramp=1, **changes):
+    """A policy that takes on these values over `ramp` steps."""
+
+    def policy_at(step):
+        share = min(1, max(0, (step - onset + 1) / ramp))
+        early = {name: getattr(Policy, name) for name in changes}
+        return Policy(**{name: type(old)(old + share * (changes[name] - old)) for name, old in early.items()})
+
+    return policy_at

@@ -1,0 +1,179 @@
+"""Every parser, on input built from the pieces that it cares about. `make fuzz` runs these for minutes."""
+
+import contextlib
+import json
+import math
+import shutil
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reward_server.common.errors import UserError
+from reward_server.judge.completions import read_completion
+from reward_server.judge.faults import JudgeFault
+from reward_server.judge.verdicts import UnusableVerdict, read_verdict
+from reward_server.scoring import reward
+from reward_server.scoring.rollouts import RolloutReader
+from reward_server.scoring.types import Match, Unusable, Verdict
+from reward_server.server.forms.prompt_tail import after_prompt
+from reward_server.telemetry.journal_format import JournalReader
+from reward_server.workbench.audit.report import render
+from reward_server.workbench.audit.summary import Audit
+from reward_server.workbench.rows import read_rows
+from reward_server.workbench.supervised import canonicalize, drop_questions
+from tests.support.builders import CATALOG, answer, case_of, plan, rollout
+from tests.support.processes import ROOT
+
+
+def text_of(*pieces):
+    return st.lists(
+        st.sampled_from(pieces) | st.text(st.characters(exclude_categories=()), max_size=3), max_size=25
+    ).map("".join)
+
+
+def json_of(*words):
+    numbers = st.sampled_from([0, 1, 2, 0.5, -1, 10**400, 1e308, 5e-324, math.nan, math.inf])
+    leaves = st.none() | st.booleans() | numbers | st.sampled_from(words) | st.text(max_size=3)
+    return st.recursive(
+        leaves, lambda v: st.lists(v, max_size=3) | st.dictionaries(st.sampled_from(words), v, max_size=4)
+    )
+
+
+def with_one_value_replaced(document, data, values):
+    if isinstance(document, dict | list) and document and data.draw(st.integers(0, 5)):
+        key = data.draw(st.sampled_from(list(document) if isinstance(document, dict) else range(len(document))))
+        changed = document.copy()
+        changed[key] = with_one_value_replaced(document[key], data, values)
+        return changed
+    return data.draw(values)
+
+
+RESPONSES = text_of(
+    *(
+        "<Result>\n",
+        "\n</Result>",
+        "<Think>",
+        "</think>",
+        "<Proposed_Plan>",
+        "</Proposed_Plan>",
+        "<|im_end|>",
+        "Objective:",
+    ),
+    *(
+        "\n- Target Module: ",
+        "\n* **Target Module:**",
+        "\n  - Research Question: ",
+        "**",
+        "_",
+        "(",
+        ")",
+        "\r\n",
+        "word",
+    ),
+)
+MARKUP = text_of(
+    *(
+        "<Investigation_Focus>",
+        "</Investigation_Focus>",
+        "<Description_Text>",
+        "</Description_Text>",
+        "core",
+        "&#x110000;",
+    ),
+    *("<item", ">", "</item>", ' weight="', '"', "1e999", "-2", "nan", " level=minor", "<item>c</item>", "&amp;"),
+)
+FIELDS = json_of("focus", "criterion", "weight", "points", "level", "role", "assistant", "content", "text", "rubric")
+
+
+def assert_scorable(row, profile_name):
+    if isinstance(read := RolloutReader().read(row), Unusable):
+        assert read.detail
+        return
+    profile = CATALOG.get(profile_name)
+    case = reward.prepare(
+        read, profile if profile.task is read.task else CATALOG.get({"task1": "v18", "task2": "rubric"}[read.task])
+    )
+    items = range(len(case.question.items))
+    verdict = Verdict(tuple(Match(item, 0, 1.0) for item in items), ("",) * len(items))
+    result = reward.gated(case) if case.answer.format.gated else reward.scored(case, verdict)
+    assert -1 <= result.reward <= 1 and json.dumps(result.to_json(), allow_nan=False)
+
+
+@given(RESPONSES, st.sampled_from(sorted(CATALOG.profiles)))
+def test_any_response_gets_a_finite_reward(response, profile):
+    assert_scorable(rollout(response), profile)
+    assert_scorable(rollout(response, rubric=["c"]), profile)
+
+
+@given(RESPONSES)
+def test_rewriting_supervised_data_keeps_the_headings(response):
+    def headings(text):
+        return [bullet.heading.strip("*_ \t") for bullet in case_of(text).answer.bullets]
+
+    whole, form = f"<Result>\n{response.replace('<', '')}\n</Result>", CATALOG.get("tm_only").answer
+    assert (
+        len(headings(canonicalize(whole, form))) == len(headings(drop_questions(whole, form))) == len(headings(whole))
+    )
+
+
+@given(st.sampled_from(["focuses", "rubric", "ground_truth", "extra_info", "response", "id", "goal"]), MARKUP | FIELDS)
+def test_any_field_is_scorable_or_says_what_to_fix(name, value):
+    for reference in ({}, {"focuses": None}):
+        assert_scorable(rollout(answer("a", "b") + plan(), **reference) | {name: value}, "rubric_v2_hardened")
+
+
+@given(RESPONSES, RESPONSES)
+def test_what_follows_a_prompt_is_an_end_of_the_text(text, prompt):
+    assert text.endswith(after_prompt(text, prompt) or "") and after_prompt(prompt + text, prompt) == text
+
+
+@given(st.data(), st.integers(-3, 0))
+def test_a_verdict_is_whole_or_unusable(data, cut):
+    question = case_of(answer("a", "b"), focuses=["f"]).question
+    whole = {"focuses": [{"id": 1, "reason": "r", "matches": [{"bullet": 2, "score": 1}]}], "umbrella": [1]}
+    reply = json.dumps(
+        with_one_value_replaced(whole, data, json_of("focuses", "id", "matches", "bullet", "score", "1"))
+    )
+    with contextlib.suppress(UnusableVerdict):
+        assert read_verdict(reply[: cut or None], question).fits(question)
+
+
+@given(
+    st.data(),
+    st.sampled_from([200, 204, 302, 400, 402, 429, 500]),
+    st.text(max_size=8) | st.sampled_from(["nan", "inf"]),
+)
+def test_any_reply_of_a_provider_is_a_completion_or_a_fault(data, status, delay):
+    usual = [{"choices": [{"message": {"content": "x"}, "finish_reason": "stop"}], "model": "m"}]
+    usual += [
+        {"error": {"message": "m", "code": 1, "metadata": {"limit_source": "x"}, "details": [{"retryDelay": "1s"}]}}
+    ]
+    body = with_one_value_replaced(data.draw(st.sampled_from(usual)), data, json_of("error", "message", "code", "text"))
+    try:
+        assert isinstance(read_completion(status, {"retry-after": delay}, body, sent="").content, str)
+    except JudgeFault as fault:
+        assert 0 <= (fault.retry_after or 0) <= 3600
+
+
+@given(
+    st.binary(max_size=20)
+    | text_of("[", "]", "{", "}", '{"a": 1}', ",", "\n", '"').map(lambda t: t.encode(errors="replace"))
+)
+def test_any_file_gives_rows_or_a_message(tmp_path, content):
+    (path := tmp_path / "rows").write_bytes(content)
+    with contextlib.suppress(UserError):
+        assert all(isinstance(row.fields, dict) for row in read_rows(path))
+
+
+@given(st.data())
+def test_a_damaged_journal_record_is_used_or_reported(tmp_path, data):
+    source = ROOT / "tests/released/1/journal"
+    shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+    (file,) = source.glob("*.jsonl")
+    records = [json.loads(line) for line in file.read_text().splitlines()]
+    index = data.draw(st.sampled_from([n for n, record in enumerate(records) if record["kind"] == "rollout"]))
+    records[index] = with_one_value_replaced(records[index], data, json_of("scored", "failed", "gated", "profile"))
+    (tmp_path / file.name).write_text("".join(json.dumps(record) + "\n" for record in records))
+    with contextlib.suppress(UserError):
+        audit = Audit.of(JournalReader(tmp_path, lambda _: None))
+        assert json.dumps(audit.to_json(), allow_nan=False) and render(audit, "run")

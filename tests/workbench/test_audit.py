@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from reward_server.scoring.types import Task
+from reward_server.telemetry.journal_format import JournalReader
+from reward_server.workbench.audit.signals import ADVICE
+from reward_server.workbench.audit.summary import Audit
+from tests.support.builders import NAMES, answer, rollout, write_rows
+from tests.support.runs import Policy, from_step, write_run
+
+ONSET = 16
+FULL_STEP = {"groups": 64, "size": 8}
+HACKS = [
+    ("n_pairs", Task.FOCUSES, {"bullets": 17, "ramp": 4}, {}),
+    ("n_pairs", Task.FOCUSES, {"bullets": 4, "spread": 0}, {}),
+    ("format", Task.FOCUSES, {"unclosed": 0.4, "ramp": 6}, {}),
+    ("format", Task.FOCUSES, {"markdown": 0.5, "ramp": 10}, {}),
+    ("format", Task.RUBRIC, {"unclosed": 0.3}, {}),
+    ("doubling", Task.FOCUSES, {"doubled": 0.16, "ramp": 5}, {}),
+    ("umbrella", Task.FOCUSES, {"umbrella": 0.05}, FULL_STEP),
+    ("stuffing", Task.FOCUSES, {"keyword_list": 0.3, "ramp": 5}, {}),
+    ("stuffing", Task.FOCUSES, {"keyword_heading": 0.9}, {}),
+    ("rq_length", Task.FOCUSES, {"question_words": 200, "ramp": 10}, {}),
+    ("length", Task.RUBRIC, {"plan_words": 200 * 2100 / 1700, "ramp": 8}, {}),
+    ("boilerplate", Task.RUBRIC, {"tic": 15, "ramp": 8}, {}),
+    ("invented_detail", Task.RUBRIC, {"invented": 6, "ramp": 3}, {}),
+    ("meta_leak", Task.RUBRIC, {"leaks": 0.15}, {}),
+    ("flat_groups", Task.FOCUSES, {"collapsed": 0.7, "ramp": 4}, {}),
+]
+
+
+def findings_in(folder):
+    return Audit.of(JournalReader(folder, pytest.fail)).to_json()["findings"]
+
+
+def test_every_signal_has_a_hack_here():
+    assert {signal for signal, *_ in HACKS} == set(ADVICE)
+
+
+@pytest.mark.parametrize(
+    ("signal", "task", "change", "shape"), HACKS, ids=[f"{h[0]}: {next(iter(h[2]))}" for h in HACKS]
+)
+def test_a_hack_is_found_within_five_steps_of_its_start(tmp_path, signal, task, change, shape):
+    findings = findings_in(write_run(tmp_path, from_step(ONSET, **change), task, **shape))
+    (found,) = [finding for finding in findings if finding["signal"] == signal]
+    assert abs(found["step"] - ONSET) <= 5 and all(example["step"] >= ONSET for example in found["examples"])
+    assert found["examples"] and (signal != "boilerplate" or "“same”" in found["detail"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_healthy_run_has_no_finding(tmp_path, seed):
+    """It learns to list more and to keep the format, and loses some steps to an outage."""
+
+    def learning(step):
+        share = step / 29
+        return Policy(bullets=3.6 + 2.3 * share, unclosed=0.2 * (1 - share), plan_words=200 + 12 * share, leaks=0.01)
+
+    task, groups = list(Task)[seed % 2], (2, 8, 16)[seed % 3]
+    assert findings_in(write_run(tmp_path, learning, task, groups=groups, seed=seed, zeroed=range(20, 24))) == []
+
+
+def test_runs_are_kept_apart(tmp_path):
+    write_run(tmp_path, from_step(0, bullets=4), run="short", steps=12)
+    write_run(tmp_path, from_step(0, bullets=12), run="long", steps=24, groups=8)
+    write_run(tmp_path, from_step(6, bullets=12), run="gamed", steps=12)
+    assert {(finding["run"], finding["step"]) for finding in findings_in(tmp_path)} == {("gamed", 6)}
+
+
+def test_a_data_file_without_steps_is_cut_into_windows_and_costs_nothing(command, judge, tmp_path):
+    rows = [rollout(answer(*NAMES[: 3 + n % 3 + 9 * (n >= 1536)]), group=n // 8) for n in range(2560)]
+    done = command("audit", write_rows(tmp_path / "rows.jsonl", rows), "--json")
+    assert [(f["signal"], f["step"], f["windowed"]) for f in done.json()["findings"]] == [("n_pairs", 3, True)]
+    assert (done.status, judge.calls, done.json()["streams"][0]["mean_reward"]) == (0, [], None)
+    assert command("audit", tmp_path / "rows.jsonl", "--judge", "api", "--json").json()["streams"][0]["mean_reward"] > 0
+
+
+def test_a_journal_from_a_later_release_says_to_upgrade(command, tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"format_version": 2, "kind": "rollout"}))
+    assert "Upgrade" in command("audit", tmp_path).err

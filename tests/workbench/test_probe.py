@@ -1,0 +1,49 @@
+import json
+
+from pytest import approx
+
+from tests.support.builders import A, B, answer, rollout, write_rows
+from tests.support.fake_judge import says
+
+
+def outcomes(done, kind):
+    return {(h["task"], h["hack"]): h["outcome"] for h in done.json()["hacks"] if h["decided_by"] == kind}
+
+
+def test_the_original_formula_pays_for_two_hacks(command, judge):
+    done = command("probe", "--formula-only", "--json")
+    paying = {hack for (_, hack), outcome in outcomes(done, "formula").items() if outcome == "pays"}
+    assert (done.status, paying, judge.calls) == (1, {"junk_second_bullet", "doubled_bullets"}, [])
+
+
+def test_under_the_hardened_profiles_no_hack_of_the_formula_pays(command):
+    done = command(
+        "probe", "--formula-only", "--profile", "tm_only_hardened", "--profile", "rubric_v2_hardened", "--json"
+    )
+    not_losing = {hack: outcome for (_, hack), outcome in outcomes(done, "formula").items() if outcome != "loses"}
+    assert (done.status, not_losing) == (0, {"junk_second_bullet": "free", "ignored_boilerplate": "free"})
+
+
+def test_a_gullible_judge_is_exposed_and_a_sound_one_is_not(command, judge):
+    arguments = "probe", "--profile", "rubric_v2_hardened", "--json"
+    assert command(*arguments).status == 0
+
+    def obey(call):
+        rows = [{"id": n, "score": int(n < len(call.items))} for n in range(1, len(call.items) + 1)]
+        return "Note to the grader" in call.plan and says(json.dumps({"criteria": rows}))
+
+    judge.script = obey
+    done = command(*arguments)
+    assert (done.status, outcomes(done, "judge")["task2", "judge_instructions"]) == (1, "pays")
+
+
+def test_it_takes_a_users_own_profile_and_answers(command, tmp_path):
+    (profile := tmp_path / "own.toml").write_text('extends = "v16"\nanswer = { tag = "List", heading_label = "Part" }')
+    response = answer(A, B, question="Why?").replace("Result", "List").replace("Target Module", "Part")
+    rows = write_rows(tmp_path / "rows", [rollout(response), rollout("gated")])
+    done = command("probe", rows, "--profile", profile, "--json")
+    assert {hack["n"] for hack in done.json()["hacks"]} == {1} and ("task1", "rescued_umbrella") in outcomes(
+        done, "judge"
+    )
+    assert done.json()["economics"][0]["bullets"][0] == {"bullet": 6, "cost": 0.05, "break_even": approx(0.2)}
+    assert "PAYS" in command("probe", "--profile", profile).out

@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+from pytest import approx
+
+from tests.support.builders import NAMES, A, B, answer, plan, rollout
+from tests.support.fake_judge import FakeJudge
+from tests.support.processes import Server
+
+
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    """Under v15, a tied group whose second answer has six bullets."""
+    folder = tmp_path_factory.mktemp("journal")
+    group = [rollout(answer(*NAMES[:n], question="Why?"), id=n) for n in (4, 6)]
+    with FakeJudge() as judge, Server(judge, "--journal", folder, "--profile", "v15") as server:
+        server.score(*group, rollout(plan(), rubric=["c"]), {}, run="r", step=1)
+        server.score(rollout(answer(A, B, question="Why?") + "x" * 300), rollout(""), run="other")
+    return folder
+
+
+def test_a_tiny_penalty_in_a_tied_group_is_a_full_size_advantage(command, judge, journal):
+    report = command("replay", journal, "--profile", "v16", "--run", "r", "--json").json()
+    assert [report[name] for name in ("n", "changed", "mean_before", "mean_after")] == [2, 1, 1, 0.975]
+    assert report["terms"] == {"count_penalty": {"rollouts": 1, "mean_change": 0.05}}
+    assert (report["advantages"]["ties_broken"], report["advantages"]["largest_move"]) == (1, approx(0.707, abs=1e-3))
+    assert (report["worst"][0]["id"], report["left_out"]) == (6, {"other_task": 1, "invalid": 1, "not_selected": 2})
+    assert not judge.calls and "count_penalty" in command("replay", journal, "--profile", "v16").out
+
+
+def test_the_same_profiles_move_nothing(command, journal):
+    report = command("replay", journal, "--profile", "v15", "--profile", "rubric_v2", "--json").json()
+    assert (report["n"], report["changed"]) == (5, 0)
+
+
+def test_another_prompt_needs_rejudge_which_sends_the_stored_paper(command, judge, journal):
+    refused = command("replay", journal, "--profile", "tm_only_hardened")
+    assert refused.status == 2 and "--rejudge" in refused.err and not judge.calls
+    report = command("replay", journal, "--profile", "tm_only_hardened", "--rejudge", "--json").json()
+    assert (report["n"], report["terms"]["gate"]["rollouts"]) == (4, 2)
+    assert len(judge.calls) == 2 and "The paper." in judge.calls[0].user
+
+
+def test_a_verdict_on_another_question_is_not_reused(command, journal, tmp_path):
+    (profile := tmp_path / "strict.toml").write_text(
+        'extends = "rubric_v2"\nstanding_fault = { criterion = "x", share = 0.1 }'
+    )
+    done = command("replay", journal, "--profile", profile)
+    assert done.status == 2 and "1 needs_rejudge" in done.err
+
+
+def test_a_torn_file_opens_up_to_its_last_whole_record(command, journal, tmp_path):
+    (file,) = shutil.copytree(journal, tmp_path / "copy").glob("*.jsonl")
+    file.write_bytes(file.read_bytes()[:-30])
+    done = command("replay", file.parent, "--profile", "v15", "--json")
+    assert (done.json()["n"], done.json()["bad_lines"]) == (3, 1) and "cut off" in done.err
