@@ -70,6 +70,7 @@ def train(steps: int, callbacks: list[Any] | None = None) -> tuple[float, float]
             output_dir=folder,
             use_cpu=True,
             bf16=False,
+            activation_checkpointing=False,
             max_steps=steps,
             learning_rate=2e-5,
             per_device_train_batch_size=16,

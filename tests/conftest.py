@@ -1,8 +1,12 @@
+import json
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from reward_server.cli.main import main
 from reward_server.common.limits import raise_open_file_limit
 from tests.support.fake_judge import FakeJudge
 from tests.support.processes import OWN_VARIABLES, Server
@@ -40,3 +44,19 @@ def server():
     """Shared by the tests that leave its judge as it is."""
     with FakeJudge() as fake, Server(fake) as running:
         yield running
+
+
+@pytest.fixture
+def command(judge, monkeypatch, capsys):
+    """Runs the command line in this process, with the fake judge in its environment."""
+    for name, value in judge.variables.items():
+        monkeypatch.setenv(name, value)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["reward-server", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit_.value.code, out=out, err=err, json=lambda: json.loads(out))
+
+    return run

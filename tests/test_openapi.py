@@ -1,19 +1,21 @@
 import pytest
 import schemathesis
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 
 @pytest.fixture(scope="module")
-def api(server):
-    return schemathesis.openapi.from_url(f"{server.url}/openapi.json")
+def operation(server):
+    return schemathesis.openapi.from_url(f"{server.url}/openapi.json")["/reward"]["POST"]
 
 
-schema = schemathesis.pytest.from_fixture("api")
-
-
-@schema.include(path="/reward").parametrize()
-def test_generated_requests_get_a_documented_reply(case):
+@pytest.mark.parametrize("mode", schemathesis.GenerationMode)
+@settings(max_examples=max(40, settings().max_examples // 20))
+@given(data=st.data())
+def test_generated_requests_get_a_documented_reply(operation, mode, data):
+    case = data.draw(operation.as_strategy(generation_mode=mode))
     case.call_and_validate(checks=[not_a_server_error, status_code_conformance, response_schema_conformance])
 
 

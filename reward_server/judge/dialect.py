@@ -1,6 +1,7 @@
 """The request's parameters, adapted once to each one that a provider refuses."""
 
 import logging
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +12,9 @@ from reward_server.scoring.types import Task
 log = logging.getLogger(__name__)
 _PLAINER_FORMAT = {"json_schema": "json_object", "json_object": "none"}
 _SMALLEST_TOKEN_CAP = 512
+_MAX_TOKENS_REFUSED = re.compile(
+    r"max_completion_tokens|(unsupported|unknown|unrecognized)\D{0,40}max_tokens|max_tokens\W{0,3}is not supported"
+)
 
 
 def _merged(base: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +53,7 @@ class Dialect:
         """Changes the first parameter that the complaint names. What the user set in the extra body stays."""
         complaint = complaint.lower()
         ours = set(sent) - set(self._extra)
-        if "max_tokens" in ours and "max_completion_tokens" in complaint:
+        if "max_tokens" in ours and _MAX_TOKENS_REFUSED.search(complaint):
             self._token_key, change = "max_completion_tokens", "max_completion_tokens in place of max_tokens"
         elif refused := [key for key in ("thinking", "temperature") if key in ours and key in complaint]:
             del self._fixed[refused[0]]

@@ -1,5 +1,7 @@
 """The audit's page and the OpenAPI page, in Chromium."""
 
+import contextlib
+
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -14,17 +16,18 @@ HOSTILE = '</pre><script>document.title = "x"</script><img src="x">'
 def visit():
     """Opens a page, and gives it with every URL that it asked for."""
     chromium = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+    with contextlib.ExitStack() as stack:
 
         def open_page(url):
+            # Started only now, since Playwright's event loop would keep a command from running its own.
+            browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium)
+            stack.callback(browser.close)
             page, asked = browser.new_page(), []
             page.on("request", lambda request: asked.append(request.url))
             page.goto(url)
             return page, asked
 
         yield open_page
-        browser.close()
 
 
 def test_a_finding_leads_to_rollouts_whose_terms_add_up(command, visit, tmp_path):

@@ -1,0 +1,89 @@
+"""What a release promised. The files under `released/` were written by it, and are never edited."""
+
+import dataclasses
+import inspect
+import json
+import re
+import shutil
+
+import pytest
+import typer
+
+from reward_server import client, settings
+from reward_server.cli.main import app
+from reward_server.judge.api import ApiJudge
+from reward_server.profiles.overrides import VARIABLES
+from reward_server.scoring.profile import Profile
+from reward_server.server.forms import FORMS
+from reward_server.telemetry.journal_format import JournalReader
+from reward_server.trainers import swift, trl, verl
+from tests.support.builders import CATALOG
+from tests.support.processes import ROOT
+
+RELEASED = ROOT / "tests/released"
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(RELEASED / "1", tmp_path / "1")
+
+
+def test_the_first_journal_opens_whole_and_replays_to_the_same_rewards(command, stored):
+    records = list(JournalReader(stored / "journal", pytest.fail))
+    assert [record.result.status for record in records] == ["scored", "gated", "scored", "failed", "invalid", "zeroed"]
+    options = "--config", stored / "server.toml", "--profile", "own", "--profile", "rubric_v2_hardened", "--json"
+    report = command("replay", stored / "journal", *options).json()
+    assert (report["n"], report["changed"]) == (3, 0)
+
+
+def test_the_first_config_profile_prompt_and_cache_give_the_same_rewards(command, stored, monkeypatch):
+    monkeypatch.delenv("JUDGE_API_BASE")
+    monkeypatch.setattr(ApiJudge, "verdict", lambda *_: pytest.fail("a stored verdict was not found"))
+    options = "--config", stored / "server.toml", "--profile", "own", "--profile", "rubric_v2_hardened"
+    lines = command("score", stored / "rollouts.jsonl", *options).out.splitlines()
+    assert [json.loads(line)["reward"] for line in lines] == [0.525, 0, 0.5]
+
+
+def python_names():
+    for module in (client, swift, trl, verl):
+        for name in module.__all__:
+            thing, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path
+            if dataclasses.is_dataclass(thing):
+                yield from (f"{path}.{field.name}" for field in dataclasses.fields(thing))
+                continue
+            members = vars(thing).items() if inspect.isclass(thing) else [("call", thing)]
+            for member, function in members:
+                if inspect.isfunction(function) and not re.match("_[^_]", member):
+                    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+                        place = position if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else "keyword"
+                        yield f"{path}.{member} {place} {parameter.name}"
+
+
+def command_names(command, path):
+    yield from (f"{path} {option}" for parameter in command.params for option in parameter.opts)
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from command_names(inner, f"{path} {name}")
+
+
+def surface(server):
+    schema = Profile.model_json_schema()
+    tables = {"profile": schema} | {f"profile {name}": table for name, table in schema["$defs"].items()}
+    return {
+        *python_names(),
+        *command_names(typer.main.get_command(app), "reward-server"),
+        *(f"variable {name.upper()}" for name in (*settings.Settings.model_fields, *VARIABLES) if name != "lanes"),
+        *(f"{name} key {key}" for name, table in tables.items() for key in table.get("properties", ())),
+        *(f"profile {name}" for name in CATALOG.profiles),
+        *(f"route {path}" for path in server.http.get("/openapi.json").json()["paths"]),
+        *(f"{form.name} reply {key}" for form in FORMS for key in form.reply_schema.get("properties", ())),
+        *(
+            f"metric {name}"
+            for name in re.findall(r"# TYPE (reward_\w+)(?<!_created) ", server.http.get("/metrics").text)
+        ),
+    }
+
+
+def test_the_public_surface_is_the_declared_one(server):
+    """A line may be added to the file, and none may ever leave it."""
+    assert surface(server) == set((RELEASED / "surface.txt").read_text().splitlines())
