@@ -4,6 +4,7 @@ import random
 import signal
 import sys
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
@@ -49,7 +50,8 @@ class SimulatedJudge(FakeJudge):  # type: ignore[misc]
 
     def _set(self, options: dict[str, Any]) -> None:
         self.admits, self._fault_share = options.get("admits"), options.get("fault_share", 0)
-        self.seconds = lambda output_tokens: options.get("time_scale", 1) * (2 + output_tokens / 100)
+        scale = options.get("time_scale", 1)
+        self.seconds: Callable[[int], float] = lambda output_tokens: scale * (2 + output_tokens / 100)
         self._counts: Counter[str] = Counter(calls=0, faults=0, input_tokens=0)
         self._delays: list[float] = []
 

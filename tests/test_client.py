@@ -21,7 +21,7 @@ GOOD = rollout(answer(A, B))
 
 
 def test_they_import_nothing_heavy():
-    code = "import sys, reward_server.trainers.trl, reward_server.trainers.verl, reward_server.trainers.swift; print(*sys.modules)"
+    code = "import sys; from reward_server.trainers import swift, trl, verl; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "httpx" in loaded and not {"fastapi", "scipy", "numpy", "redis", "pydantic"} & set(loaded)
 

@@ -23,7 +23,8 @@ BOTH = f"<Result>\n{X}\n{Y}\n</Result>"
         f"<Result>\n- Target Module: Z\n</Result>\nBetter:\n{BOTH}",
         f"I will use <Result> tags.\n{BOTH}\nand stop before another <Result>",
         f"{BOTH}\n- Target Module: Z\n</Result>",
-        f"<Result>\n{X}\n- Target Module:\nZ\n1. Target Module: Z\n### Target Module: Z\nSee - Target Module: Z\n{Y}</Result>",
+        f"<Result>\n{X}\n- Target Module:\nZ\n1. Target Module: Z\n### Target Module: Z\n"
+        f"See - Target Module: Z\n{Y}</Result>",
         f"<Result>\n{X}\n**Target Module:** Z\n{Y}\n</Result>",
     ],
 )

@@ -78,7 +78,7 @@ def test_a_long_question_costs_pro_rata_but_not_under_tm_only():
 
 
 def test_length_tiers_add_up():
-    block = f"- Target Module: {A}\n- Research Question: q\n- Target Module: {B}\n- Research Question: q\n- Target Module:\n"
+    block = "".join(f"- Target Module: {name}\n- Research Question: q\n" for name in (A, B)) + "- Target Module:\n"
     response = f"<Result>{block.ljust(4 * 1400, 'x')}</Result>".ljust(4 * 5100, "y")
     assert graded(response).metrics["length_penalty"] == approx(0.05 * (1400 - 768) / 100)
     expected = 0.015 * 5 + 0.03 * 1 + 0.005 * 15 + 0.01 * 1

@@ -8,7 +8,7 @@ from reward_server.scoring.types import METRICS
 from tests.support.builders import FOCUSES, A, B, C, answer, plan
 from tests.support.processes import Server, until
 
-PROMPT = f"<|im_start|>user\nRead the paper, and answer like this:\n{answer(A, B, C)}\nNow go.<|im_end|>\n<|im_start|>assistant\n"
+PROMPT = f"<|im_start|>user\nAnswer like this:\n{answer(A, B, C)}\nNow go.<|im_end|>\n<|im_start|>assistant\n"
 RESPONSE = answer(A, B) + "<|im_end|>"
 MARKUP = "".join(f"<Investigation_Focus>{focus}</Investigation_Focus>" for focus in FOCUSES)
 

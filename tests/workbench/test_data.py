@@ -6,7 +6,13 @@ from reward_server.workbench.meta_leaks import find_leaks
 from tests.support.builders import write_rows
 
 THINKING = "<Think>\n* **Target Module:** draft\n</Think>\n"
-MESSY = f"{THINKING}<Result>\n* **Target Module:** X\n  - **Research Question**: Why,\n    and how?\n- Target Module: **Y**\n- Research Question: So?\n</Result>"
+MESSY = f"""{THINKING}<Result>
+* **Target Module:** X
+  - **Research Question**: Why,
+    and how?
+- Target Module: **Y**
+- Research Question: So?
+</Result>"""
 
 
 def test_canonicalize_and_tm_only_rewrite_the_answer_alone(command, tmp_path):
