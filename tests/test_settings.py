@@ -75,6 +75,7 @@ def test_a_profile_of_ones_own_extends_a_built_in_one(tmp_path, encoding):
     [
         ('extends = "v99"', "unknown"),
         ('extends = "own"', "circle"),
+        ('```toml\nextends = "v16"\n```', "Markdown fence"),
         ("extends = “v16”", "curly quotes"),
         ('extends = "v16"\n[count]\ntoll = 1', "count.toll"),
         ('extends = "v16"\nprompt = "rubric"', "no task1 prompt"),

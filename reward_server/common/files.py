@@ -64,21 +64,28 @@ def numbered_lines(path: Path, problem: Callable[[str], None]) -> Iterator[tuple
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def pasting_hint(text: str) -> str:
+    """What a chat window or a word processor may have left in the text that a parser stopped at."""
+    if text.lstrip().startswith(("```", "//", "/*", "#")):
+        return "; remove the comment or the Markdown fence"
+    return "; retype the curly quotes or invisible spaces" if set(text) & set("“”‘’\u00a0\u200b") else ""
+
+
 def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
     """The file's keys, less its checked `format_version`."""
     text = read_text(path)
     try:
         table = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        pasted = any(char in text for char in "“”‘’\u00a0\u200b")
-        hint = " It has curly quotes or invisible spaces; retype them." if pasted else ""
-        raise UserError(f"{path} is not valid TOML: {error}.{hint}") from None
+        at = re.search(r"at line (\d+)", str(error))
+        hint = pasting_hint(text.split("\n")[int(at[1]) - 1] if at else "")
+        raise UserError(f"{path} is not valid TOML: {error}{hint}.") from None
     check_version(table.pop("format_version", 1), newest_version, str(path))
     return table
 
 
 def check_version(version: object, newest: int, where: str) -> None:
-    if version not in range(1, newest + 1):
+    if str(version) not in map(str, range(1, newest + 1)):
         raise UserError(
             f"{where} has format version {version!r:.20}, and this release reads up to {newest}. "
             "Upgrade reward-server, or mend the number."

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
-from reward_server.common.files import encoding_of
+from reward_server.common.files import encoding_of, pasting_hint
 from reward_server.server.admission import Ticket
 from reward_server.server.errors import RequestError
 from reward_server.settings import Limits
@@ -83,6 +83,7 @@ def _decode_leniently(raw: bytearray, max_values: int, limits: Limits) -> Any:
         raise _bad_json(f"byte {error.start} is not UTF-8. Encode it as UTF-8") from None
     except json.JSONDecodeError as error:
         problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        problem += pasting_hint(error.doc[error.pos : error.pos + 3])
         raise _bad_json(f'{problem}. Send one object, such as {{"rollouts": […]}}') from None
     except ValueError:
         raise _bad_json("a number has thousands of digits. Send it as a string") from None

@@ -3,12 +3,13 @@
 import re
 
 _OF_A_SYSTEM = "loop|signal|mechanism|module|connection|network|control|controller|path|pathway|gain|model|term|channel"
-_AN_ANSWER = "plan|answer|ablation|rubric|focus|candidate|experiment|design|proposal|reference"
+# "The ground truth answer" is not here, as papers on question answering call their labels that.
+_AN_ANSWER = "plan|ablation|rubric|focus|candidate|experiment|design|proposal|reference"
 _SPEAKS = (
     "says|said|mentions|mentioned|lists|specifies|suggests|expects|wants|requires|proposes|asks|focuses|emphasizes"
 )
 _TRUTH = r"ground[\s-]truth"
-_ALONE = r"(?=\s*[,.;:]|\s+(?:the|it|we|i|there)\b)"
+_ALONE = r"(?:\s+answer)?(?=\s*[,.;:]|\s+(?:the|it|we|i|there)\b)"
 # Each pattern is tried only where its key word occurs, as a plain search is many times quicker.
 _PATTERNS = {
     "target plan": ("target", r"\btarget[\s_]plans?\b"),
@@ -19,7 +20,7 @@ _PATTERNS = {
     # In a paper the ground truth is usually labels, so only wordings that treat it as the answer count.
     "ground truth": (
         "truth",
-        rf"\b{_TRUTH}(?:'s)?\s+(?:(?:also|only|clearly)\s+)?(?:(?:{_AN_ANSWER})s?|focuses|{_SPEAKS})\b(?<!answers)"
+        rf"\b{_TRUTH}(?:'s)?\s+(?:(?:answer|also|only|clearly)\s+)?(?:(?:{_AN_ANSWER})s?|focuses|{_SPEAKS})\b"
         rf"|\b(?:according\s+to|(?:mentioned|listed|stated|specified|described)\s+in)\s+the\s+{_TRUTH}{_ALONE}"
         rf"|\b(?:my|this)\s+(?:plan|answer|draft|proposal)\b[^.\n]{{0,60}}\bthe\s+{_TRUTH}{_ALONE}",
     ),

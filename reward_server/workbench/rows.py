@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
-from reward_server.common.files import numbered_lines
+from reward_server.common.files import numbered_lines, pasting_hint
 from reward_server.scoring.fields import kind_of
 
 _DECODER = json.JSONDecoder(strict=False)
@@ -72,8 +72,7 @@ def _line_row(where: str, line: str) -> FileRow:
 def _cause(error: Exception, text: str) -> str:
     if not isinstance(error, json.JSONDecodeError):
         return "nested too deeply, or a number too long"
-    pasted = text[error.pos : error.pos + 1] in set("“”‘’\u00a0\u200b")
-    return "a curly quote or an invisible space; retype it" if pasted else f"{error.msg.removesuffix(' at')}"
+    return error.msg.removesuffix(" at") + pasting_hint(text[error.pos : error.pos + 3])
 
 
 def _row(where: str, value: Any) -> FileRow:

@@ -53,6 +53,8 @@ def test_an_empty_batch_is_fine(server):
         ('{"rollouts": [', 400, "line 1"),
         pytest.param("[" * 100_000, 400, "REWARD_MAX_DEPTH", id="very deep"),
         ('{"rollouts": ' + "[" * 70 + "]" * 70 + "}", 400, "REWARD_MAX_DEPTH"),
+        ('```json\n{"rollouts": []}\n```', 400, "Markdown fence"),
+        ("{“rollouts”: []}", 400, "curly quotes"),
         ("null", 422, "`rollouts`"),
         ('{"rollouts": {}}', 422, "`rollouts`"),
         ('{"rollouts": [], "setp": 1}', 422, "did you mean step"),

@@ -58,7 +58,8 @@ def test_leaks_are_counted_or_dropped(command, tmp_path):
         ("The ground-truth plan has four variants.", 1),
         ("We compare predictions with the ground truth.", 0),
         ("Replace predicted boxes with ground-truth boxes, according to the ground truth labels.", 0),
-        ("Accuracy is measured against the ground-truth answers.", 0),
+        ("The ground truth answer lists a shuffled control.", 1),
+        ("The loss favours the span of the ground-truth answer.", 0),
         ("Remove the feedback loop from the target planner.", 0),
     ],
 )

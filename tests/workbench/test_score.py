@@ -60,6 +60,7 @@ def test_a_bad_row_keeps_its_place_and_is_named_by_line(command, tmp_path):
     [
         (b"", "no rows"),
         (b"response,focuses\na,b\n", "no usable row"),
+        (b"// exported\n" + SAVED["array"], "remove the comment"),
         (SAVED["array"][:-9], "cut off"),
         (b'[\n{"a": 1},\n\n{"a" 2}\n]', "line 4"),
         (SAVED["Parquet"][:-9], "damaged"),

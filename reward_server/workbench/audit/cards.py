@@ -25,6 +25,7 @@ class Card:
     answer: str
     response: str
     goal: str
+    umbrellas: list[str]
     reference: list[tuple[str, float, float | None, str, str]]
     terms: list[tuple[str, float]]
 
@@ -83,7 +84,10 @@ def _shortened(text: str) -> str:
 def _card(record: Record, is_example: bool) -> Card:
     rollout, profile, result = record.rollout, record.profile, record.result
     assert rollout and profile
-    answer, whole = reward.TASKS[rollout.task].parse(rollout.response, profile), clean(rollout.response)
+    case = reward.prepare(rollout, profile)
+    answer, whole, verdict = case.answer, clean(rollout.response), record.verdict
+    same_question = verdict and case.question.digest == record.question_digest and verdict.fits(case.question)
+    umbrellas = verdict.umbrellas if verdict and same_question else ()
     headings = {bullet.position: f"{bullet.position}. {bullet.heading[:300]}" for bullet in answer.bullets}
     reference: list[tuple[str, float, float | None, str, str]] = [
         (item["text"], item["weight"], item["grade"], headings.get(item["bullet"] or 0, ""), item["reason"])
@@ -98,6 +102,7 @@ def _card(record: Record, is_example: bool) -> Card:
         _shortened(shown),
         "" if shown == whole else _shortened(whole),
         _shortened(rollout.goal),
+        [candidate.heading for index, candidate in enumerate(case.question.candidates) if index in umbrellas],
         reference,
         terms_of(result, rollout.task) if has_reward else [],
     )
