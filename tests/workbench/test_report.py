@@ -54,7 +54,9 @@ def test_a_finding_leads_to_rollouts_whose_terms_add_up(command, visit, tmp_path
 
 def test_text_from_users_and_models_stays_text(command, visit, tmp_path):
     names = dict.fromkeys(("id", "group", "run", "split"), HOSTILE)
-    rows = write_rows(tmp_path / "rows", [rollout(answer(A, HOSTILE + "\ud83d", f"Overall {HOSTILE}"), focuses=[HOSTILE], **names)])
+    rows = write_rows(
+        tmp_path / "rows", [rollout(answer(A, HOSTILE + "\ud83d", f"Overall {HOSTILE}"), focuses=[HOSTILE], **names)]
+    )
     command("audit", rows, "--judge", "api", "--html", tmp_path / "report.html")
     page, _ = visit((tmp_path / "report.html").as_uri())
     assert page.locator("script, img").count() == 0 and HOSTILE in page.text_content(".sides pre")

@@ -1,0 +1,41 @@
+import re
+
+import pytest
+
+from reward_server import settings
+from reward_server.scoring.profile import Profile
+from reward_server.telemetry.alerts import Alert
+from tests.support.processes import ROOT
+
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+
+def undocumented(names, page):
+    return [name for name in names if f"`{name}`" not in PAGES[ROOT / "docs" / page]]
+
+
+def test_every_setting_profile_key_alert_and_metric_is_documented():
+    rules = re.findall(r"alert: (\w+)", (ROOT / "docker/prometheus/rules.yml").read_text())
+    metrics = re.findall(r"(?m)^metric (\w+)", (ROOT / "tests/released/surface.txt").read_text())
+    assert not undocumented((name.upper() for name in settings.Settings.model_fields if name != "lanes"), "settings.md")
+    assert not undocumented(set(Profile.model_fields) - {"name", "prompt_label", "with_questions"}, "scoring.md")
+    assert rules and not undocumented([*rules, *Alert], "runbook.md")
+    assert metrics and not undocumented(metrics, "api.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", PAGES[page]):
+        target = (page.parent / name).resolve() if name else page
+        headings = [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
+            for h in re.findall(r"(?m)^#+ (.*)", PAGES.get(target, ""))
+        ]
+        assert target.exists() and (not anchor or anchor in headings), f"{name}#{anchor}"
+
+
+def test_the_example_config_and_profile_load(tmp_path):
+    for page, name in (("settings.md", "server.toml"), ("scoring.md", "gentle.toml")):
+        (tmp_path / name).write_text(re.search(r"(?s)```toml\n(.*?)```", PAGES[ROOT / "docs" / page])[1])
+    setup = settings.load(tmp_path / "server.toml", [str(tmp_path / "gentle.toml")], environment={})
+    assert (list(setup.settings.lanes), setup.catalog.get("gentle").ramp_steps) == (["main", "plain"], 20)
