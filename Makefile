@@ -53,7 +53,7 @@ bench-journal: install
 	$(BIN)/python -m benchmarks.journal
 
 fuzz: install
-	$(BIN)/pytest --hypothesis-profile=long tests/test_fuzz.py tests/test_openapi.py
+	$(BIN)/pytest --hypothesis-profile=long tests/test_fuzz.py tests/test_openapi.py tests/scoring/test_exploit_search.py
 
 # Pins whatever is installed in .venv.
 constraints:

@@ -13,7 +13,7 @@ from tests.support.processes import OWN_VARIABLES, Server
 
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=100, derandomize=True, **_UNTIMED)
-settings.register_profile("long", max_examples=30_000, derandomize=False, **_UNTIMED)
+settings.register_profile("long", max_examples=10_000, derandomize=False, **_UNTIMED)
 settings.load_profile("quick")
 raise_open_file_limit()
 

@@ -1,6 +1,7 @@
 """Every parser, on input built from the pieces that it cares about. `make fuzz` runs these for minutes."""
 
 import contextlib
+import functools
 import json
 import math
 import shutil
@@ -31,6 +32,7 @@ def text_of(*pieces):
     ).map("".join)
 
 
+@functools.cache
 def json_of(*words):
     numbers = st.sampled_from([0, 1, 2, 0.5, -1, 10**400, 1e308, 5e-324, math.nan, math.inf])
     leaves = st.none() | st.booleans() | numbers | st.sampled_from(words) | st.text(max_size=3)
