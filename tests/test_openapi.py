@@ -12,7 +12,7 @@ def operation(server):
 
 
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
-@settings(max_examples=max(40, settings().max_examples // 20))
+@settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
 def test_generated_requests_get_a_documented_reply(operation, mode, data):
     case = data.draw(operation.as_strategy(generation_mode=mode))
