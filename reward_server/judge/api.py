@@ -113,6 +113,9 @@ class ApiJudge:
             except JudgeFault as fault:
                 if fault.kind is not Kind.OVERFLOW or not inquiry.shorten_paper():
                     raise
+            finally:
+                # This state is a cycle, which would keep the paper alive until the collector runs.
+                retrying.iter_state.reset()
 
     async def _attempt(self, inquiry: _Inquiry) -> Completion:
         question = inquiry.question

@@ -116,6 +116,8 @@ class Endpoint:
                             raise JudgeFault(Kind.SERVER_ERROR, "its reply has no end")
                 finally:
                     await response.aclose()
+                    # The stream points back at its response, and that cycle would keep the request's body alive.
+                    del response.stream
         except TimeoutError:
             raise JudgeFault(Kind.TIMEOUT) from None
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 class _Flight(Generic[T]):
     task: asyncio.Task[T]
     deadline: float
-    timer: asyncio.TimerHandle
+    timer: asyncio.TimerHandle | None = None
 
 
 class Flights(Generic[T]):
@@ -31,21 +31,9 @@ class Flights(Generic[T]):
 
     def start(self, key: str, deadline: float, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self._loop.create_task(work)
-        flight = self._flights[key] = _Flight(task, deadline, self._loop.call_at(deadline, lambda: expire(deadline)))
-
-        def expire(due: float) -> None:
-            if flight.deadline > due:
-                flight.timer = self._loop.call_at(flight.deadline, expire, flight.deadline)
-            else:
-                task.cancel()
-                land()
-
-        def land(_: object = None) -> None:
-            flight.timer.cancel()
-            if self._flights.get(key) is flight:
-                del self._flights[key]
-
-        task.add_done_callback(land)
+        flight = self._flights[key] = _Flight(task, deadline)
+        self._watch(key, flight)
+        task.add_done_callback(lambda _: self._land(key, flight))
         return task
 
     async def stop(self) -> None:
@@ -53,3 +41,19 @@ class Flights(Generic[T]):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks, timeout=1)
+
+    def _watch(self, key: str, flight: _Flight[T]) -> None:
+        flight.timer = self._loop.call_at(flight.deadline, self._expire, key, flight, flight.deadline)
+
+    def _expire(self, key: str, flight: _Flight[T], due: float) -> None:
+        if flight.deadline > due:
+            self._watch(key, flight)
+        else:
+            flight.task.cancel()
+            self._land(key, flight)
+
+    def _land(self, key: str, flight: _Flight[T]) -> None:
+        if flight.timer:
+            flight.timer.cancel()
+        if self._flights.get(key) is flight:
+            del self._flights[key]

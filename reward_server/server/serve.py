@@ -29,7 +29,7 @@ _KEEP_ALIVE_SECONDS = 120
 _BACKLOG = 4096
 _LAST_REPLIES_SECONDS = 2
 # A batch makes many objects and few cycles. At the default of 700, the collector takes much of its time.
-_GC_THRESHOLD = 50_000
+_GC_THRESHOLD = 200_000
 
 
 @dataclass(frozen=True)
