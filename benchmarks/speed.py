@@ -131,7 +131,7 @@ SCENARIOS: dict[str, Callable[[Judge], Measured]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*", help=", ".join(SCENARIOS))
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     runs: dict[str, list[Figures]] = {}
     with simulated_judge() as judge:

@@ -1,7 +1,7 @@
 """GRPO with TRL on the CPU, against a running reward server.
 
-A tiny model first learns the answer format from lists drawn at random. Only the reward can then teach it that a
-paper's own components are worth naming and that generic settings are not.
+A tiny model first learns the answer format from lists drawn at random. Only the reward can then teach it that the
+papers' own components are worth naming and that generic settings are not.
 """
 
 import argparse
@@ -19,21 +19,17 @@ from reward_server.client import RewardClient
 from reward_server.trainers.trl import RewardFunction
 
 MODEL = "distilbert/distilgpt2"
-COMPONENTS = ["Copy gate", "Beam width", "Label smoothing", "Expert router"]
+COMPONENTS = ["Copy gate", "Expert router"]
 GENERIC = ["Random seed", "Batch order", "Disk speed", "Font size"]
 MAX_TOKENS = 32
 
 
 def papers(count: int, rng: random.Random) -> list[dict[str, Any]]:
-    rows = []
-    for _ in range(count):
-        focuses = rng.sample(COMPONENTS, 2)
-        paper = f"We add {focuses[0]} and {focuses[1]}."
-        rows.append({"prompt": f"{paper} Ablations:\n", "paper_context": paper, "focuses": focuses})
-    return rows
+    texts = [f"Paper {rng.randrange(1000)} adds a gate and a router." for _ in range(count)]
+    return [{"prompt": f"{text}\n", "paper_context": text, "focuses": COMPONENTS} for text in texts]
 
 
-def warm_up(model: Any, tokenizer: Any, rng: random.Random, steps: int = 30) -> None:
+def warm_up(model: Any, tokenizer: Any, rng: random.Random, steps: int = 24) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4)
     for _ in range(steps):
         texts = []
@@ -72,7 +68,7 @@ def train(steps: int, callbacks: list[Any] | None = None) -> tuple[float, float]
             bf16=False,
             activation_checkpointing=False,
             max_steps=steps,
-            learning_rate=2e-5,
+            learning_rate=3e-5,
             per_device_train_batch_size=16,
             num_generations=8,
             max_completion_length=MAX_TOKENS,
