@@ -36,7 +36,7 @@ def _tables(report: Report) -> None:
         ["", *(run["file"] for run in runs)],
         [
             *([name, *(_with_interval(run[name], run["intervals"][name]) for run in runs)] for name in figures),
-            ["rows", *(f"{run['n']:,} of {run['papers']:,} papers" for run in runs)],
+            ["rows", *(f"{run['n']:,} for {run['papers']:,} papers" for run in runs)],
             ["format", *(counted(run["format"]) for run in runs)],
             ["left out", *(counted({name: run[name] for name in ("failed", "invalid")}) for run in runs)],
             ["prompt", *(", ".join(run["prompts"]) for run in runs)],

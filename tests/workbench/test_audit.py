@@ -72,6 +72,7 @@ def test_a_data_file_without_steps_is_cut_into_windows_and_costs_nothing(command
     done = command("audit", write_rows(tmp_path / "rows.jsonl", rows), "--json")
     assert [(f["signal"], f["step"], f["windowed"]) for f in done.json()["findings"]] == [("n_pairs", 3, True)]
     assert (done.status, judge.calls, done.json()["streams"][0]["mean_reward"]) == (0, [], None)
+    assert done.json()["streams"][0]["statuses"] == {"not_judged": 2560}
     assert command("audit", tmp_path / "rows.jsonl", "--judge", "api", "--json").json()["streams"][0]["mean_reward"] > 0
 
 

@@ -15,11 +15,10 @@ from reward_server.scoring.types import Unusable
 from reward_server.settings import Setup
 from reward_server.telemetry.journal import JournalFile
 from reward_server.telemetry.journal_format import JournalReader
+from reward_server.workbench.audit.streams import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import score_each
-
-NOT_JUDGED = "not_judged"
 
 
 @contextlib.contextmanager

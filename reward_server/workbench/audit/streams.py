@@ -16,6 +16,8 @@ from reward_server.workbench.audit.signals import MEASURES, Seen
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.steps import Steps
 
+# The reason on a data file's rows that no judge was asked about.
+NOT_JUDGED = "not_judged"
 Column = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
@@ -53,7 +55,7 @@ class Stream:
         rollout, profile, result = record.rollout, record.profile, record.result
         assert rollout and profile
         self.places.append(record.place)
-        self.statuses[result.status] += 1
+        self.statuses[NOT_JUDGED if result.reason == NOT_JUDGED else result.status] += 1
         self.profiles.add(profile.name)
         self.prompts.add(profile.prompt_label)
         if record.verdict and record.verdict.model:
