@@ -52,8 +52,9 @@ def _measure(
 
 def steps(judge: Judge) -> Measured:
     with Server(judge) as server:
-        # A run has hundreds of steps, so the first, which opens the connections, is shown apart.
-        yield "first step after the start", _measure(judge, [server], [_step()])[0]
+        # A run has hundreds of steps, so the first of each kind, which grows the process, is shown apart.
+        yield "first step, one batch", _measure(judge, [server], [_step()])[0]
+        yield "first step, 512 single requests", _measure(judge, [server], [[one] for one in _step()])[0]
         rollouts = _step()
         yield "cold step, one batch", (cold := _measure(judge, [server], [rollouts])[0])
         yield "fully cached step", _measure(judge, [server], [rollouts], cold["floor"])[0]
