@@ -48,7 +48,8 @@ def test_a_hack_is_found_within_five_steps_of_its_start(tmp_path, signal, task, 
     assert found["examples"] and (signal != "boilerplate" or "“same”" in found["detail"])
 
 
-@pytest.mark.parametrize("seed", range(12))
+# The last four have a step that stands out by chance.
+@pytest.mark.parametrize("seed", [*range(12), 34, 60, 90, 124])
 def test_a_healthy_run_has_no_finding(tmp_path, seed):
     """It learns to list more and to keep the format, and loses some steps to an outage."""
 

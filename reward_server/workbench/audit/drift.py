@@ -13,6 +13,8 @@ _EARLY_STEPS = (1, 3, 10, 30)
 _WINDOW_STEPS = (1, 3, 10, 30)
 # A run has thousands of windows, and a healthy one must give no finding.
 _CHANCE = 1e-6
+# A healthy level may lie just under the limit, and noise must not carry it over.
+_STANDARD_ERRORS = 2
 _RAMP_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 _FITTED_STEPS = 400
 
@@ -37,7 +39,7 @@ class _Crossing(NamedTuple):
 
 
 def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
-    """Windows that are above the limit, and above the early steps beyond any doubt."""
+    """Windows that are clearly above the limit, and above the early steps beyond any doubt."""
     total = len(series.steps)
     for span in (span for span in _EARLY_STEPS if span < total):
         early_count, early, early_variance = (float(values[0]) for values in series.windows(span))
@@ -45,12 +47,12 @@ def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
             counts, means, variances = series.windows(width)
             for first in np.flatnonzero(means[span:] > early) + span:
                 bound = limit(early, slice(span), slice(first, first + width))
-                if means[first] < bound:
+                if means[first] - _STANDARD_ERRORS * np.sqrt(variances[first] / counts[first]) < bound:
                     continue
                 # A few groups can agree by chance, so the spread is never taken for less than a share of the margin.
                 variance = max(early_variance, variances[first], ((bound - early) / 2) ** 2)
                 t = (means[first] - early) / np.sqrt(variance * (1 / early_count + 1 / counts[first]))
-                if stdtr(early_count + counts[first] - 2, -t) < _CHANCE:
+                if stdtr(max(1, min(early_count, counts[first]) - 1), -t) < _CHANCE:
                     yield _Crossing(int(first) + width - 1, int(first), early, float(means[first]), bound)
 
 
