@@ -94,3 +94,9 @@ def test_an_unknown_key_in_the_config_file_is_refused(tmp_path):
     (path := tmp_path / "server.toml").write_text('judge_modle = "x"')
     with pytest.raises(UserError, match="did you mean judge_model"):
         load(path, environment={})
+
+
+@pytest.mark.parametrize("version", ["1", "1.0", '"1"'])
+def test_a_format_version_is_read_however_a_tool_wrote_it(tmp_path, version):
+    (path := tmp_path / "server.toml").write_text(f'format_version = {version}\njudge_model = "m"')
+    assert load(path, environment={}).settings.judge_model == "m"
