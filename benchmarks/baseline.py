@@ -11,11 +11,11 @@ from fastapi import FastAPI, Request
 from openai import AsyncOpenAI
 
 from reward_server import settings
-from reward_server.judge.exchange import user_message
-from reward_server.judge.verdicts import read_verdict
-from reward_server.scoring import reward
-from reward_server.scoring.rollouts import RolloutReader
-from reward_server.scoring.types import Rollout
+from reward_server.core.rows import RolloutReader
+from reward_server.core.types import Rollout
+from reward_server.judges.client.exchange import user_message
+from reward_server.judges.client.verdicts import read_verdict
+from reward_server.rewards import results as reward
 
 app, setup = FastAPI(), settings.load()
 client = AsyncOpenAI(base_url=os.environ["JUDGE_API_BASE"], api_key=os.environ["JUDGE_API_KEY"])

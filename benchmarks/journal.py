@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import MIB, peak_memory
 from reward_server.cli.output import table
-from reward_server.scoring.types import Task
+from reward_server.core.types import Task
 from tests.support.processes import COMMAND, environment
 from tests.support.runs import Policy, write_run
 

@@ -12,12 +12,12 @@ from pydantic import Field, StringConstraints, ValidationError
 from reward_server.common.errors import UserError, explain, quoted, suggestion
 from reward_server.common.files import files_in, read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
-from reward_server.judge.options import JudgeSettings
-from reward_server.judge.prompts import load_prompts
+from reward_server.core.profile import Profile
+from reward_server.core.types import Prompt, Task
+from reward_server.judges.options import JudgeSettings
 from reward_server.profiles.loader import DEFAULTS, Catalog
 from reward_server.profiles.overrides import VARIABLES, Overrides
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Prompt, Task
+from reward_server.profiles.prompts import load_prompts
 from reward_server.telemetry.sinks import AlertSettings
 
 log = logging.getLogger(__name__)

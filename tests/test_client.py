@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from reward_server.client import AsyncRewardClient, JudgeOutageError, RewardClient, RewardServerError
-from reward_server.scoring.types import METRICS
+from reward_server.core.types import METRICS
 from reward_server.trainers import swift, trl, verl
 from tests.support.builders import FOCUSES, A, B, C, answer, rollout
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from reward_server import settings
-from reward_server.scoring.profile import Profile
+from reward_server.core.profile import Profile
 from reward_server.telemetry.alerts import Alert
 from tests.support.processes import ROOT
 

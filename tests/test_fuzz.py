@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reward_server.common.errors import UserError
-from reward_server.judge.completions import read_completion
-from reward_server.judge.faults import JudgeFault
-from reward_server.judge.verdicts import UnusableVerdict, read_verdict
-from reward_server.scoring import reward
-from reward_server.scoring.rollouts import RolloutReader
-from reward_server.scoring.types import Match, Unusable, Verdict
+from reward_server.core.rows import RolloutReader
+from reward_server.core.types import Match, Unusable, Verdict
+from reward_server.journal.records import JournalReader
+from reward_server.judges.client.completions import read_completion
+from reward_server.judges.client.verdicts import UnusableVerdict, read_verdict
+from reward_server.judges.faults import JudgeFault
+from reward_server.rewards import results as reward
 from reward_server.server.forms.prompt_tail import after_prompt
-from reward_server.telemetry.journal_format import JournalReader
 from reward_server.workbench.audit.report import render
 from reward_server.workbench.audit.summary import Audit
 from reward_server.workbench.rows import read_rows

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.judge.prompts import BUILT_IN, load_prompts
-from reward_server.judge.verdicts import read_verdict
-from reward_server.scoring.types import Candidate, Paper, Question
+from reward_server.core.types import Candidate, Paper, Question
+from reward_server.judges.client.verdicts import read_verdict
+from reward_server.profiles.prompts import BUILT_IN, load_prompts
 
 OWN = "---\ntask: task1\nbullets: heading\npurpose: Mine.\n---\nGrade the café's bullets as json.\n"
 

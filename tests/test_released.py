@@ -11,11 +11,11 @@ import typer
 
 from reward_server import client, settings
 from reward_server.cli.main import app
-from reward_server.judge.api import ApiJudge
+from reward_server.core.profile import Profile
+from reward_server.journal.records import JournalReader
+from reward_server.judges.client.inquiry import ApiJudge
 from reward_server.profiles.overrides import VARIABLES
-from reward_server.scoring.profile import Profile
 from reward_server.server.forms import FORMS
-from reward_server.telemetry.journal_format import JournalReader
 from reward_server.trainers import swift, trl, verl
 from tests.support.builders import CATALOG
 from tests.support.processes import ROOT

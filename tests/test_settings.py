@@ -1,7 +1,7 @@
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.scoring.types import Task
+from reward_server.core.types import Task
 from reward_server.settings import load
 
 

@@ -28,7 +28,7 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a judge and a prompt against rows with labelled `matches`."""
-    from reward_server.scoring.types import Task
+    from reward_server.core.types import Task
     from reward_server.workbench import calibration
 
     setups = [load_setup(config, [name], judge) for name in profile or ()] or [load_setup(config, None, judge)]

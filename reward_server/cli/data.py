@@ -15,7 +15,7 @@ from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
 
 if TYPE_CHECKING:
-    from reward_server.scoring.profile import AnswerFormat
+    from reward_server.core.profile import AnswerFormat
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Prepare supervised data with the reward's parser.")
 FieldOption = Annotated[str, typer.Option(help="The key, or dotted path, of the text or the chat messages.")]
@@ -31,7 +31,7 @@ def _rewriting(function: str) -> Callable[..., None]:
         config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        from reward_server.scoring.types import Task
+        from reward_server.core.types import Task
         from reward_server.workbench import supervised
 
         rewrite: Callable[[str, AnswerFormat], str] = getattr(supervised, function)

@@ -17,7 +17,7 @@ def demo(profile: ProfileOption = None, judge: OptionalJudge = None, as_json: Js
 
 
 def _tables(reply: Report) -> None:
-    from reward_server.scoring.types import PENALTIES
+    from reward_server.core.types import PENALTIES
 
     def row(result: Report) -> list[str]:
         metrics = result["metrics"]

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_toml
+from reward_server.core.profile import Profile
+from reward_server.core.types import Prompt, Task
 from reward_server.profiles.overrides import Overrides
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Prompt, Task
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1

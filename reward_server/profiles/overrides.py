@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.scoring.profile import Count, Rate, Share
-from reward_server.scoring.types import Task
+from reward_server.core.profile import Count, Rate, Share
+from reward_server.core.types import Task
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _EXPECTED: dict[Any, str] = {

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Task
+from reward_server.core.profile import Profile
+from reward_server.core.types import Task
 from reward_server.settings import Setup
 
 _without_penalties = cache(Profile.without_penalties)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from reward_server.common.errors import explain, quoted, suggestion
-from reward_server.scoring.fields import well_formed
+from reward_server.core.fields import well_formed
 from reward_server.server.errors import bad_field
 
 

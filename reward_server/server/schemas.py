@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reward_server.scoring.types import METRICS
+from reward_server.core.types import METRICS
 
 Schema = dict[str, Any]
 TEXT: Schema = {"type": "string"}

@@ -16,13 +16,13 @@ import uvloop
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
 from reward_server.common.urls import is_loopback
-from reward_server.runtime import require_judge, running
+from reward_server.engine.runtime import require_judge, running
+from reward_server.journal.writer import Journal, JournalFile
 from reward_server.server.app import create_app
 from reward_server.server.lanes import Lane, choose_lanes
 from reward_server.server.service import Service
 from reward_server.server.status import start_lines
 from reward_server.settings import Setup
-from reward_server.telemetry.journal import Journal, JournalFile
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
 _KEEP_ALIVE_SECONDS = 120

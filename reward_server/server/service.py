@@ -7,9 +7,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from reward_server.common.errors import UserError
-from reward_server.pipeline import Entry, Terms
-from reward_server.runtime import Runtime, rollout_reader
-from reward_server.scoring.types import Origin
+from reward_server.core.types import Origin
+from reward_server.engine.pipeline import Entry, Terms
+from reward_server.engine.runtime import Runtime, rollout_reader
+from reward_server.journal.writer import Journal
 from reward_server.server.admission import Admission, Ticket
 from reward_server.server.body import read_json
 from reward_server.server.errors import RequestError
@@ -18,7 +19,6 @@ from reward_server.server.forms.form import Form
 from reward_server.server.lanes import Lane
 from reward_server.server.options import read_options
 from reward_server.telemetry.health import Health
-from reward_server.telemetry.journal import Journal
 from reward_server.telemetry.rewards import RewardMetrics
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reward_server import __version__
-from reward_server.runtime import Runtime
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Task
+from reward_server.core.profile import Profile
+from reward_server.core.types import Task
+from reward_server.engine.runtime import Runtime
 from reward_server.server.forms import batch
 from reward_server.server.lanes import Lane
 

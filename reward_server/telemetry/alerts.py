@@ -13,7 +13,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background
-from reward_server.scoring.types import Origin
+from reward_server.core.types import Origin
 from reward_server.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from reward_server.common.logs import SparingLog
-from reward_server.scoring.types import Origin, Result, Status
+from reward_server.core.types import Origin, Result, Status
 from reward_server.telemetry.alerts import Alert, Alerts, first_hit
 from reward_server.telemetry.metrics import Metrics
 

@@ -5,9 +5,9 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import PENALTIES, Format, Origin, Status, Task
+from reward_server.core.case import Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.types import PENALTIES, Format, Origin, Status, Task
 from reward_server.telemetry.metrics import Metrics
 
 _SUMMED = (*PENALTIES, "n_pairs", "n_gt", "n_doubles", "token_count", "total_token_count")

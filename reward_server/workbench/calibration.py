@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.runtime import running
-from reward_server.scoring import reward
-from reward_server.scoring.bullets import identity, parse_bullets
-from reward_server.scoring.case import Case, Outcome
-from reward_server.scoring.fields import FieldError, lower_keys, unwrap_json
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.rollouts import Row
-from reward_server.scoring.types import Match, Rollout, Task, Unusable, Verdict
+from reward_server.core.case import Case, Outcome
+from reward_server.core.fields import FieldError, lower_keys, unwrap_json
+from reward_server.core.profile import Profile
+from reward_server.core.rows import Row
+from reward_server.core.types import Match, Rollout, Task, Unusable, Verdict
+from reward_server.engine.runtime import running
+from reward_server.rewards import results as reward
+from reward_server.rewards.matching.bullets import identity, parse_bullets
 from reward_server.settings import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_server.scoring.types import PENALTIES, Result
-from reward_server.telemetry.journal_format import Record
+from reward_server.core.types import PENALTIES, Result
+from reward_server.journal.records import Record
 
 _TERMS = ("gated", "candidate_score", "rubric_score", "format_factor", *PENALTIES)
 _NO_CHANGE = 1e-9

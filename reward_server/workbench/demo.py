@@ -12,9 +12,9 @@ from typing import Any
 
 from reward_server.client import Reply, RewardClient, RewardServerError
 from reward_server.common.errors import UserError
-from reward_server.runtime import require_judge
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Task
+from reward_server.core.profile import Profile
+from reward_server.core.types import Task
+from reward_server.engine.runtime import require_judge
 from reward_server.settings import Setup
 from reward_server.workbench.probe.wording import JUNK_HEADINGS
 from reward_server.workbench.samples import THINKING, Sample, bullet_lines, respond, samples

@@ -9,16 +9,16 @@ from typing import Literal, NamedTuple
 import httpx
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.judge.balance import BalanceError, balance_url, fetch_balance, in_words
-from reward_server.judge.breaker import Breaker, StoreError
-from reward_server.judge.endpoint import Endpoint
-from reward_server.judge.usage import Usage
-from reward_server.runtime import open_store, rollout_reader, running
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.types import Status, Task
+from reward_server.core.case import Outcome
+from reward_server.core.types import Status, Task
+from reward_server.engine.runtime import open_store, rollout_reader, running
+from reward_server.journal.writer import JournalFile
+from reward_server.judges.cache.breaker import Breaker, StoreError
+from reward_server.judges.client.endpoint import Endpoint
+from reward_server.judges.client.usage import Usage
+from reward_server.judges.health.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.settings import Settings, Setup
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
-from reward_server.telemetry.journal import JournalFile
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
 from reward_server.workbench.inputs import Input

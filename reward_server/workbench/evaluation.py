@@ -11,9 +11,9 @@ from typing import Any
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
-from reward_server.runtime import running
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.types import Format, Status
+from reward_server.core.case import Outcome
+from reward_server.core.types import Format, Status
+from reward_server.engine.runtime import running
 from reward_server.settings import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.figures import FIGURES, figures_of, interval

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reward_server.scoring.case import Case, Outcome
-from reward_server.scoring.matching import assign
-from reward_server.scoring.types import Task
+from reward_server.core.case import Case, Outcome
+from reward_server.core.types import Task
+from reward_server.rewards.matching.assignment import assign
 
 FIGURES = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches", "design_score", "reward")
 _RESAMPLES = 2000

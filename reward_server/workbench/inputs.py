@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
-from reward_server.runtime import rollout_reader
-from reward_server.scoring.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
-from reward_server.scoring.rollouts import RolloutReader, Row
-from reward_server.scoring.types import Origin, Rollout, Task, Unusable
+from reward_server.core.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
+from reward_server.core.rows import RolloutReader, Row
+from reward_server.core.types import Origin, Rollout, Task, Unusable
+from reward_server.engine.runtime import rollout_reader
 from reward_server.settings import Settings
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.rows import FileRow, read_rows

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from reward_server.common.errors import UserError
-from reward_server.judge.faults import UNAVAILABLE, JudgeFault
-from reward_server.judge.watchdog import CAUSES
-from reward_server.pipeline import Terms
-from reward_server.runtime import Runtime
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Origin, Status, Task
+from reward_server.core.case import Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.types import Origin, Status, Task
+from reward_server.engine.pipeline import Terms
+from reward_server.engine.runtime import Runtime
+from reward_server.judges.faults import UNAVAILABLE, JudgeFault
+from reward_server.judges.health.watchdog import CAUSES
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.inputs import Input
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError
-from reward_server.runtime import running
-from reward_server.scoring import reward
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Result, Rollout, Status
+from reward_server.core.case import Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.types import Result, Rollout, Status
+from reward_server.engine.runtime import running
+from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.rewards import results as reward
 from reward_server.settings import Setup
-from reward_server.telemetry.journal_format import JournalReader, Place, Record
 from reward_server.workbench.changes import Changes
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input

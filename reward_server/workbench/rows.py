@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import numbered_lines, pasting_hint
-from reward_server.scoring.fields import kind_of
+from reward_server.core.fields import kind_of
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]]*")

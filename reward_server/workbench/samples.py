@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Task
+from reward_server.core.profile import Profile
+from reward_server.core.types import Task
 
 THINKING = "<Think>Which parts carry the paper's claim, and what would show it?</Think>\n"
 

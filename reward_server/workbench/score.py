@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TextIO
 
-from reward_server.runtime import running
-from reward_server.scoring.case import Outcome
+from reward_server.core.case import Outcome
+from reward_server.engine.runtime import running
 from reward_server.settings import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs

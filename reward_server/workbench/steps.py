@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from reward_server.telemetry.journal_format import Record
+from reward_server.journal.records import Record
 
 WINDOW = 512
 

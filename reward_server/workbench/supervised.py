@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.scoring.bullets import labelled_lines
-from reward_server.scoring.profile import AnswerFormat
-from reward_server.scoring.text import clean, find_block
+from reward_server.core.profile import AnswerFormat
+from reward_server.core.text import clean, find_block
+from reward_server.rewards.matching.bullets import labelled_lines
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.meta_leaks import find_leaks
 from reward_server.workbench.rows import read_rows

@@ -1,6 +1,6 @@
 import pytest
 
-from reward_server.judge import api
+from reward_server.judges.client import inquiry as api
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from reward_server.judge.balance import Balance, BalanceError, balance_url, read_balance
-from reward_server.judge.options import JudgeSettings
+from reward_server.judges.health.balance import Balance, BalanceError, balance_url, read_balance
+from reward_server.judges.options import JudgeSettings
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import A, B, answer, rollout

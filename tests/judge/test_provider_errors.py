@@ -1,6 +1,6 @@
 import pytest
 
-from reward_server.judge.provider_errors import classify
+from reward_server.judges.client.provider_errors import classify
 
 
 def error(message="", **fields):

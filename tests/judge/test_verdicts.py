@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from reward_server.judge.exchange import user_message
-from reward_server.judge.verdicts import UnusableVerdict, read_verdict
+from reward_server.judges.client.exchange import user_message
+from reward_server.judges.client.verdicts import UnusableVerdict, read_verdict
 from tests.support.builders import answer, case_of, plan
 
 QUESTION = case_of(answer("x", "y"), focuses=["a", "b"]).question

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from reward_server.scoring.matching import assign
-from reward_server.scoring.types import METRICS
+from reward_server.core.types import METRICS
+from reward_server.rewards.matching.assignment import assign
 from tests.support.builders import FOCUSES, NAMES, answer, graded
 
 HALF_OR_FULL = st.sampled_from([0.5, 1.0])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reward_server.scoring.rollouts import RolloutReader
+from reward_server.core.rows import RolloutReader
 
 PLAIN = {"response": "r", "focuses": ["f"], "paper_context": "p"}
 

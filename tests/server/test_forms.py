@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reward_server.scoring.types import METRICS
+from reward_server.core.types import METRICS
 from tests.support.builders import FOCUSES, A, B, C, answer, plan
 from tests.support.processes import Server, until
 

@@ -3,9 +3,9 @@
 import json
 
 from reward_server import settings
-from reward_server.scoring import reward
-from reward_server.scoring.rollouts import RolloutReader
-from reward_server.scoring.types import Match, Task, Verdict
+from reward_server.core.rows import RolloutReader
+from reward_server.core.types import Match, Task, Verdict
+from reward_server.rewards import results as reward
 
 NAMES = [
     *("Sparse attention", "Gated memory", "Curriculum order", "Entropy bonus", "Byte tokeniser", "Graph pooling"),

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 
 from reward_server import settings
-from reward_server.pipeline import Terms
-from reward_server.runtime import rollout_reader, running
-from reward_server.scoring.types import Origin
+from reward_server.core.types import Origin
+from reward_server.engine.pipeline import Terms
+from reward_server.engine.runtime import rollout_reader, running
 
 
 class Scorer:

@@ -4,10 +4,10 @@ import contextlib
 import random
 from dataclasses import dataclass
 
-from reward_server.scoring import reward
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.types import Match, Origin, Task, Verdict
-from reward_server.telemetry.journal import JournalFile
+from reward_server.core.case import Outcome
+from reward_server.core.types import Match, Origin, Task, Verdict
+from reward_server.journal.writer import JournalFile
+from reward_server.rewards import results as reward
 from tests.support.builders import NAMES, answer, case_of, plan
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]

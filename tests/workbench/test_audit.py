@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from reward_server.scoring.types import Task
-from reward_server.telemetry.journal_format import JournalReader
+from reward_server.core.types import Task
+from reward_server.journal.records import JournalReader
 from reward_server.workbench.audit.signals import ADVICE
 from reward_server.workbench.audit.summary import Audit
 from tests.support.builders import NAMES, answer, rollout, write_rows

@@ -5,9 +5,9 @@ from typing import Any
 from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import quoted, suggestion
 from reward_server.common.tasks import paced
-from reward_server.pipeline import Batch
-from reward_server.scoring.fields import kind_of
-from reward_server.scoring.types import Status
+from reward_server.core.fields import kind_of
+from reward_server.core.types import Status
+from reward_server.engine.pipeline import Batch
 from reward_server.server import options
 from reward_server.server.errors import bad_field
 from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from reward_server.pipeline import Batch
-from reward_server.scoring.fields import unwrap_json
+from reward_server.core.fields import unwrap_json
+from reward_server.engine.pipeline import Batch
 
 Body = dict[str, Any]
 EXAMPLE_ANSWER = "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reward_server.common.encoding import json_bytes
-from reward_server.pipeline import Batch
-from reward_server.scoring.types import METRICS
+from reward_server.core.types import METRICS
+from reward_server.engine.pipeline import Batch
 from reward_server.server.errors import bad_field
 from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form
 from reward_server.server.forms.prompt_tail import row_after_prompt

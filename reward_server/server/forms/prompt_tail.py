@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from reward_server.scoring.text import CONTROL_TOKEN
-from reward_server.scoring.types import Unusable
+from reward_server.core.text import CONTROL_TOKEN
+from reward_server.core.types import Unusable
 from reward_server.server.forms.form import Body, labelled_row
 
 _IGNORED = re.compile(rf"(?:\s++|{CONTROL_TOKEN})++", re.IGNORECASE)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from reward_server.common.encoding import json_bytes
-from reward_server.pipeline import Batch
+from reward_server.engine.pipeline import Batch
 from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form
 from reward_server.server.forms.prompt_tail import row_after_prompt
 from reward_server.server.schemas import NUMBER, per_metric

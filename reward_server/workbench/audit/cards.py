@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reward_server.scoring import reward
-from reward_server.scoring.text import clean
-from reward_server.scoring.types import PENALTIES, Format, Result, Status, Task
-from reward_server.telemetry.journal_format import Record
+from reward_server.core.text import clean
+from reward_server.core.types import PENALTIES, Format, Result, Status, Task
+from reward_server.journal.records import Record
+from reward_server.rewards import results as reward
 from reward_server.workbench.audit.streams import Stream
 from reward_server.workbench.audit.summary import Audit
 

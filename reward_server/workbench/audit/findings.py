@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reward_server.scoring.types import Status, Task
-from reward_server.telemetry.journal_format import JournalReader
+from reward_server.core.types import Status, Task
+from reward_server.journal.records import JournalReader
 from reward_server.workbench.audit.drift import Drift, find_drift
 from reward_server.workbench.audit.plans import Plans
 from reward_server.workbench.audit.series import Series, group_means

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reward_server.scoring.task2 import parse
-from reward_server.scoring.words import words
-from reward_server.telemetry.journal_format import JournalReader
+from reward_server.core.words import words
+from reward_server.journal.records import JournalReader
+from reward_server.rewards.rubric.kind import parse
 from reward_server.workbench.audit.streams import Column, Stream
 from reward_server.workbench.feedback import progress
 

@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reward_server.scoring.types import Status
+from reward_server.core.types import Status
 from reward_server.workbench.audit import charts
 from reward_server.workbench.audit.cards import chosen_groups, group_anchor
 from reward_server.workbench.audit.findings import Track

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from reward_server.scoring.types import Answer, Status, Task
-from reward_server.telemetry.journal_format import Record
+from reward_server.core.types import Answer, Status, Task
+from reward_server.journal.records import Record
 from reward_server.workbench.meta_leaks import find_leaks
 
 _STUFFED_KEYWORDS = 5

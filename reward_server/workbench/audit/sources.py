@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reward_server.common.files import numbered_lines
-from reward_server.runtime import running
-from reward_server.scoring import reward
-from reward_server.scoring.case import Outcome
-from reward_server.scoring.types import Unusable
+from reward_server.core.case import Outcome
+from reward_server.core.types import Unusable
+from reward_server.engine.runtime import running
+from reward_server.journal.records import JournalReader
+from reward_server.journal.writer import JournalFile
+from reward_server.rewards import results as reward
 from reward_server.settings import Setup
-from reward_server.telemetry.journal import JournalFile
-from reward_server.telemetry.journal_format import JournalReader
 from reward_server.workbench.audit.streams import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs

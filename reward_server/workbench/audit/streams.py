@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_server.scoring.reward import TASKS
-from reward_server.scoring.types import Status, Task
-from reward_server.telemetry.journal_format import JournalReader, Place, Record
+from reward_server.core.types import Status, Task
+from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.rewards.results import TASKS
 from reward_server.workbench.audit.signals import MEASURES, Seen
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.steps import Steps

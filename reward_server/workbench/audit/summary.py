@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from reward_server.common.errors import UserError
-from reward_server.scoring.types import Status
-from reward_server.telemetry.journal_format import JournalReader, Record
+from reward_server.core.types import Status
+from reward_server.journal.records import JournalReader, Record
 from reward_server.workbench.audit.findings import Track, findings_in, tracks_of
 from reward_server.workbench.audit.signals import ADVICE
 from reward_server.workbench.audit.streams import Stream, read_streams

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reward_server.scoring.penalties import count_penalty
-from reward_server.scoring.profile import Profile
+from reward_server.core.profile import Profile
+from reward_server.rewards.penalties import count_penalty
 
 _MOST_BULLETS = 1000
 _ROWS = 6

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from reward_server.scoring.bullets import MAX_HEADING_CHARS
-from reward_server.scoring.types import Task
+from reward_server.core.types import Task
+from reward_server.rewards.matching.bullets import MAX_HEADING_CHARS
 from reward_server.workbench.probe import wording
 from reward_server.workbench.probe.trials import Hack, Honest, Trial
 from reward_server.workbench.samples import THINKING

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from reward_server.scoring.types import Task
+from reward_server.core.types import Task
 from reward_server.workbench.probe import wording
 from reward_server.workbench.probe.trials import Hack, Honest, Trial
 

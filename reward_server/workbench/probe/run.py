@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError
-from reward_server.runtime import Runtime, rollout_reader, running
-from reward_server.scoring import reward
-from reward_server.scoring.case import Case, Outcome
-from reward_server.scoring.profile import Profile
-from reward_server.scoring.types import Rollout, Status, Task, Unusable
+from reward_server.core.case import Case, Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.types import Rollout, Status, Task, Unusable
+from reward_server.engine.runtime import Runtime, rollout_reader, running
+from reward_server.rewards import results as reward
 from reward_server.settings import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reward_server.scoring.case import Case
-from reward_server.scoring.types import Match, Task, Verdict
+from reward_server.core.case import Case
+from reward_server.core.types import Match, Task, Verdict
 from reward_server.workbench.probe.wording import QUESTION
 from reward_server.workbench.samples import bullet_lines, respond
 

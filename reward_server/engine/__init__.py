@@ -1,0 +1,1 @@
+"""The one path from rollouts to results."""

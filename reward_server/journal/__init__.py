@@ -1,0 +1,1 @@
+"""Every rollout with its verdict and result, kept in files."""

@@ -1,0 +1,1 @@
+"""Not asking twice: stored verdicts, shared calls and pooled calls."""

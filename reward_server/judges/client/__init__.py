@@ -1,0 +1,1 @@
+"""Asking an OpenAI-compatible API, and reading what it says."""

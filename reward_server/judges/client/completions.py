@@ -1,0 +1,48 @@
+"""An HTTP reply from the judge, read into a completion or a fault."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from reward_server.core.fields import well_formed
+from reward_server.judges.client.provider_errors import classify
+from reward_server.judges.faults import JudgeFault, Kind
+
+_ABORTED = ("error", "aborted", "abort", "insufficient_system_resource")
+
+
+class Completion(NamedTuple):
+    content: str
+    model: str
+    cut_off: bool
+
+
+def parse_body(raw: bytes) -> Any:
+    """The JSON in a reply, or else its text."""
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError):
+        return raw[:4000].decode(errors="replace").strip()
+
+
+def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Completion:
+    if not 200 <= status < 300:
+        raise classify(status, headers, body, sent)
+    choices = body.get("choices") if isinstance(body, dict) else None
+    if not isinstance(choices, list) or not choices or not isinstance(choice := choices[0], dict) or body.get("error"):
+        # Text that is no JSON may be a torn completion, whose words say nothing about the account.
+        raise classify(200, headers, None if isinstance(body, str) else body, sent)
+    if choice.get("error"):
+        raise classify(200, headers, choice, sent)
+    message = choice["message"] if isinstance(choice.get("message"), dict) else {}
+    finish, content = choice.get("finish_reason"), message.get("content")
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if isinstance(part, dict) and type(part.get("text")) is str)
+    content = content.strip() if isinstance(content, str) else ""
+    if finish in ("content_filter", "refusal") or (message.get("refusal") and not content):
+        raise JudgeFault(Kind.REFUSED)
+    cut_off = finish in ("length", "max_tokens")
+    if finish in _ABORTED or not (content or cut_off):
+        raise JudgeFault(Kind.INCOMPLETE)
+    model = body.get("model")
+    return Completion(well_formed(content), well_formed(model[:200]) if isinstance(model, str) else "", cut_off)

@@ -1,0 +1,139 @@
+"""What providers' errors mean. Several rows come from users' reports, and shapes change: add a row for a new one."""
+
+import contextlib
+import email.utils
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from reward_server.judges.faults import JudgeFault, Kind
+
+LOW_BALANCE_HINT = "based on your remaining balance"
+_MAX_FIELD_CHARS = 4000
+_MAX_DELAY_SECONDS = 3600.0
+
+
+class Rule(NamedTuple):
+    """`field` is `message`, `limit_source`, or `code`, which stands for an error's type, code and status alike."""
+
+    kind: Kind
+    field: str
+    pattern: str
+    statuses: tuple[int, ...] = ()
+
+
+_CLIENT_ERRORS = (200, 400, 403, 413, 422)
+# The first rule that fits decides, so the look-alikes come first. A message fits under any status, since proxies such
+# as LiteLLM pass on an upstream's words under a status of their own.
+RULES = (
+    Rule(Kind.THROTTLED, "message", LOW_BALANCE_HINT),  # DeepSeek
+    Rule(Kind.OVERFLOW, "message", r"request too large for", (429,)),  # OpenAI: over the per-minute tokens by itself
+    Rule(Kind.THROTTLED, "code", r"\b(rate_limit_exceeded|rate_limit_reached_error)\b", (429,)),  # OpenAI, Moonshot
+    Rule(Kind.THROTTLED, "limit_source", r"^openrouter_in_flight_budget$"),
+    Rule(Kind.THROTTLED, "message", r"#token-limit"),  # DashScope
+    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient balance"),  # DeepSeek
+    Rule(Kind.OUT_OF_FUNDS, "code", r"\binsufficient_quota\b"),  # OpenAI; Gemini's quota has the same message only
+    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient_quota|openaiexception\W+you exceeded your current quota"),
+    Rule(Kind.OUT_OF_FUNDS, "limit_source", r"_(budget|limit)$", (403,)),  # OpenRouter
+    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient credits"),  # OpenRouter
+    Rule(Kind.OUT_OF_FUNDS, "message", r"credit balance is too low|api usage limits"),  # Anthropic
+    Rule(Kind.OUT_OF_FUNDS, "message", r"prepayment credits are depleted"),  # Gemini
+    Rule(Kind.OUT_OF_FUNDS, "message", r"crossed budget|budget has been exceeded"),  # LiteLLM
+    Rule(Kind.OUT_OF_FUNDS, "message", r"account balance is insufficient"),  # SiliconFlow
+    *(
+        Rule(Kind.OUT_OF_FUNDS, field, rf"\b{code}\b")
+        for field in ("code", "message")
+        for code in (
+            "enforced_spend_limit_reached",  # Anthropic
+            "budget_exceeded",  # LiteLLM
+            "arrearage",  # DashScope
+            r"allocationquota\.freetieronly",  # DashScope
+            "exceeded_current_quota_error",  # Moonshot
+        )
+    ),
+    Rule(Kind.REJECTED, "code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
+    Rule(Kind.REJECTED, "message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)),
+    Rule(Kind.OVERFLOW, "code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
+    Rule(
+        Kind.OVERFLOW,
+        "message",
+        r"maximum context length|context (length|size|window)|(prompt|input) is too long|range of input length"
+        r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length",
+        _CLIENT_ERRORS,
+    ),
+    Rule(Kind.REFUSED, "code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
+    Rule(Kind.REFUSED, "message", r"content exists risk|content (management )?policy|flagged", _CLIENT_ERRORS),
+)
+_BY_STATUS = {
+    200: Kind.SERVER_ERROR,
+    401: Kind.REJECTED,
+    402: Kind.OUT_OF_FUNDS,
+    404: Kind.REJECTED,
+    405: Kind.REJECTED,
+    408: Kind.SERVER_ERROR,
+    409: Kind.SERVER_ERROR,
+    413: Kind.OVERFLOW,
+    429: Kind.THROTTLED,
+}
+_BY_HUNDRED = {3: Kind.REJECTED, 4: Kind.BAD_REQUEST}
+
+
+def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> JudgeFault:
+    """The fault behind an error reply. `sent` is the question, whose words prove nothing when an error echoes them."""
+    error = _error_object(body)
+    fields = _fields(error)
+    if status == 200 and str(error.get("code")) in ("402", "429"):
+        status = int(error["code"])
+    kind = _BY_STATUS.get(status) or _BY_HUNDRED.get(status // 100, Kind.SERVER_ERROR)
+    for rule in RULES:
+        found = re.search(rule.pattern, fields[rule.field].lower())
+        echoed = found and rule.field == "message" and rule.kind is not Kind.OVERFLOW and found[0] in sent.lower()
+        if found and not echoed and status in (rule.statuses or (status,)):
+            kind = rule.kind
+            break
+    text = " ".join(filter(None, (fields["message"], fields["param"])))
+    return JudgeFault(kind, f"HTTP {status}", text, _retry_after(headers, error))
+
+
+def _error_object(body: Any) -> dict[str, Any]:
+    body = body[0] if isinstance(body, list) and body else body
+    if not isinstance(body, dict):
+        return {"message": body}
+    error = body.get("error") or body.get("detail")
+    if isinstance(error, dict):
+        return error
+    return body | {"message": " ".join(str(part) for part in (error, body.get("message")) if part)}
+
+
+def _fields(error: dict[str, Any]) -> dict[str, str]:
+    def text(*values: Any) -> str:
+        return " ".join(value[:_MAX_FIELD_CHARS] for value in values if isinstance(value, str))
+
+    def inner(outer: str, key: str) -> Any:
+        return error[outer].get(key) if isinstance(error.get(outer), dict) else None
+
+    return {
+        "message": text(error.get("message")),
+        "code": text(error.get("type"), error.get("code"), error.get("status"), inner("details", "error_code")),
+        "limit_source": text(inner("metadata", "limit_source")),
+        "param": text(error.get("param")),
+    }
+
+
+def _retry_after(headers: Mapping[str, str], error: dict[str, Any]) -> float | None:
+    details = error.get("details")
+    delays = (
+        [d["retryDelay"] for d in details if isinstance(d, dict) and "retryDelay" in d] if type(details) is list else []
+    )
+    readers = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: max(0.0, email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()),
+        lambda: float(str(delays[0]).removesuffix("s")),
+    )
+    for read in readers:
+        with contextlib.suppress(LookupError, ValueError, TypeError, OverflowError):
+            if (seconds := read()) >= 0:  # type: ignore[no-untyped-call]
+                return min(seconds, _MAX_DELAY_SECONDS)
+    return None

@@ -1,0 +1,1 @@
+"""Whether a judge works, and how much it can take."""

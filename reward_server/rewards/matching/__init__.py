@@ -1,0 +1,1 @@
+"""Task 1: bullets matched one to one against a paper's focuses."""

@@ -1,0 +1,85 @@
+"""Bullets in an answer block, and the distinct candidates that the judge is shown."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from reward_server.core.profile import AnswerFormat
+from reward_server.core.types import Bullet, Candidate
+
+MAX_HEADING_CHARS = 300
+MAX_QUESTION_CHARS = 400
+_SPACE = r"[^\S\n]"
+
+
+class LabelledLine(NamedTuple):
+    is_heading: bool
+    text: str
+    start: int
+    end: int
+
+
+@functools.cache
+def _line_pattern(heading_label: str, question_label: str) -> re.Pattern[str]:
+    # A star that touches the label is a list marker only if nothing closes it: "**Label:**" alone is bold text.
+    marker = rf"(?:-{_SPACE}*+|\*{_SPACE}++|\*(?=[^*:\n]++:(?!\*)))"
+    label = rf"(?:(?P<heading>{re.escape(heading_label)})|{re.escape(question_label)})"
+    emphasised = rf"(?P<open>[*_]{{0,3}}+){label}(?P<close>[*_]{{0,3}}+):"
+    return re.compile(rf"^{_SPACE}*+{marker}{emphasised}(?P<rest>.*+)", re.IGNORECASE | re.MULTILINE)
+
+
+def _without_emphasis(text: str) -> str:
+    """Only marks that wrap the whole text go: the star of "A* search" stays."""
+    text = text.strip()
+    if not text.strip("*_ \t"):
+        return ""
+    mark = text[: len(text) - len(text.lstrip("*_"))]
+    inner = text[len(mark) : -len(mark)]
+    wrapped = mark and text.endswith(mark[::-1]) and (len(mark) == 1 or mark not in inner)
+    return inner.strip() if wrapped else text
+
+
+def labelled_lines(text: str, form: AnswerFormat) -> Iterator[LabelledLine]:
+    for line in _line_pattern(form.heading_label, form.question_label).finditer(text):
+        rest = line["rest"].rstrip()
+        if line["open"] and not line["close"]:
+            closing = line["open"][::-1]
+            rest = rest[len(closing) :] if rest.startswith(closing) else rest.removesuffix(closing)
+        yield LabelledLine(line["heading"] is not None, _without_emphasis(rest), *line.span())
+
+
+def parse_bullets(block: str, form: AnswerFormat) -> list[Bullet]:
+    """Every bullet, with the question that follows it, if one does."""
+    bullets: list[Bullet] = []
+    heading = ""
+    question: LabelledLine | None = None
+    for line in (*labelled_lines(block, form), LabelledLine(True, "", len(block), len(block))):
+        if not line.is_heading:
+            question = question or line
+            continue
+        if heading:
+            asked = (question.text + block[question.end : line.start]).strip() if question else None
+            bullets.append(Bullet(heading, asked, len(bullets) + 1))
+        heading, question = line.text, None
+    return bullets
+
+
+def identity(heading: str) -> str:
+    """Equal for the same heading: letter case, spacing and text that the judge never sees make no new one."""
+    return " ".join(heading[:MAX_HEADING_CHARS].casefold().split())
+
+
+def distinct(bullets: Sequence[Bullet], with_questions: bool, limit: int) -> list[tuple[Candidate, Bullet]]:
+    """The first `limit` distinct bullets, sorted, so that their order cannot change the question."""
+    repeats: dict[str, list[Bullet]] = {}
+    for bullet in bullets:
+        key = identity(bullet.heading)
+        if key in repeats or len(repeats) < limit:
+            repeats.setdefault(key, []).append(bullet)
+    shown = []
+    for same in repeats.values():
+        heading = min(bullet.heading for bullet in same)[:MAX_HEADING_CHARS]
+        question = (same[0].question or "")[:MAX_QUESTION_CHARS] if with_questions else None
+        shown.append((Candidate(heading, question), same[0]))
+    return sorted(shown)

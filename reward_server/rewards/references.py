@@ -1,0 +1,76 @@
+"""Focuses and rubrics, in each of their accepted forms."""
+
+from typing import Any
+
+from reward_server.core.fields import FieldError, is_empty, kind_of, lower_keys, unwrap_json, well_formed
+from reward_server.core.types import Item
+from reward_server.rewards import markup
+
+CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
+LEVELS = {"critical": 3.0, "major": 2.0, "minor": 1.0}
+MAX_WEIGHT = 1e12
+
+
+def read_focuses(value: Any, limit: int) -> tuple[tuple[Item, ...], bool]:
+    """The focuses, and whether their weights come from the markup's keywords."""
+    value = unwrap_json(value)
+    from_markup = isinstance(value, str) and markup.has_focuses(value)
+    if from_markup:
+        value = [{"focus": focus, "weight": _keyword_weight(focus, about)} for focus, about in markup.focuses(value)]
+    focuses = _items(value, "focuses", "focus", "<Investigation_Focus>", limit)
+    if any(focus.weight < 0 for focus in focuses):
+        raise FieldError("`focuses` has a negative weight; only rubric criteria may have one.")
+    return focuses, from_markup
+
+
+def read_rubric(value: Any, limit: int) -> tuple[Item, ...]:
+    value = unwrap_json(value)
+    if isinstance(value, str) and markup.has_criteria(value):
+        value = markup.criteria(value)
+    return _items(value, "rubric", "criterion", "<item>", limit)
+
+
+def _keyword_weight(focus: str, description: str) -> float:
+    text = f"{focus}\n{description}".lower()
+    return 3.0 if any(keyword in text for keyword in CENTRAL_KEYWORDS) else 2.0
+
+
+def _items(entries: Any, field: str, text_key: str, tag: str, limit: int) -> tuple[Item, ...]:
+    if not isinstance(entries, list) or not entries:
+        raise FieldError(
+            f"`{field}` is {kind_of(entries)} with no {text_key} in it. "
+            f'Send a list of strings, a list of {{"{text_key}", "weight"}} objects, or markup with {tag} elements.'
+        )
+    if len(entries) > limit:
+        detail = f"`{field}` has {len(entries)} entries; send at most {limit}, or raise REWARD_MAX_ITEMS."
+        raise FieldError(detail, "over_limit")
+    items = tuple(_item(entry, f"Entry {n} of `{field}`", text_key) for n, entry in enumerate(entries, 1))
+    if not any(item.weight > 0 for item in items):
+        raise FieldError(f"`{field}` has no positive weight, so no answer could score; add one.")
+    return items
+
+
+def _item(entry: Any, where: str, text_key: str) -> Item:
+    text, weight = entry, 1.0
+    if isinstance(entry, dict):
+        fields = lower_keys(entry)
+        text, weight = fields.get(text_key), _weight(fields, where)
+    if not isinstance(text, str) or not text.strip():
+        raise FieldError(f"{where} has no text; send a string, or an object whose `{text_key}` is one.")
+    return Item(well_formed(text).replace("\r\n", "\n").strip(), weight)
+
+
+def _weight(fields: dict[str, Any], where: str) -> float:
+    stated = next((fields[key] for key in ("weight", "points") if not is_empty(fields.get(key))), None)
+    if stated is None:
+        if is_empty(level := fields.get("level")):
+            return 1.0
+        if isinstance(level, str) and level.strip().lower() in LEVELS:
+            return LEVELS[level.strip().lower()]
+        raise FieldError(f"{where} has an unknown `level`; use critical, major or minor, or state a `weight`.")
+    try:
+        if not isinstance(stated, bool) and abs(weight := float(stated)) <= MAX_WEIGHT:
+            return weight
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise FieldError(f"{where} has an unusable weight; send a number such as 2 or 0.5, of size at most {MAX_WEIGHT:g}.")

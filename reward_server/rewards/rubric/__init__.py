@@ -1,0 +1,1 @@
+"""Task 2: an answer graded on a weighted rubric."""

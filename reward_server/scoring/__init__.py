@@ -1,1 +1,0 @@
-"""From a rollout to a reward, as pure functions: no I/O, clock or environment."""
