@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import json
+import re
 import shlex
 import socket
 from datetime import UTC, datetime
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import httpx
 from pydantic import AfterValidator
@@ -17,6 +19,7 @@ from reward_server.telemetry.alerts import DeliveryError, Notice, Sink
 
 _POST_SECONDS = 10.0
 _COMMAND_SECONDS = 60.0
+_DISCORD_CHARS = 2000
 
 
 def _check_command(command: str) -> str:
@@ -39,6 +42,23 @@ async def _post(http: httpx.AsyncClient, url: str, body: Any) -> None:
         raise DeliveryError(f"no reply ({type(error).__name__})") from None
     if not reply.is_success:
         raise DeliveryError(f"it answered HTTP {reply.status_code}")
+    # Feishu, DingTalk and WeCom refuse inside a 200.
+    with contextlib.suppress(ValueError, AttributeError, TypeError):
+        answer = reply.json()
+        if (code := int(answer.get("errcode") or answer.get("code") or 0)) not in (0, 200):
+            raise DeliveryError(f"it refused with the code {code}; check the bot's keyword and signature settings")
+
+
+def _chat_body(url: str, text: str) -> dict[str, Any] | None:
+    """The body that a known chat service needs. Its path tells it, so that a relay or a private host works too."""
+    path = urlsplit(url).path.rstrip("/")
+    if "/open-apis/bot/" in path:  # Feishu and Lark
+        return {"msg_type": "text", "content": {"text": text}}
+    if path.endswith(("/robot/send", "/cgi-bin/webhook/send")):  # DingTalk, WeCom
+        return {"msgtype": "text", "text": {"content": text}}
+    if re.search(r"/api(/v\d+)?/webhooks/\d+/[^/]+$", path):  # Discord
+        return {"content": text[:_DISCORD_CHARS], "allowed_mentions": {"parse": []}}
+    return None
 
 
 class Webhook:
@@ -52,7 +72,7 @@ class Webhook:
     async def send(self, notice: Notice) -> None:
         # Chat services read <!channel> and <url|label> as markup, and run names come from users.
         text = notice.text.replace("<", "‹").replace(">", "›").replace("@", "＠")
-        await _post(self._http, self._url, notice.to_json() | {"text": text})
+        await _post(self._http, self._url, _chat_body(self._url, text) or notice.to_json() | {"text": text})
 
 
 class Alertmanager:

@@ -53,7 +53,7 @@ class FakeJudge:
         self.script = lambda call: None
         self.seconds = lambda output_tokens: 0
         self.admits = None
-        self.balance = "100.00"
+        self.balance, self.hook_reply = "100.00", "ok"
         self.calls, self.alerts = [], []
         self.active = 0
 
@@ -89,7 +89,7 @@ class FakeJudge:
         return [
             web.post("/v1/chat/completions", self._chat),
             web.get("/balance", self._balance),
-            web.post("/hook", self._hook),
+            web.post("/hook{rest:.*}", self._hook),
         ]
 
     def __enter__(self):
@@ -148,4 +148,4 @@ class FakeJudge:
 
     async def _hook(self, request):
         self.alerts.append(await request.json())
-        return web.Response()
+        return web.json_response(self.hook_reply)

@@ -33,3 +33,26 @@ def test_doctor_names_every_fault_and_no_secret(command, judge, monkeypatch, fau
 def test_the_readme_shows_what_the_demo_prints():
     done = run_command("demo")
     assert "no_result_close" in done.stdout and done.stdout in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("path", "keys"),
+    [
+        ("/open-apis/bot/v2/hook/x", {"msg_type", "content"}),
+        ("/robot/send?access_token=x", {"msgtype", "text"}),
+        ("/cgi-bin/webhook/send?key=x", {"msgtype", "text"}),
+        ("/api/webhooks/1/x", {"content", "allowed_mentions"}),
+        ("/api/webhooks/1/x/slack", {"text", "alert", "state"}),
+    ],
+)
+def test_each_chat_service_gets_its_own_body(command, judge, monkeypatch, path, keys):
+    monkeypatch.setenv("REWARD_ALERT_WEBHOOK_URL", f"{judge.url}/hook{path}")
+    assert command("doctor", "--test-alert").status == 0
+    assert set(judge.alerts[0]) == keys and "alerts reach you" in str(judge.alerts[0])
+
+
+@pytest.mark.parametrize(("reply", "status"), [({"code": 19002}, 1), ({"errcode": 310000}, 1), ({"errcode": 0}, 0)])
+def test_a_refusal_inside_a_200_is_no_delivery(command, judge, monkeypatch, reply, status):
+    monkeypatch.setenv("REWARD_ALERT_WEBHOOK_URL", f"{judge.url}/hook")
+    judge.hook_reply = reply
+    assert command("doctor", "--test-alert").status == status
