@@ -1,6 +1,9 @@
 import pytest
 
+from reward_server.judges.client.completions import read_completion
 from reward_server.judges.client.provider_errors import classify
+from reward_server.judges.faults import JudgeFault
+from tests.support.fake_judge import says
 
 
 def error(message="", **fields):
@@ -23,6 +26,9 @@ CASES = {
         (429, error(type="exceeded_current_quota_error")),
         (403, {"code": 30001, "message": "Sorry, your account balance is insufficient"}),
         (200, error(code=402)),
+        (429, error("余额不足或无可用资源包,请充值。", code="1113")),
+        (429, error("您的账户已欠费")),
+        (400, error("Provider returned error", metadata={"raw": '{"error": {"message": "Insufficient Balance"}}'})),
     ],
     "throttled": [
         (429, error("Your concurrency is limited based on your remaining balance")),
@@ -34,7 +40,11 @@ CASES = {
     ],
     "rejected": [(401, error()), (404, ""), (400, error("Model Not Exist"))],
     "server_error": [(408, ""), (409, ""), (502, "<html>"), (200, error("Upstream failed"))],
-    "overflow": [(400, error("This model's maximum context length is 4096 tokens"))],
+    "overflow": [
+        (400, error("This model's maximum context length is 4096 tokens")),
+        (400, {"object": "error", "message": "Input length (9000 tokens) exceeds the maximum allowed length (8192)"}),
+        (400, error("Provider returned error", metadata={"raw": {"code": "context_length_exceeded"}})),
+    ],
     "refused": [(400, error("Content Exists Risk")), (400, error(code="content_filter"))],
     "bad_request": [(400, error("The billing quota field is unknown"))],
 }
@@ -62,3 +72,9 @@ def test_a_rollout_that_an_error_echoes_cannot_start_an_outage():
 )
 def test_a_stated_delay_is_read(headers, body, seconds):
     assert classify(429, headers, body).retry_after == seconds
+
+
+@pytest.mark.parametrize("finish", ["content_filter", "content_filter: PROHIBITED_CONTENT", "SAFETY"])
+def test_a_filter_that_ends_a_completion_is_a_refusal(finish):
+    with pytest.raises(JudgeFault, match="refused this content"):
+        read_completion(200, {}, says("{", finish)[1])

@@ -8,6 +8,8 @@ from reward_server.core.fields import well_formed
 from reward_server.judges.client.provider_errors import classify
 from reward_server.judges.faults import JudgeFault, Kind
 
+# Gemini adds its own cause, as in "content_filter: PROHIBITED_CONTENT".
+_FILTERED = ("content_filter", "refusal", "safety", "prohibited_content", "sensitive")
 _ABORTED = ("error", "aborted", "abort", "insufficient_system_resource")
 
 
@@ -35,11 +37,11 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
     if choice.get("error"):
         raise classify(200, headers, choice, sent)
     message = choice["message"] if isinstance(choice.get("message"), dict) else {}
-    finish, content = choice.get("finish_reason"), message.get("content")
+    finish, content = str(choice.get("finish_reason")).lower(), message.get("content")
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if isinstance(part, dict) and type(part.get("text")) is str)
     content = content.strip() if isinstance(content, str) else ""
-    if finish in ("content_filter", "refusal") or (message.get("refusal") and not content):
+    if finish.startswith(_FILTERED) or (message.get("refusal") and not content):
         raise JudgeFault(Kind.REFUSED)
     cut_off = finish in ("length", "max_tokens")
     if finish in _ABORTED or not (content or cut_off):

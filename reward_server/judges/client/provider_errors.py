@@ -2,6 +2,7 @@
 
 import contextlib
 import email.utils
+import json
 import re
 import time
 from collections.abc import Mapping
@@ -41,6 +42,8 @@ RULES = (
     Rule(Kind.OUT_OF_FUNDS, "message", r"prepayment credits are depleted"),  # Gemini
     Rule(Kind.OUT_OF_FUNDS, "message", r"crossed budget|budget has been exceeded"),  # LiteLLM
     Rule(Kind.OUT_OF_FUNDS, "message", r"account balance is insufficient"),  # SiliconFlow
+    Rule(Kind.OUT_OF_FUNDS, "message", r"余额不足|欠费|额度不足|额度已用[尽完]|余额已用[尽完]|无可用资源包|请充值"),
+    Rule(Kind.OUT_OF_FUNDS, "code", r"\b1113\b", (429,)),  # Zhipu
     *(
         Rule(Kind.OUT_OF_FUNDS, field, rf"\b{code}\b")
         for field in ("code", "message")
@@ -58,12 +61,13 @@ RULES = (
     Rule(
         Kind.OVERFLOW,
         "message",
-        r"maximum context length|context (length|size|window)|(prompt|input) is too long|range of input length"
-        r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length",
+        r"maximum context length|context[ _](length|size|window)|(prompt|input) is too long|range of input length"
+        r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length"
+        r"|exceeds the maximum allowed length",
         _CLIENT_ERRORS,
     ),
     Rule(Kind.REFUSED, "code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
-    Rule(Kind.REFUSED, "message", r"content exists risk|content (management )?policy|flagged", _CLIENT_ERRORS),
+    Rule(Kind.REFUSED, "message", r"content exists risk|content (management )?policy|flagged|敏感内容", _CLIENT_ERRORS),
 )
 _BY_STATUS = {
     200: Kind.SERVER_ERROR,
@@ -88,7 +92,12 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "")
     kind = _BY_STATUS.get(status) or _BY_HUNDRED.get(status // 100, Kind.SERVER_ERROR)
     for rule in RULES:
         found = re.search(rule.pattern, fields[rule.field].lower())
-        echoed = found and rule.field == "message" and rule.kind is not Kind.OVERFLOW and found[0] in sent.lower()
+        echoed = (
+            found
+            and rule.field == "message"
+            and rule.kind is not Kind.OVERFLOW
+            and found[0] in " ".join(sent.lower().split())
+        )
         if found and not echoed and status in (rule.statuses or (status,)):
             kind = rule.kind
             break
@@ -113,8 +122,11 @@ def _fields(error: dict[str, Any]) -> dict[str, str]:
     def inner(outer: str, key: str) -> Any:
         return error[outer].get(key) if isinstance(error.get(outer), dict) else None
 
+    # OpenRouter passes on its upstream's own error here.
+    raw = inner("metadata", "raw")
+    upstream = raw if raw is None or isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)
     return {
-        "message": text(error.get("message")),
+        "message": text(error.get("message"), upstream),
         "code": text(error.get("type"), error.get("code"), error.get("status"), inner("details", "error_code")),
         "limit_source": text(inner("metadata", "limit_source")),
         "param": text(error.get("param")),
