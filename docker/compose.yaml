@@ -17,6 +17,8 @@ services:
     ports: ["127.0.0.1:6013-6015:6013-6015"]
     volumes: ["journal:/data"]
     depends_on: [redis]
+    # Lets JUDGE_API_BASE name a judge on a Linux host.
+    extra_hosts: ["host.docker.internal:host-gateway"]
     # Requests get 25 s, and then the cache, the journal and the alerts are flushed.
     stop_grace_period: 45s
     restart: unless-stopped

@@ -21,6 +21,7 @@ def test_the_compose_files_are_valid_publish_on_loopback_and_mount_files_that_ex
     ports = [port for service in services for port in service.get("ports", ())]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     assert sorted(int(port["published"]) for port in ports) == [3000, 6013, 6014, 6015, 9090, 9093]
+    assert "host-gateway" in str(json.loads(done.stdout)["services"]["reward-server"]["extra_hosts"])
     mounts = [v["source"] for service in services for v in service.get("volumes", ()) if v["type"] == "bind"]
     assert mounts and all(Path(mount).exists() for mount in mounts)
 
