@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 SLICE_SECONDS = 0.004
+_RESTART_SECONDS = 1.0
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
@@ -37,12 +38,27 @@ class Background:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs work that ends by itself."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
 
+    def keep(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Runs an endless loop, and starts it again if it fails: others may be waiting on it."""
+
+        async def run() -> None:
+            while True:
+                try:
+                    return await loop()
+                except Exception:
+                    log.exception("A background task failed, and starts again. This is a bug.")
+                    await asyncio.sleep(_RESTART_SECONDS)
+
+        self.start(run())
+
     async def stop(self) -> None:
+        """Cancels them all, and waits for their ends."""
         # Libraries can swallow a cancellation that coincides with their own timeout.
         while self._tasks:
             for task in self._tasks:

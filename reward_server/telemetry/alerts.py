@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from typing import Protocol
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
@@ -75,9 +76,9 @@ class Alerts:
         # A queue per sink keeps "resolved" behind "firing", and a dead sink out of the others' way.
         self._queues: list[tuple[Sink, asyncio.Queue[Notice]]] = [(sink, asyncio.Queue(1000)) for sink in sinks]
         for sink, queue in self._queues:
-            self._background.start(self._deliver(sink, queue))
+            self._background.keep(partial(self._deliver, sink, queue))
             if sink.forgets:
-                self._background.start(self._repeat(queue, repeat_seconds))
+                self._background.keep(partial(self._repeat, queue, repeat_seconds))
         for alert in Alert:
             self._gauge.labels(alert)
 
