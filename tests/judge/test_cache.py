@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import signal
 
 import pytest
@@ -6,7 +7,7 @@ import redis
 
 from tests.support.builders import A, B, C, answer, rollout, statuses
 from tests.support.in_process import score_once, scorer
-from tests.support.processes import Redis, Server, until
+from tests.support.processes import Redis, Server, free_port, run_command, until
 
 pytestmark = pytest.mark.anyio
 GOOD = rollout(answer(A, B))
@@ -82,3 +83,43 @@ def test_scoring_goes_on_while_redis_hangs(judge):
             assert not server.http.get("/status").json()["cache"]["available"]
         finally:
             store.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("refusal", [("maxmemory", 1), ("min-replicas-to-write", 1)])
+def test_a_redis_that_takes_no_writes_is_still_read(judge, refusal):
+    with Redis() as store, redis.Redis.from_url(store.url) as client:
+        score_once(judge, GOOD, REDIS_URL=store.url)
+        client.config_set(*refusal)
+        with Server(judge, REDIS_URL=store.url) as server:
+            server.score(rollout(answer(A, C)))
+            until(lambda: judge.states_of("cache_unavailable"))
+            assert server.score(GOOD)["results"][0]["metrics"]["cached"] == 1
+
+
+@contextlib.contextmanager
+def cluster(folder):
+    """The URL of one of two nodes, which hold half of the slots each."""
+    buses = free_port(), free_port()
+    options = [
+        ["--cluster-enabled", "yes", "--cluster-port", b, "--cluster-config-file", folder / str(b)] for b in buses
+    ]
+    with Redis(options=options[0]) as one, Redis(options=options[1]) as other:
+        clients = [redis.Redis(port=node.port) for node in (one, other)]
+        for client, slots in zip(clients, ((0, 8191), (8192, 16383)), strict=True):
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+        clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, buses[1])
+        until(lambda: all("cluster_state:ok" in str(c.execute_command("CLUSTER", "INFO")) for c in clients))
+        yield one.url
+
+
+def test_a_redis_cluster_keeps_verdicts(judge, tmp_path):
+    rows = [GOOD | {"paper_context": f"Paper {n}"} for n in range(20)]
+    with cluster(tmp_path) as url:
+        cached = [sum(r.metrics["cached"] for r in score_once(judge, *rows, REDIS_URL=url)) for _ in range(2)]
+    assert cached == [0, 20]
+
+
+@pytest.mark.parametrize("options", ["?ssl=false", "?colour=red", "?socket_timeout=soon"])
+def test_an_unusable_redis_url_stops_the_start(judge, options):
+    done = run_command("serve", "--port", 0, REDIS_URL=f"redis://127.0.0.1:{free_port()}/0{options}", **judge.variables)
+    assert done.returncode == 2 and "REDIS_URL" in done.stderr

@@ -95,9 +95,9 @@ class Process:
 
 
 class Redis(Process):
-    def __init__(self, port=None):
+    def __init__(self, port=None, options=()):
         port = port or free_port()
-        super().__init__([program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""], port)
+        super().__init__([program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", *options], port)
         self.url = f"redis://127.0.0.1:{port}/0"
 
 

@@ -18,23 +18,34 @@ class StoreError(Exception):
 
 
 class Breaker:
+    """Guards reads and writes apart, since a store that is full or read-only can still be read."""
+
     def __init__(self, store: Store, alerts: Alerts) -> None:
         self.store, self._alerts = store, alerts
+        self._readable = True
         self.available = asyncio.Event()
         self.available.set()
         self._background = Background()
 
-    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def read(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Raises StoreError, at once if reads are known to fail."""
+        if not self._readable:
+            raise StoreError
+        try:
+            return await self._in_time(work)
+        except StoreError as error:
+            self._readable = False
+            self._trip(error)
+            raise
+
+    async def write(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Raises StoreError, at once if writes are known to fail."""
         if not self.available.is_set():
             raise StoreError
         try:
             return await self._in_time(work)
         except StoreError as error:
-            if self.available.is_set():
-                self.available.clear()
-                text = f"{self.store.name} is failing ({error}). Scoring goes on from the in-process cache. "
-                self._alerts.fire(Alert.CACHE_UNAVAILABLE, text + "Bring it back, and it is picked up by itself.")
-                self._background.start(self._wait_for_return())
+            self._trip(error)
             raise
 
     async def check(self) -> None:
@@ -42,22 +53,31 @@ class Breaker:
         await self._in_time(lambda: self.store.put_many({"health": "1"}, 60))
 
     async def close(self) -> None:
+        """Closes the store too."""
         await self._background.stop()
         with contextlib.suppress(StoreError):
             await self._in_time(self.store.close)
 
+    def _trip(self, error: StoreError) -> None:
+        if self.available.is_set():
+            self.available.clear()
+            text = f"{self.store.name} is failing ({error}). Scoring goes on from the in-process cache. "
+            self._alerts.fire(Alert.CACHE_UNAVAILABLE, text + "Bring it back, and it is picked up by itself.")
+            self._background.start(self._wait_for_return())
+
     async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
-        errors: tuple[type[Exception], ...] = (TimeoutError, *self.store.errors)
         try:
             async with asyncio.timeout(self.store.patience):
                 return await work()
-        except errors as error:
+        except Exception as error:  # Whatever a store's library raises, scoring must go on.
             raise StoreError(type(error).__name__) from None
 
     async def _wait_for_return(self) -> None:
         while not self.available.is_set():
             await asyncio.sleep(_RECHECK_SECONDS)
             with contextlib.suppress(StoreError):
+                await self._in_time(lambda: self.store.get_many(["health"]))
+                self._readable = True
                 await self.check()
                 self.available.set()
         self._alerts.resolve(Alert.CACHE_UNAVAILABLE)

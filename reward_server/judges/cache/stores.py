@@ -3,10 +3,10 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version
@@ -18,9 +18,10 @@ _PREFIX = "reward-server:"
 
 
 class Store(Protocol):
+    """Keeps values beyond the process. `patience` is how many seconds one operation may take."""
+
     name: str
     patience: float
-    errors: tuple[type[Exception], ...]
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None: ...
@@ -28,44 +29,63 @@ class Store(Protocol):
 
 
 class RedisStore:
+    """One Redis, or a cluster: a node that redirects a key shows which."""
+
     patience = 1.0
 
     def __init__(self, url: str) -> None:
         # Imported here, as it takes a fifth of a second that other starts need not pay.
-        from redis import RedisError
         from redis.asyncio import BlockingConnectionPool, Redis
 
-        self.name = f"Redis at {origin(url)}"
-        self.errors: tuple[type[Exception], ...] = (RedisError, OSError)
+        self.name, self._url = f"Redis at {origin(url)}", url
+        self._is_cluster = False
         try:
-            self._redis = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=8))
-        except (ValueError, TypeError):
-            raise UserError("REDIS_URL has an unusable option. Give a URL such as redis://127.0.0.1:6379/0.") from None
+            pool = BlockingConnectionPool.from_url(url, max_connections=8)
+            # Options are checked only when a connection is built, which does no I/O.
+            pool.make_connection()  # type: ignore[no-untyped-call]
+        except Exception:
+            raise UserError(
+                "REDIS_URL has an unusable option. Give a URL such as redis://127.0.0.1:6379/0, or rediss:// for TLS."
+            ) from None
+        self._redis: Any = Redis.from_pool(pool)
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        values = await self._redis.mget([_PREFIX + key for key in keys])
+        names = [_PREFIX + key for key in keys]
+        values = await self._run(lambda: (self._redis.mget_nonatomic if self._is_cluster else self._redis.mget)(names))
         return [value.encode() if isinstance(value, str) else value for value in values]
 
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
-        pipeline = self._redis.pipeline(transaction=False)
-        for key, value in values.items():
-            pipeline.set(_PREFIX + key, value, px=_milliseconds(seconds))
-        await pipeline.execute()
+        def write() -> Any:
+            pipeline = self._redis.pipeline(transaction=False)
+            for key, value in values.items():
+                pipeline.set(_PREFIX + key, value, px=_milliseconds(seconds))
+            return pipeline.execute()
+
+        await self._run(write)
 
     async def swap(self, key: str, value: str, seconds: float) -> object:
-        pipeline = self._redis.pipeline()
-        pipeline.get(_PREFIX + key)
-        pipeline.set(_PREFIX + key, value, px=_milliseconds(seconds))
-        return (await pipeline.execute())[0]
+        return await self._run(lambda: self._redis.set(_PREFIX + key, value, px=_milliseconds(seconds), get=True))
 
     async def renew(self, key: str, seconds: float) -> None:
-        await self._redis.pexpire(_PREFIX + key, _milliseconds(seconds))
+        await self._run(lambda: self._redis.pexpire(_PREFIX + key, _milliseconds(seconds)))
 
     async def delete(self, key: str) -> None:
-        await self._redis.delete(_PREFIX + key)
+        await self._run(lambda: self._redis.delete(_PREFIX + key))
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _run(self, command: Callable[[], Awaitable[T]]) -> T:
+        from redis.asyncio import RedisCluster
+        from redis.exceptions import AskError, ClusterCrossSlotError
+
+        try:
+            return await command()
+        except (AskError, ClusterCrossSlotError):
+            if not self._is_cluster:
+                node, self._redis, self._is_cluster = self._redis, RedisCluster.from_url(self._url), True
+                await node.aclose()
+            return await command()
 
 
 def _milliseconds(seconds: float) -> int:
@@ -76,7 +96,6 @@ class SqliteStore:
     """Keeps SQLite's default rollback journal, as WAL does not work on the network disks that clusters have."""
 
     patience = 5.0
-    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
 
     def __init__(self, path: Path) -> None:
         self.name = f"SQLite at {path}"
@@ -85,7 +104,7 @@ class SqliteStore:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(path, timeout=self.patience, check_same_thread=False)
             self._prepare(str(path))
-        except self.errors as error:
+        except (sqlite3.Error, OSError) as error:
             raise UserError(
                 f"Cannot use {path} as the cache: {error}. Set REWARD_CACHE_FILE to another file."
             ) from None

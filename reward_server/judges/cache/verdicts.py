@@ -50,8 +50,8 @@ class VerdictCache:
         self._has_reads, self._has_writes = asyncio.Event(), asyncio.Event()
         self._background = Background()
         if breaker:
-            self._background.start(self._read_batches(breaker))
-            self._background.start(self._write_batches(breaker))
+            self._background.keep(partial(self._read_batches, breaker))
+            self._background.keep(partial(self._write_batches, breaker))
 
     def in_memory(self, key: str) -> Verdict | None:
         return self._memory.get(key)
@@ -98,7 +98,7 @@ class VerdictCache:
             if not self._wanted:
                 self._has_reads.clear()
             try:
-                entries = await breaker.run(partial(breaker.store.get_many, [key for key, _ in batch]))
+                entries = await breaker.read(partial(breaker.store.get_many, [key for key, _ in batch]))
             except StoreError:
                 self._errors.inc(len(batch))
                 entries = [None] * len(batch)
@@ -116,7 +116,7 @@ class VerdictCache:
         """What cannot be written now is kept for the store's return."""
         while batch := {key: encode(verdict) for key, verdict in itertools.islice(self._unwritten.items(), _BATCH)}:
             try:
-                await breaker.run(partial(breaker.store.put_many, batch, self._ttl))
+                await breaker.write(partial(breaker.store.put_many, batch, self._ttl))
             except StoreError:
                 self._errors.inc()
                 return

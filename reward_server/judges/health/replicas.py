@@ -33,7 +33,8 @@ class Replicas:
         """Whether no other replica has reported this state yet. In doubt, two reports beat none."""
         try:
             return (
-                await self._breaker.run(partial(self._store.swap, self._reported, state, self._life)) != state.encode()
+                await self._breaker.write(partial(self._store.swap, self._reported, state, self._life))
+                != state.encode()
             )
         except StoreError:
             return True
@@ -44,8 +45,8 @@ class Replicas:
         while True:
             self._has_news.clear()
             with contextlib.suppress(StoreError):
-                await self._breaker.run(self._publish)
-                (raised,) = await self._breaker.run(partial(self._store.get_many, [self._flag]))
+                await self._breaker.write(self._publish)
+                (raised,) = await self._breaker.read(partial(self._store.get_many, [self._flag]))
                 if self._news is None and (raised or was_raised):
                     heard(bool(raised))
                 was_raised = bool(raised)
