@@ -10,36 +10,39 @@ from typing import Any
 from fastapi import FastAPI, Request
 from openai import AsyncOpenAI
 
-from reward_server import settings
-from reward_server.core.rows import RolloutReader
-from reward_server.core.types import Rollout
-from reward_server.judges.client.exchange import user_message
+from reward_server import rewards
+from reward_server.core import results
+from reward_server.core.questions import Question
+from reward_server.core.rows import Reading
+from reward_server.core.types import Result, Rollout
+from reward_server.engine.setup import load
 from reward_server.judges.client.verdicts import read_verdict
-from reward_server.rewards import results as reward
 
-app, setup = FastAPI(), settings.load()
+app, setup = FastAPI(), load()
 client = AsyncOpenAI(base_url=os.environ["JUDGE_API_BASE"], api_key=os.environ["JUDGE_API_KEY"])
-slots = asyncio.Semaphore(setup.settings.judge_max_concurrent)
+slots = asyncio.Semaphore(setup.judges["default"].max_concurrent)
 
 
-async def score(row: Any) -> dict[str, Any]:
-    rollout = RolloutReader().read(row)
+async def score(row: Any) -> Result:
+    rollout = setup.selection().read(row, Reading())
     assert isinstance(rollout, Rollout)
-    case = reward.prepare(rollout, setup.catalog.get("tm_only"))
-    if case.answer.format.gated:
-        return reward.gated(case).to_json()
+    (case,) = rewards.prepare([rollout])
+    if case.answer.gate:
+        return results.gated(case).result
+    (question,) = case.questions
+    assert isinstance(question, Question)
     async with slots:
         completion = await client.chat.completions.create(
             model="fake",
             temperature=0,
             messages=[
                 {"role": "system", "content": setup.prompts["tm_only"].instructions},
-                {"role": "user", "content": user_message(case.question)},
+                {"role": "user", "content": question.message()},
             ],
         )
-    return reward.scored(case, read_verdict(completion.choices[0].message.content or "", case.question)).to_json()
+    return results.scored(case, [read_verdict(completion.choices[0].message.content or "", question, "")]).result
 
 
 @app.post("/reward", response_model=None)
-async def rewards(request: Request) -> dict[str, Any]:
+async def reward(request: Request) -> dict[str, Any]:
     return {"results": await asyncio.gather(*map(score, (await request.json())["rollouts"]))}

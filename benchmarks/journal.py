@@ -8,7 +8,6 @@ from pathlib import Path
 
 from benchmarks.harness import MIB, peak_memory
 from reward_server.cli.output import table
-from reward_server.core.types import Task
 from tests.support.processes import COMMAND, environment
 from tests.support.runs import Policy, write_run
 
@@ -31,7 +30,7 @@ def _measure(*arguments: object) -> list[str]:
 
 def main() -> None:
     rows = []
-    for task, parent in ((Task.FOCUSES, "tm_only"), (Task.RUBRIC, "rubric_v2")):
+    for task, parent in (("task1", "tm_only"), ("task2", "rubric_v2")):
         with tempfile.TemporaryDirectory() as folder:
             print(f"Writing a {task} journal", file=sys.stderr)
             journal = write_run(Path(folder, "journal"), _policy_at, task, STEPS, groups=64, size=8)

@@ -2,58 +2,86 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, Field, StringConstraints, ValidationError, create_model
+from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSource, PydanticBaseSettingsSource
 
 from reward_server.common.errors import UserError, explain, quoted, suggestion
-from reward_server.common.files import files_in, read_toml
+from reward_server.common.files import read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
-from reward_server.core.profile import Profile
-from reward_server.core.types import Prompt, Task
-from reward_server.judges.options import JudgeSettings
-from reward_server.profiles.loader import DEFAULTS, Catalog
-from reward_server.profiles.overrides import VARIABLES, Overrides
-from reward_server.profiles.prompts import load_prompts
+from reward_server.core.types import Limits
+from reward_server.judges.options import AnyCase, JudgeKeys
+from reward_server.profiles.overrides import VARIABLES
 from reward_server.telemetry.sinks import AlertSettings
 
 log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+
 Port = Annotated[int, Field(ge=0, le=65535)]
-LaneName = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,64}$")]
+Name = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,64}$")]
+
+
+def _check_redis(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("give a URL such as redis://127.0.0.1:6379/0, with any password percent-encoded")
+    return url
 
 
 class LaneSettings(SettingsGroup):
+    """A port with its own default profiles."""
+
     port: Port
     profiles: tuple[str, ...] = ()
     penalties: bool = True
 
 
-class Limits(SettingsGroup):
-    reward_max_body_bytes: Positive = 256 << 20
-    reward_max_rollouts: Positive = 16_384
-    reward_max_depth: Annotated[int, Field(ge=4, le=500)] = 64
-    reward_max_chars: Positive = 1_000_000
-    reward_max_items: Positive = 128
-    reward_max_bullets: Positive = 64
-    reward_max_held_rollouts: Positive = 65_536
-    reward_max_held_bytes: Positive = 1 << 30
+if TYPE_CHECKING:
+
+    class _JudgeVariables(SettingsGroup): ...
+
+else:
+    _JudgeVariables = create_model(
+        "JudgeVariables",
+        __base__=SettingsGroup,
+        **{f"judge_{name}": (field.annotation, field) for name, field in JudgeKeys.model_fields.items()},
+    )
 
 
-class Settings(JudgeSettings, AlertSettings, Limits):
+class Settings(_JudgeVariables, AlertSettings):
+    """Each field is a key of the config file and, in upper case and but for the tables, a variable."""
+
+    judge_api_key: Key = ""
+    redis_url: Annotated[str, AfterValidator(_check_redis)] | None = None
+    reward_cache_file: Path | None = None
     reward_host: str = "127.0.0.1"
     reward_port: Port | None = None
     reward_api_key: Key = ""
     # "raise" is for adapters, which share the variable. The server zeroes the batch, and they raise on seeing that.
-    reward_on_outage: Literal["zero", "wait", "raise"] = "zero"
+    reward_on_outage: Annotated[Literal["zero", "wait", "raise"], AnyCase] = "zero"
     reward_shutdown_grace: Amount = 25.0
     reward_prompts_dir: Path | None = None
     reward_profiles_dir: Path | None = None
     reward_journal: Path | None = None
-    lanes: dict[LaneName, LaneSettings] = Field(
+    reward_max_body_bytes: Positive = 256 << 20
+    reward_max_rollouts: Positive = 16_384
+    reward_max_depth: Annotated[int, Field(ge=4, le=500)] = 64
+    reward_max_chars: Positive = Limits().chars
+    reward_max_items: Positive = Limits().items
+    reward_max_bullets: Positive = Limits().candidates
+    reward_max_messages: Positive = Limits().messages
+    reward_max_held_rollouts: Positive = 65_536
+    reward_max_held_bytes: Positive = 1 << 30
+    lanes: dict[Name, LaneSettings] = Field(
         min_length=1,
         default={
             "main": LaneSettings(port=6013),
@@ -62,10 +90,17 @@ class Settings(JudgeSettings, AlertSettings, Limits):
         },
     )
 
+    @property
+    def limits(self) -> Limits:
+        """Those on one rollout."""
+        return Limits(self.reward_max_chars, self.reward_max_items, self.reward_max_bullets, self.reward_max_messages)
 
-_NAMES = [name.upper() for name in Settings.model_fields if name != "lanes"]
+
+_TABLES = ("lanes",)
+NAMES = [name.upper() for name in Settings.model_fields if name not in _TABLES]
+# The ports that launch scripts name. The server listens on each that is set.
+SCRIPT_PORTS = ("TASK1_REWARD_PORT", "TASK2_REWARD_PORT", "COMBINED_REWARD_PORT")
 _PATHS = ("reward_prompts_dir", "reward_profiles_dir", "reward_journal", "reward_cache_file")
-_CHOICES = ("judge_pooling", "judge_response_format", "reward_on_outage")
 _PER_TASK = (
     "MAX_CONCURRENT",
     "REQUEST_TIMEOUT",
@@ -74,64 +109,63 @@ _PER_TASK = (
     "MAX_OUTPUT_TOKENS",
     "EXTRA_BODY",
 )
-_ALIASES = {f"JUDGE_{name}": [f"{task.upper()}_JUDGE_{name}" for task in Task] for name in _PER_TASK}
-_ALIASES["REWARD_PORT"] = ["TASK1_REWARD_PORT"]
-_KNOWN = {*_NAMES, *VARIABLES, *(alias for aliases in _ALIASES.values() for alias in aliases), "REWARD_CONFIG"}
+_ALIASES = {f"JUDGE_{name}": [f"TASK1_JUDGE_{name}", f"TASK2_JUDGE_{name}"] for name in _PER_TASK}
+_KNOWN = {*NAMES, *VARIABLES, *SCRIPT_PORTS, *(alias for aliases in _ALIASES.values() for alias in aliases)}
 
 
-@dataclass(frozen=True)
-class Setup:
-    """Everything that the settings point to, loaded and checked."""
-
-    settings: Settings
-    embedded: bool
-    prompts: dict[str, Prompt]
-    catalog: Catalog
-    chosen: dict[Task, Profile]
-
-    def profiles(self, names: Sequence[str] = ()) -> dict[Task, Profile]:
-        """A profile per task: from `--profile`, else from these names, else the default."""
-        defaults = {task: self.catalog.get(name) for task, name in DEFAULTS.items()}
-        return defaults | _by_task(self.catalog, names) | self.chosen
-
-
-def load(
-    config: Path | None = None,
-    profiles: Sequence[str] = (),
-    embedded: bool = False,
-    environment: Mapping[str, str] | None = None,
-    **flags: Any,
-) -> Setup:
-    """`profiles` are names or TOML files. A flag that is None was not given."""
+def read_environment(environment: Mapping[str, str] | None = None) -> dict[str, str]:
+    """The variables that are set to something."""
     given = os.environ if environment is None else environment
-    variables = {name: value.strip() for name, value in given.items() if value.strip()}
-    _warn_of_unknown(variables)
-    if not config and "REWARD_CONFIG" in variables:
-        config = Path(variables["REWARD_CONFIG"])
-    values = (_from_file(config) if config else {}) | _from_environment(variables)
-    values |= {name: value for name, value in flags.items() if value is not None}
-    settings = _validated(values, "The command line")
-    prompts = load_prompts(settings.reward_prompts_dir)
-    files = [Path(name).expanduser() for name in profiles if name.lower().endswith(".toml")]
-    in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
-    catalog = Catalog(prompts, Overrides.read(variables), in_folder + files)
-    names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]
-    return Setup(settings, embedded, prompts, catalog, _by_task(catalog, names))
+    return {name: value.strip() for name, value in given.items() if value.strip()}
 
 
-def _by_task(catalog: Catalog, names: Sequence[str]) -> dict[Task, Profile]:
-    chosen: dict[Task, Profile] = {}
-    for profile in map(catalog.get, names):
-        if (other := chosen.setdefault(profile.task, profile)) is not profile:
-            raise UserError(f"{other.name} and {profile.name} are both profiles for {profile.task}. Give one per task.")
-    return chosen
+def read_settings(config: Path | None, variables: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
+    """Raises UserError. A flag that is None was not given."""
+    from_file, stated = _from_file(config) if config else {}, _own_variables(variables)
 
+    class Layered(Settings, BaseSettings):  # type: ignore[misc]
+        @classmethod
+        def settings_customise_sources(  # type: ignore[override]
+            cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, **_: Any
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return init_settings, _Variables(settings_cls, stated), InitSettingsSource(settings_cls, from_file)
 
-def _validated(values: dict[str, Any], where: str) -> Settings:
     try:
-        return Settings.model_validate(values)
+        layered = Layered(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        raise UserError(f"{where}: {explain(error)}.") from None
+        problem = error.errors()[0]
+        variable = str(problem["loc"][0]).upper()
+        where = variable if variable in variables else "The command line"
+        raise UserError(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
+    values: dict[str, Any] = {name: value.expanduser() if isinstance(value, Path) else value for name, value in layered}
+    return Settings.model_construct(layered.model_fields_set, **values)
+
+
+def script_ports(variables: Mapping[str, str]) -> tuple[int, ...]:
+    """The ports that launch scripts post to."""
+    return tuple(
+        dict.fromkeys(_parsed("reward_port", name, variables[name]) for name in SCRIPT_PORTS if name in variables)
+    )
+
+
+def warn_of_unknown(variables: Mapping[str, str]) -> None:
+    """A misspelt variable would otherwise be lost without a word."""
+    for name in variables:
+        if name.startswith(("TASK1_", "TASK2_", "JUDGE_")) and name not in _KNOWN:
+            log.warning(
+                "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
+            )
+
+
+class _Variables(EnvSettingsSource):
+    """The given variables in place of the process's, with JSON left for the fields' own validators."""
+
+    def __init__(self, settings_cls: type[BaseSettings], values: Mapping[str, Any]) -> None:
+        super().__init__(settings_cls)
+        self.env_vars = values
+
+    def prepare_field_value(self, field_name: str, field: Any, value: Any, value_is_complex: bool) -> Any:
+        return value
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -140,16 +174,18 @@ def _from_file(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path}: unknown key {quoted(unknown[0])}{suggestion(unknown[0].lower(), Settings.model_fields)}"
         )
-    settings = _validated(table, str(path))
-    paths = {key: path.parent / getattr(settings, key).expanduser() for key in _PATHS if key in table}
-    return table | paths
+    try:
+        settings = Settings.model_validate(table)
+    except ValidationError as error:
+        raise UserError(f"{path}: {explain(error)}.") from None
+    return table | {key: path.parent / getattr(settings, key).expanduser() for key in _PATHS if key in table}
 
 
-def _from_environment(variables: Mapping[str, str]) -> dict[str, Any]:
-    values = {}
-    for name in _NAMES:
-        spellings = [name] if name in variables else [alias for alias in _ALIASES.get(name, ()) if alias in variables]
-        if not spellings:
+def _own_variables(variables: Mapping[str, str]) -> dict[str, Any]:
+    """By their fields' names, with the per-task spellings of launch scripts folded in."""
+    values: dict[str, Any] = {name.lower(): variables[name] for name in NAMES if name in variables}
+    for name, aliases in _ALIASES.items():
+        if name in variables or not (spellings := [alias for alias in aliases if alias in variables]):
             continue
         first, *others = (_parsed(name.lower(), spelling, variables[spelling]) for spelling in spellings)
         if others and others[0] != first:
@@ -165,15 +201,6 @@ def _from_environment(variables: Mapping[str, str]) -> dict[str, Any]:
 
 def _parsed(field: str, variable: str, text: str) -> Any:
     try:
-        value = getattr(Settings.model_validate({field: text.lower() if field in _CHOICES else text}), field)
+        return getattr(Settings.model_validate({field: text}), field)
     except ValidationError as error:
         raise UserError(f"{variable}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
-    return value.expanduser() if isinstance(value, Path) else value
-
-
-def _warn_of_unknown(variables: Mapping[str, str]) -> None:
-    for name in variables:
-        if name.startswith(("TASK1_", "TASK2_", "JUDGE_")) and name not in _KNOWN:
-            log.warning(
-                "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
-            )

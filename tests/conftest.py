@@ -60,3 +60,8 @@ def command(judge, monkeypatch, capsys):
         return SimpleNamespace(status=exit_.value.code, out=out, err=err, json=lambda: json.loads(out))
 
     return run
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"

@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 from reward_server.client import AsyncRewardClient, JudgeOutageError, RewardClient, RewardServerError
-from reward_server.core.types import METRICS
 from reward_server.trainers import swift, trl, verl
-from tests.support.builders import FOCUSES, A, B, C, answer, rollout
+from tests.support.builders import FOCUSES, METRICS, A, B, C, answer, rollout
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS
 from tests.support.processes import Server, free_port, until
 

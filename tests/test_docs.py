@@ -3,7 +3,9 @@ import re
 import pytest
 
 from reward_server import settings
-from reward_server.core.profile import Profile
+from reward_server.engine.setup import load
+from reward_server.profiles.loader import is_derived
+from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert
 from tests.support.processes import ROOT
 
@@ -17,8 +19,9 @@ def undocumented(names, page):
 def test_every_setting_profile_key_alert_and_metric_is_documented():
     rules = re.findall(r"alert: (\w+)", (ROOT / "docker/prometheus/rules.yml").read_text())
     metrics = re.findall(r"(?m)^metric (\w+)", (ROOT / "tests/released/surface.txt").read_text())
-    assert not undocumented((name.upper() for name in settings.Settings.model_fields if name != "lanes"), "settings.md")
-    assert not undocumented(set(Profile.model_fields) - {"name", "prompt_label", "with_questions"}, "scoring.md")
+    assert not undocumented([*settings.NAMES, *settings.SCRIPT_PORTS], "settings.md")
+    keys = {key for kind in KINDS.values() for key in kind.profile_type.model_fields if not is_derived(key)}
+    assert not undocumented(keys, "scoring.md")
     assert rules and not undocumented([*rules, *Alert], "runbook.md")
     assert metrics and not undocumented(metrics, "api.md")
 
@@ -37,5 +40,5 @@ def test_every_link_leads_somewhere(page):
 def test_the_example_config_and_profile_load(tmp_path):
     for page, name in (("settings.md", "server.toml"), ("scoring.md", "gentle.toml")):
         (tmp_path / name).write_text(re.search(r"(?s)```toml\n(.*?)```", PAGES[ROOT / "docs" / page])[1])
-    setup = settings.load(tmp_path / "server.toml", [str(tmp_path / "gentle.toml")], environment={})
+    setup = load(tmp_path / "server.toml", [str(tmp_path / "gentle.toml")], environment={})
     assert (list(setup.settings.lanes), setup.catalog.get("gentle").ramp_steps) == (["main", "plain"], 20)

@@ -5,18 +5,22 @@ import functools
 import json
 import math
 import shutil
+from dataclasses import asdict
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reward_server import rewards
 from reward_server.common.errors import UserError
-from reward_server.core.rows import RolloutReader
-from reward_server.core.types import Match, Unusable, Verdict
+from reward_server.core import results
+from reward_server.core.questions import Match, UnusableVerdict, Verdict
+from reward_server.core.rows import Reading
+from reward_server.core.types import Unusable
 from reward_server.journal.records import JournalReader
 from reward_server.judges.client.completions import read_completion
-from reward_server.judges.client.verdicts import UnusableVerdict, read_verdict
+from reward_server.judges.client.verdicts import read_verdict
 from reward_server.judges.faults import JudgeFault
-from reward_server.rewards import results as reward
+from reward_server.profiles.selection import Selection
 from reward_server.server.forms.prompt_tail import after_prompt
 from reward_server.workbench.audit.report import render
 from reward_server.workbench.audit.summary import Audit
@@ -88,17 +92,13 @@ FIELDS = json_of("focus", "criterion", "weight", "points", "level", "role", "ass
 
 
 def assert_scorable(row, profile_name):
-    if isinstance(read := RolloutReader().read(row), Unusable):
+    if isinstance(read := Selection(CATALOG, named=CATALOG.get(profile_name)).read(row, Reading()), Unusable):
         assert read.detail
         return
-    profile = CATALOG.get(profile_name)
-    case = reward.prepare(
-        read, profile if profile.task is read.task else CATALOG.get({"task1": "v18", "task2": "rubric"}[read.task])
-    )
-    items = range(len(case.question.items))
-    verdict = Verdict(tuple(Match(item, 0, 1.0) for item in items), ("",) * len(items))
-    result = reward.gated(case) if case.answer.format.gated else reward.scored(case, verdict)
-    assert -1 <= result.reward <= 1 and json.dumps(result.to_json(), allow_nan=False)
+    (case,) = rewards.prepare([read])
+    verdicts = [Verdict(tuple(Match(item, 0, 1.0) for item in range(q.size)), ("",) * q.size) for q in case.questions]
+    result = (results.gated(case) if case.answer.gate else results.scored(case, verdicts)).result
+    assert -1 <= result.reward <= 1 and json.dumps(asdict(result), allow_nan=False)
 
 
 @given(RESPONSES, st.sampled_from(sorted(CATALOG.profiles)))
@@ -131,13 +131,13 @@ def test_what_follows_a_prompt_is_an_end_of_the_text(text, prompt):
 
 @given(st.data(), st.integers(-3, 0))
 def test_a_verdict_is_whole_or_unusable(data, cut):
-    question = case_of(answer("a", "b"), focuses=["f"]).question
+    question = case_of(answer("a", "b"), focuses=["f"]).questions[0]
     whole = {"focuses": [{"id": 1, "reason": "r", "matches": [{"bullet": 2, "score": 1}]}], "umbrella": [1]}
     reply = json.dumps(
         with_one_value_replaced(whole, data, json_of("focuses", "id", "matches", "bullet", "score", "1"))
     )
     with contextlib.suppress(UnusableVerdict):
-        assert read_verdict(reply[: cut or None], question).fits(question)
+        assert question.fits(read_verdict(reply[: cut or None], question, data.draw(st.sampled_from(["", reply]))))
 
 
 @given(

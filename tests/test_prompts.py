@@ -4,9 +4,9 @@ import re
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.core.types import Candidate, Paper, Question
 from reward_server.judges.client.verdicts import read_verdict
 from reward_server.profiles.prompts import BUILT_IN, load_prompts
+from tests.support.builders import CATALOG, NAMES, answer, plan, question_of
 
 OWN = "---\ntask: task1\nbullets: heading\npurpose: Mine.\n---\nGrade the café's bullets as json.\n"
 
@@ -21,9 +21,13 @@ def test_a_released_prompt_never_changes():
 def test_a_prompt_shows_a_verdict_that_the_server_accepts(prompt):
     start = list(re.finditer(r'\{\s*"(focuses|criteria)"', prompt.instructions))[-1]
     example, end = json.JSONDecoder().raw_decode(prompt.instructions, start.start())
-    items = ("item",) * len(example[start[1]])
-    question = Question(prompt.task, "", Paper("", ""), items, (Candidate("bullet", None),) * 12)
-    assert read_verdict(prompt.instructions[start.start() : end], question).matches
+    items = ["item"] * len(example[start[1]])
+    if prompt.task == "task1":
+        bullets = answer(*NAMES[: len(example.get("specificity", NAMES))], question="Why?")
+        question = question_of(bullets, CATALOG.with_prompt(CATALOG.get("v18"), prompt.name), focuses=items)
+    else:
+        question = question_of(plan(), "rubric", rubric=items)
+    assert read_verdict(prompt.instructions[start.start() : end], question, "").matches
     assert "json" in prompt.instructions
 
 

@@ -8,16 +8,17 @@ import shutil
 
 import pytest
 import typer
+from pydantic import TypeAdapter
 
-from reward_server import client, settings
+from reward_server import client, engine, settings
 from reward_server.cli.main import app
-from reward_server.core.profile import Profile
 from reward_server.journal.records import JournalReader
-from reward_server.judges.client.inquiry import ApiJudge
+from reward_server.judges.client.inquiry import Inquiry
 from reward_server.profiles.overrides import VARIABLES
+from reward_server.rewards import KINDS
 from reward_server.server.forms import FORMS
 from reward_server.trainers import swift, trl, verl
-from tests.support.builders import CATALOG
+from tests.support.builders import CATALOG, METRICS
 from tests.support.processes import ROOT
 
 RELEASED = ROOT / "tests/released"
@@ -38,14 +39,14 @@ def test_the_first_journal_opens_whole_and_replays_to_the_same_rewards(command, 
 
 def test_the_first_config_profile_prompt_and_cache_give_the_same_rewards(command, stored, monkeypatch):
     monkeypatch.delenv("JUDGE_API_BASE")
-    monkeypatch.setattr(ApiJudge, "verdict", lambda *_: pytest.fail("a stored verdict was not found"))
+    monkeypatch.setattr(Inquiry, "ruling", lambda *_: pytest.fail("a stored verdict was not found"))
     options = "--config", stored / "server.toml", "--profile", "own", "--profile", "rubric_v2_hardened"
     lines = command("score", stored / "rollouts.jsonl", *options).out.splitlines()
     assert [json.loads(line)["reward"] for line in lines] == [0.525, 0, 0.5]
 
 
 def python_names():
-    for module in (client, swift, trl, verl):
+    for module in (client, engine, swift, trl, verl):
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
@@ -66,17 +67,23 @@ def command_names(command, path):
         yield from command_names(inner, f"{path} {name}")
 
 
+def reply_keys(form):
+    schema = TypeAdapter(form.reply_type).json_schema()
+    return METRICS if "additionalProperties" in schema else schema.get("properties", ())
+
+
 def surface(server):
-    schema = Profile.model_json_schema()
-    tables = {"profile": schema} | {f"profile {name}": table for name, table in schema["$defs"].items()}
+    schemas = [kind.profile_type.model_json_schema() for kind in KINDS.values()]
+    tables = [("profile", schema) for schema in schemas]
+    tables += [(f"profile {name}", table) for schema in schemas for name, table in schema["$defs"].items()]
     return {
         *python_names(),
         *command_names(typer.main.get_command(app), "reward-server"),
-        *(f"variable {name.upper()}" for name in (*settings.Settings.model_fields, *VARIABLES) if name != "lanes"),
-        *(f"{name} key {key}" for name, table in tables.items() for key in table.get("properties", ())),
+        *(f"variable {name}" for name in (*settings.NAMES, *VARIABLES)),
+        *(f"{name} key {key}" for name, table in tables for key in table.get("properties", ())),
         *(f"profile {name}" for name in CATALOG.profiles),
         *(f"route {path}" for path in server.http.get("/openapi.json").json()["paths"]),
-        *(f"{form.name} reply {key}" for form in FORMS for key in form.reply_schema.get("properties", ())),
+        *(f"{form.name} reply {key}" for form in FORMS for key in reply_keys(form)),
         *(
             f"metric {name}"
             for name in re.findall(r"# TYPE (reward_\w+)(?<!_created) ", server.http.get("/metrics").text)

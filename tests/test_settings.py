@@ -1,8 +1,7 @@
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.core.types import Task
-from reward_server.settings import load
+from reward_server.engine.setup import load
 
 
 def profile_under(name="tm_only", **variables):
@@ -66,7 +65,7 @@ def test_the_larger_of_two_tasks_values_holds_and_a_typo_gets_a_suggestion(caplo
 def test_a_profile_of_ones_own_extends_a_built_in_one(tmp_path, encoding):
     path = tmp_path / "soft.toml"
     path.write_text('extends = "v16"\r\n[count]\r\nbase = 0.5\r\n', encoding=encoding)
-    profile = load(profiles=[str(path)], environment={}).profiles()[Task.FOCUSES]
+    profile = load(profiles=[str(path)], environment={}).profiles()["task1"]
     assert (profile.name, profile.prompt, profile.count.tol, profile.count.base) == ("soft", "v15", 1, 0.5)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, JudgeKind, JudgeOption, load_setup
+from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, JudgeOption, load_setup
 from reward_server.cli.output import Report, counted, number, show, table
 from reward_server.common.errors import UserError
 
@@ -23,19 +23,18 @@ def calibrate(
     profile: Annotated[list[str] | None, typer.Option(help="A Task 1 profile. Repeat it to compare.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A prompt for the profile. Repeat it to compare.")] = None,
     pooling: Annotated[list[Pooling] | None, typer.Option(help="A pooling mode. Repeat it to compare.")] = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a judge and a prompt against rows with labelled `matches`."""
-    from reward_server.core.types import Task
     from reward_server.workbench import calibration
 
     setups = [load_setup(config, [name], judge) for name in profile or ()] or [load_setup(config, None, judge)]
-    if any(Task.RUBRIC in setup.chosen for setup in setups):
+    if any("task2" in setup.chosen for setup in setups):
         raise UserError("calibrate measures Task 1. Give a --profile for that task, such as tm_only.")
-    profiles = [setup.profiles()[Task.FOCUSES] for setup in setups]
-    profiles = [calibration.with_prompt(setups[0], own, name) for own in profiles for name in prompt or [own.prompt]]
+    profiles = [setup.profiles()["task1"] for setup in setups]
+    profiles = [setups[0].catalog.with_prompt(own, name) for own in profiles for name in prompt or [own.prompt]]
     modes = [mode.value for mode in pooling or ()]
     show(asyncio.run(calibration.calibrate(setups[0], file, profiles, modes)), as_json, _tables)
 

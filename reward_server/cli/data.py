@@ -31,11 +31,10 @@ def _rewriting(function: str) -> Callable[..., None]:
         config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        from reward_server.core.types import Task
         from reward_server.workbench import supervised
 
         rewrite: Callable[[str, AnswerFormat], str] = getattr(supervised, function)
-        form = load_setup(config, profile, None).profiles()[Task.FOCUSES].answer
+        form = load_setup(config, profile, None).profiles()["task1"].answer
         data = supervised.DataFile(file, field)
         _write(data.rewritten(lambda text: rewrite(text, form)), file, out)
         _report(data.summary("changed"), as_json, rows_took_stdout=not out)

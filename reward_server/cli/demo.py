@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict
 
-from reward_server.cli.options import JsonOption, JudgeKind, OptionalJudge, ProfileOption, load_setup
+from reward_server.cli.options import JsonOption, OptionalJudge, ProfileOption, load_setup
 from reward_server.cli.output import Report, inert, number, show, table
 
 
@@ -12,17 +12,17 @@ def demo(profile: ProfileOption = None, judge: OptionalJudge = None, as_json: Js
     from reward_server.workbench.demo import demonstrate
 
     # Nothing trains on these rewards, so here alone the embedded judge may be the default.
-    judge = judge or (JudgeKind.API if os.environ.get("JUDGE_API_BASE") else JudgeKind.EMBEDDED)
+    judge = judge or ("api" if os.environ.get("JUDGE_API_BASE") else "embedded")
     show(asdict(demonstrate(load_setup(None, profile, judge), profile or [])), as_json, _tables)
 
 
 def _tables(reply: Report) -> None:
-    from reward_server.core.types import PENALTIES
+    from reward_server.rewards import penalty_names
 
     def row(result: Report) -> list[str]:
         metrics = result["metrics"]
         terms = [f"x {metrics['format_factor']:g} {result['reason']}"] if 0 < metrics["format_factor"] < 1 else []
-        terms += [f"- {metrics[name]:.2f} {name}" for name in PENALTIES if metrics[name]]
+        terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
         if result["status"] != "scored":
             return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
         name = "candidate_score" if metrics["n_gt"] else "rubric_score"

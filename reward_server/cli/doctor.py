@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JsonOption, JudgeKind, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, ProfileOption, load_setup
 from reward_server.cli.output import Report, show, table
 
 
 def doctor(
     test_alert: Annotated[bool, typer.Option("--test-alert", help="Send an alert named `test` to each sink.")] = False,
     profile: ProfileOption = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:

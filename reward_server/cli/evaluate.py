@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JsonOption, JudgeKind, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, ProfileOption, load_setup
 from reward_server.cli.output import Report, counted, number, show, table
 
 
@@ -14,7 +14,7 @@ def evaluate(
     files: Annotated[list[Path], typer.Argument(help="One data file per checkpoint. The first is the baseline.")],
     out: Annotated[Path | None, typer.Option(help="Keep per-paper results and verdicts in this folder.")] = None,
     profile: ProfileOption = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -30,12 +30,12 @@ def _with_interval(value: float | None, interval: list[float] | None, form: str 
 
 def _tables(report: Report) -> None:
     runs = report["runs"]
-    figures = [name for name in runs[0]["intervals"] if any(run[name] is not None for run in runs)]
+    figures = [name for name in runs[0]["intervals"] if any(run.get(name) is not None for run in runs)]
     print(f"Means over papers, with 95% bootstrap intervals. Judge: {report['judge']}.\n")
     table(
         ["", *(run["file"] for run in runs)],
         [
-            *([name, *(_with_interval(run[name], run["intervals"][name]) for run in runs)] for name in figures),
+            *([name, *(_with_interval(run.get(name), run["intervals"].get(name)) for run in runs)] for name in figures),
             ["rows", *(f"{run['n']:,} for {run['papers']:,} papers" for run in runs)],
             ["format", *(counted(run["format"]) for run in runs)],
             ["left out", *(counted({name: run[name] for name in ("failed", "invalid")}) for run in runs)],

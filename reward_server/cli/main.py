@@ -9,6 +9,7 @@ import typer
 from reward_server import __version__
 from reward_server.cli import audit, calibrate, data, demo, doctor, evaluate, probe, replay, score, serve
 from reward_server.common.errors import UserError
+from reward_server.common.limits import raise_open_file_limit
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (serve.serve, demo.demo, doctor.doctor, score.score):
@@ -35,6 +36,8 @@ def _start(
 
 
 def main() -> None:
+    """The entry point. Only here is the process's own limit on open files raised."""
+    raise_open_file_limit()
     try:
         app(prog_name="reward-server")
     except UserError as error:

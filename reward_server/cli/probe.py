@@ -22,11 +22,11 @@ def probe(
     as_json: JsonOption = False,
 ) -> None:
     """Try the known reward hacks on a profile. Exits with 1 if one pays."""
-    from reward_server.workbench.probe import run
+    from reward_server.workbench import probe as probing
 
     setup = load_setup(config, profile, judge)
-    with_judge = not formula_only and bool(judge or setup.settings.judge_api_base)
-    report = asyncio.run(run.probe(setup, file, limit, with_judge))
+    with_judge = not formula_only and bool(judge or setup.judges)
+    report = asyncio.run(probing.probe(setup, file, limit, with_judge))
     show(report, as_json, _tables)
     if any(hack["outcome"] == "pays" for hack in report["hacks"]):
         raise typer.Exit(1)

@@ -6,24 +6,26 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JsonOption, JudgeKind, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, ProfileOption, load_setup
 from reward_server.cli.output import Report, counted, number, show, table
 
 
 def replay(
     journal: Annotated[Path, typer.Argument(help="The folder that `serve --journal` wrote to.")],
     profile: ProfileOption = None,
-    rejudge: Annotated[bool, typer.Option("--rejudge", help="Ask the judge where no stored verdict fits.")] = False,
+    rejudge: Annotated[
+        bool, typer.Option("--rejudge", help="Ask the judge wherever the journal has no verdict of its own.")
+    ] = False,
     run: Annotated[str | None, typer.Option(help="Replay this run alone.")] = None,
     lane: Annotated[str | None, typer.Option(help="Replay this lane alone.")] = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rescore a journal under another profile, at no judge cost."""
-    from reward_server.workbench.replay import Replay, Selection
+    from reward_server.workbench.replay import Filter, Replay
 
-    work = Replay(load_setup(config, profile, judge), journal, Selection(run, lane), rejudge)
+    work = Replay(load_setup(config, profile, judge), journal, Filter(run, lane), rejudge)
     show(asyncio.run(work.report()), as_json, _tables)
 
 

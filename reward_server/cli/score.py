@@ -7,7 +7,6 @@ from reward_server.cli.options import (
     ConfigOption,
     DataFileArgument,
     JsonOption,
-    JudgeKind,
     JudgeOption,
     ProfileOption,
     load_setup,
@@ -18,7 +17,7 @@ from reward_server.cli.output import counted
 def score(
     file: DataFileArgument,
     profile: ProfileOption = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:

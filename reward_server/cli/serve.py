@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JudgeKind, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JudgeOption, ProfileOption, load_setup
 
 
 def serve(
@@ -16,7 +16,7 @@ def serve(
     journal: Annotated[Path | None, typer.Option(help="Keep every rollout in this folder.")] = None,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow other machines with no key.")] = False,
     profile: ProfileOption = None,
-    judge: JudgeOption = JudgeKind.API,
+    judge: JudgeOption = "api",
     config: ConfigOption = None,
 ) -> None:
     """Serve rewards on ports 6013 to 6015."""

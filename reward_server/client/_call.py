@@ -35,6 +35,13 @@ def _variable(name: str) -> str:
 
 
 def _plain(value: Any) -> Any:
+    """NumPy's and pandas' values, without importing either."""
+    if type(value).__name__ in ("NAType", "NaTType", "MaskedConstant"):
+        return None
+    if names := getattr(getattr(value, "dtype", None), "names", None):
+        return {name: value[name] for name in names} if not value.shape else list(value)
+    if hasattr(value, "to_dict") and any(isinstance(key, str) for key in getattr(value, "index", ())):
+        return value.to_dict()
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, bytes):
@@ -42,6 +49,22 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Iterable) else str(value)
+
+
+def plain_rows(rollouts: Any, options: Mapping[str, Any]) -> str:
+    """A request's body. The rollouts may be a data frame."""
+    rows = rollouts.to_dict("records") if hasattr(rollouts, "iterrows") else list(rollouts)
+    body = {name: value for name, value in options.items() if value is not None} | {"rollouts": rows}
+    return json.dumps(body, default=_plain, skipkeys=True)
+
+
+def warn_of(reply: Reply) -> None:
+    """Logs the rewards that are not real."""
+    if reply.status == "zeroed":
+        _warn("zeroed", f"the judge is in an outage ({reply.reason}), so EVERY REWARD IS 0.")
+    for status in ("invalid", "failed"):
+        if hit := [result for result in reply.results if result.status == status]:
+            _warn(status, f"{len(hit)} of {len(reply.results)} rollouts are {status}: {hit[0].detail}")
 
 
 class Target:
@@ -69,13 +92,14 @@ class Target:
 
 
 class Call:
+    """One request, through its attempts."""
+
     def __init__(self, target: Target, rollouts: Iterable[Mapping[str, Any]], **options: Any) -> None:
         self._target = target
-        rows = list(rollouts)
+        rows: Any = rollouts if hasattr(rollouts, "iterrows") else list(rollouts)
         self._count = len(rows)
         options["on_outage"] = "zero" if target.on_outage == "raise" else target.on_outage
-        body = {name: value for name, value in options.items() if value is not None} | {"rollouts": rows}
-        content = json.dumps(body, default=_plain, skipkeys=True)
+        content = plain_rows(rows, options)
         self.request = httpx.Request(
             "POST", target.url, headers=target.headers, content=content, extensions={"timeout": _TIMEOUT}
         )
@@ -122,8 +146,5 @@ class Call:
             if self._target.on_outage == "wait":
                 _warn("waiting", f"the judge is in an outage ({reply.reason}); training waits until it is back.")
                 return 0.5
-            _warn("zeroed", f"the judge is in an outage ({reply.reason}), so EVERY REWARD IS 0.")
-        for status in ("invalid", "failed"):
-            if hit := [result for result in reply.results if result.status == status]:
-                _warn(status, f"{len(hit)} of {self._count} rollouts are {status}: {hit[0].detail}")
+        warn_of(reply)
         return reply

@@ -1,6 +1,6 @@
-"""What the client returns and raises."""
+"""What the client returns and raises. The server's replies, its OpenAPI page and its journal use these too."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
@@ -28,6 +28,8 @@ class Item:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """One rollout's reward, explained. `status` is scored, gated, invalid, failed or zeroed."""
+
     id: str | int | None
     group: str | int | None
     status: str
@@ -38,10 +40,14 @@ class Result:
     prompt: str | None
     metrics: dict[str, float]
     items: list[Item]
+    judge: str | None = None
+    parts: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
+    """A reward and a result per rollout, in order. `status` is ok, degraded or zeroed, and `judge` is the model."""
+
     status: str
     reason: str | None
     judge: str
@@ -50,10 +56,10 @@ class Reply:
 
 
 def read_reply(data: Any) -> Reply:
-    """Keys that a later server adds are left out."""
+    """Keys that a later server adds are left out, and those that an earlier one lacks have defaults."""
 
     def build(kind: type[T], row: Any, **parts: Any) -> T:
-        return kind(**{name: row[name] for name in kind.__annotations__} | parts)
+        return kind(**{name: row[name] for name in kind.__annotations__ if name in row} | parts)
 
     results = [build(Result, row, items=[build(Item, item) for item in row["items"]]) for row in data["results"]]
     return build(Reply, data, results=results)

@@ -11,4 +11,4 @@ def json_bytes(value: Any) -> bytes:
     try:
         return to_json(value)
     except PydanticSerializationError:
-        return json.dumps(value).encode()
+        return json.dumps(value, default=vars, separators=(",", ":")).encode()

@@ -22,13 +22,31 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
             pause_at = time.perf_counter() + SLICE_SECONDS
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+async def wait_for(event: asyncio.Event, seconds: float | None) -> bool:
     """Whether the event was set in time."""
     try:
         async with asyncio.timeout(seconds):
             return await event.wait()
     except TimeoutError:
         return event.is_set()
+
+
+class Changes:
+    """Wakes all who wait whenever something changes. They look for themselves at what it was."""
+
+    def __init__(self) -> None:
+        self._next: asyncio.Future[None] | None = None
+
+    def notify(self) -> None:
+        """Wakes them."""
+        if self._next:
+            self._next.set_result(None)
+            self._next = None
+
+    async def wait(self, seconds: float | None = None, *others: asyncio.Future[Any]) -> None:
+        """Until the next change, the end of the time, or the end of one of the others, which is not cancelled."""
+        self._next = self._next or asyncio.get_running_loop().create_future()
+        await asyncio.wait([self._next, *others], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
 
 class Background:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+_NOTHING = {"[]", "{}", "null", "NULL", "None", "nan", "NaN", "NaT", "<NA>", "N/A", "#N/A"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -17,12 +18,14 @@ class FieldError(Exception):
 
 
 def is_null(value: Any) -> bool:
+    """Whether a value is missing."""
     return value is None or (isinstance(value, float) and value != value)
 
 
 def is_empty(value: Any) -> bool:
+    """Whether a value is missing or holds nothing, also after a table has turned it into text."""
     if isinstance(value, str):
-        return not value or value.isspace() or value in ("[]", "{}", "null")
+        return not value or value.isspace() or (len(value) < 5 and value in _NOTHING)
     return is_null(value) or value in ([], {})
 
 
@@ -57,5 +60,6 @@ def well_formed(text: str) -> str:
 
 
 def kind_of(value: Any) -> str:
+    """A value's type, in words for an error."""
     names = {str: "text", bool: "a boolean", int: "a number", float: "a number", list: "a list", dict: "an object"}
     return "null" if value is None else names.get(type(value), type(value).__name__)

@@ -1,11 +1,11 @@
 """A profile: one task, one prompt, the answer format and a penalty schedule."""
 
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from reward_server.core.types import Task, digest
+from reward_server.core.types import digest
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Rate = Annotated[float, Field(ge=0, le=1000)]
@@ -14,17 +14,24 @@ Words = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^:\n
 
 
 class Options(BaseModel):
+    """A table of a profile file."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class AnswerFormat(Options):
+    """How an answer is written. `thinking_opened` says whether the chat template opens the thinking."""
+
     tag: Annotated[str, StringConstraints(pattern=r"^[\w.-]*$")] = ""
     heading_label: Words = "Target Module"
     question_label: Words = "Research Question"
     sections: tuple[Words, ...] = ()
+    thinking_opened: bool | None = None
 
 
 class Gate(Options):
+    """Which breaches of the format end a rollout with no judge call, and the reward that it then gets."""
+
     single_pair_factor: Annotated[float, Field(gt=0, le=1)] = 0.5
     require_block: bool = False
     unclosed_think: bool = False
@@ -33,69 +40,37 @@ class Gate(Options):
     reward: Annotated[float, Field(ge=-1000, le=0)] = 0.0
 
 
-class CountPenalty(Options):
-    tol: Count = 0
-    base: Rate = 0.0
-    step: Rate = 0.0
-    cap: Rate = 0.5
-
-
-class DoublingPenalty(Options):
-    rule: Literal["words", "judged"] = "words"
-    threshold: Share = 0.7
-    rate: Rate = 0.0
-    cap: Rate = 0.2
-
-
-class VerbosityPenalty(Options):
-    threshold: Count = 80
-    rate: Rate = 0.05
-    cap: Rate = 0.3
-
-
 class Tier(Options):
+    """A price on what lies beyond a threshold."""
+
     threshold: Count
     rate: Rate
 
 
 class LengthPenalty(Options):
+    """Tiers on the tokens of the answer and of the whole response, and on the words of a heading."""
+
     answer: tuple[Tier, ...] = ()
     total: tuple[Tier, ...] = ()
     heading: Tier | None = None
 
 
-class FormatPenalty(Options):
-    no_block: Rate = 0.0
-    missing_section: Rate = 0.0
-
-
-class StandingFault(Options):
-    criterion: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    share: Annotated[float, Field(gt=0, le=1)]
-
-
 class Profile(Options):
+    """The keys that every kind of reward has. A kind adds its own in a subclass."""
+
     version: Count = 1
-    task: Task
-    prompt: str
+    task: str
+    prompt: str = ""
     rule_penalties: bool = True
     binary_scoring: bool = False
-    markup_weights: Literal["keywords", "uniform"] = "keywords"
     ramp_steps: Count = 0
     floor: Annotated[float, Field(ge=-1000, le=0)] = 0.0
     answer: AnswerFormat = AnswerFormat()
     gate: Gate = Gate()
-    count: CountPenalty = CountPenalty()
-    doubling: DoublingPenalty = DoublingPenalty()
-    rq_verbosity: VerbosityPenalty = VerbosityPenalty()
     length: LengthPenalty = LengthPenalty()
-    format_penalty: FormatPenalty = FormatPenalty()
-    standing_fault: StandingFault | None = None
-
     # The loader takes these from the file's name and from the prompt.
-    name: str
-    prompt_label: str
-    with_questions: bool
+    name: str = ""
+    prompt_label: str = ""
 
     @model_validator(mode="after")
     def _broken_format_never_wins(self) -> Self:
@@ -105,12 +80,19 @@ class Profile(Options):
 
     @cached_property
     def digest(self) -> str:
+        """Changes with any key."""
         return digest(self.model_dump(mode="json"))[:8]
 
-    def without_penalties(self) -> "Profile":
-        return Profile.model_validate(self.model_dump() | {"rule_penalties": False})
+    def changed(self, **keys: Any) -> Self:
+        """A checked copy with these keys replaced."""
+        return self.model_validate(dict(self) | keys)
+
+    def without_penalties(self) -> Self:
+        """A copy whose additive penalties are 0."""
+        return self.changed(rule_penalties=False)
 
     def penalty_scale(self, step: int | None) -> float:
+        """What the additive penalties are multiplied by at a step."""
         if not self.rule_penalties:
             return 0.0
         return min(1.0, step / self.ramp_steps) if self.ramp_steps and step is not None else 1.0

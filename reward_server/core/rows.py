@@ -1,48 +1,77 @@
-"""A request's or a data set's row, read into a rollout."""
+"""A request's or a data set's row, and the fields that every kind of reward reads from it."""
 
+import contextlib
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from reward_server.core.fields import FieldError, is_empty, is_null, kind_of, lower_keys, unwrap_json, well_formed
-from reward_server.core.text import clean
-from reward_server.core.types import Label, Paper, Rollout, Task, Unusable
-from reward_server.rewards import markup
-from reward_server.rewards.references import read_focuses, read_rubric
+from reward_server.core.messages import ASSISTANT, USER, from_template, last_reply, read_messages, size_of
+from reward_server.core.turns import opens_thinking
+from reward_server.core.types import Conversation, Label, Limits, Message, Text
+
+T = TypeVar("T")
 
 MAX_LABEL_CHARS = 1000
-_REFERENCE_NAMES = {Task.FOCUSES: ("focuses", "candidates"), Task.RUBRIC: ("rubric",)}
+QUESTION_NAMES = ("prompt", "question", "problem", "messages")
+_NESTED = ("extra_info", "ground_truth", "reward_model")
+_RECENT_VALUES = 4
+
+
+@dataclass
+class Reading:
+    """What the rows of one request share: limits, warnings, and values that a group repeats and that are read once."""
+
+    limits: Limits = field(default_factory=Limits)
+    warnings: set[str] = field(default_factory=set)
+    _texts: dict[tuple[Hashable, str], Any] = field(default_factory=dict)
+    _recent: dict[Hashable, list[tuple[Any, Any]]] = field(default_factory=dict)
+
+    def once(self, purpose: Hashable, value: Any, read: Callable[[Any], T]) -> T:
+        """`read(value)`, or what that gave for an equal value."""
+        recent = self._recent.setdefault(purpose, [])
+        found: T
+        # Comparing with the last few is quicker than hashing a long text, and works for lists too.
+        for earlier, found in recent:
+            if earlier == value:
+                return found
+        if not isinstance(value, str):
+            found = read(value)
+        elif (found := self._texts.get((purpose, value))) is None:  # type: ignore[assignment]
+            found = self._texts[purpose, value] = read(value)
+        recent[:] = [(value, found), *recent[: _RECENT_VALUES - 1]]
+        return found
 
 
 class Row:
-    """A row's fields, looked for at its top level, then in `extra_info`, then in `ground_truth`."""
+    """A row's fields, looked for at its top level, then in `extra_info`, `ground_truth` and `reward_model`.
 
-    def __init__(self, data: dict[str, Any]) -> None:
-        top = lower_keys(data)
-        self._layers = [top]
-        self.unreadable: list[str] = []
-        for name in ("extra_info", "ground_truth"):
-            nested = unwrap_json(top.get(name))
-            if isinstance(nested, dict):
-                self._layers.append(lower_keys(nested))
-            elif isinstance(nested, str) and markup.has_focuses(nested):
-                self._layers.append({"focuses": nested})
-            elif isinstance(nested, str) and markup.has_criteria(nested):
-                self._layers.append({"rubric": nested})
-            elif not is_empty(nested):
-                self.unreadable.append(name)
+    `bare` has those of the three that hold no object, such as a reference in markup. Its methods raise FieldError.
+    """
+
+    def __init__(self, data: dict[str, Any], reading: Reading | None = None) -> None:
+        self.reading = reading or Reading()
+        self.data = lower_keys(data)
+        self._layers = [self.data]
+        self.bare: dict[str, Any] = {}
+        for name in _NESTED:
+            if name in self.data and (layer := self._nest(name, self.data[name])) and name == "reward_model":
+                self._nest("reward_model.ground_truth", layer.get("ground_truth"))
 
     def get(self, *names: str) -> Any:
+        """The first value that is not empty, or None."""
         for layer in self._layers:
             for name in names:
                 if name in layer and not is_empty(layer[name]):
                     return layer[name]
         return None
 
-    def response(self) -> Any:
-        # An empty response is the policy's answer. A data set's own `response` in `extra_info` must not replace it.
-        return next((layer["response"] for layer in self._layers if not is_null(layer.get("response"))), None)
+    def stated(self, *names: str) -> Any:
+        """The first value that is there at all, for fields in which "" or "None" can be meant."""
+        return next((layer[n] for layer in self._layers for n in names if not is_null(layer.get(n))), None)
 
     def label(self, name: str) -> Label:
+        """A short text or an integer."""
         value = self.get(name)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
@@ -51,111 +80,114 @@ class Row:
             return label
         raise FieldError(f"`{name}` is {kind_of(value)}; send an integer or up to {MAX_LABEL_CHARS} characters.")
 
+    def id(self) -> Label:
+        """Its other names may mean something else in a data set, so an odd value there spoils no row."""
+        if (stated := self.label("id")) is not None:
+            return stated
+        for name in ("prompt_id", "uid", "title"):
+            with contextlib.suppress(FieldError):
+                if (other := self.label(name)) is not None:
+                    return other
+        return None
 
-@dataclass
-class RolloutReader:
-    """Reads one batch. Rows that share a paper come to share one object, cleaned and hashed once."""
+    def text(self, *names: str) -> str:
+        """A field's text, with LF line ends."""
+        return self.checked_text(self.get(*names), names[0]).replace("\r\n", "\n")
 
-    max_chars: int = 1_000_000
-    max_items: int = 128
-    _papers: dict[str, Paper] = field(default_factory=dict)
+    def shared_text(self, *names: str) -> Text:
+        """A long text that a group repeats."""
+        return self.reading.once(names, self.get(*names), lambda _: Text.of(self.text(*names)))
 
-    def read(self, data: Any) -> Rollout | Unusable:
-        if isinstance(data, Rollout | Unusable):
-            return data
-        if not isinstance(data, dict):
-            return Unusable("bad_field", f"The rollout is {kind_of(data)}; send an object with a `response`.")
-        row = Row(data)
-        rollout_id = group = None
-        try:
-            rollout_id = row.label("id")
-            group = row.label("group")
-            return self._rollout(row, rollout_id, group)
-        except FieldError as error:
-            return Unusable(error.reason, str(error), rollout_id, group)
-
-    def _rollout(self, row: Row, rollout_id: Label, group: Label) -> Rollout:
-        response = self._text(response_text(row.response()), "response")
-        task = _task(row)
-        stated = row.get(*_REFERENCE_NAMES[task])
-        if task is Task.FOCUSES:
-            reference, keyword_weights = read_focuses(stated, self.max_items)
-        else:
-            reference, keyword_weights = read_rubric(stated, self.max_items), False
-        self._check_length(sum(len(item.text) for item in reference), _REFERENCE_NAMES[task][0])
-        goal = self._text(row.get("goal"), "goal") if task is Task.RUBRIC else ""
-        split = row.label("split")
-        return Rollout(
-            task,
-            response,
-            reference,
-            self._paper(row.get("paper_context", "content")),
-            goal.replace("\r\n", "\n"),
-            keyword_weights,
-            rollout_id,
-            group,
-            "train" if split is None else str(split),
-        )
-
-    def _paper(self, value: Any) -> Paper:
-        if isinstance(value, str) and value in self._papers:
-            return self._papers[value]
-        paper = Paper.of(self._text(value, "paper_context").replace("\r\n", "\n"))
-        self._papers[value or ""] = paper
-        return paper
-
-    def _text(self, value: Any, name: str) -> str:
+    def checked_text(self, value: Any, name: str) -> str:
+        """A value as text within the limit."""
         if value is None:
             return ""
         if not isinstance(value, str):
             raise FieldError(f"`{name}` is {kind_of(value)}; send text.")
-        self._check_length(len(value), name)
+        self.check_length(len(value), name)
         return well_formed(value)
 
-    def _check_length(self, chars: int, name: str) -> None:
-        if chars > self.max_chars:
-            detail = f"`{name}` has {chars:,} characters; send at most {self.max_chars:,}, or raise REWARD_MAX_CHARS."
+    def check_length(self, chars: int, name: str) -> None:
+        """Holds a field to REWARD_MAX_CHARS."""
+        if chars > (limit := self.reading.limits.chars):
+            detail = f"`{name}` has {chars:,} characters; send at most {limit:,}, or raise REWARD_MAX_CHARS."
             raise FieldError(detail, "over_limit")
 
+    def response(self) -> str:
+        """Text as it is, or the last assistant message with its reasoning as a think block."""
+        # An empty response is the policy's answer. A data set's own `response` in `extra_info` must not replace it.
+        value = self.stated("response")
+        if value is None:
+            raise FieldError("Add `response`: the policy's text, or its chat messages.", "no_response")
+        if not isinstance(value, str) and value != []:
+            if not (reply := last_reply(value)):
+                raise FieldError(
+                    f"`response` is {kind_of(value)}; send text, or chat messages with one from the assistant."
+                )
+            value = reply.text
+        return self.checked_text(value or "", "response")
 
-def _task(row: Row) -> Task:
-    present = [task for task, names in _REFERENCE_NAMES.items() if row.get(*names) is not None]
-    if not present:
-        hints = [f" `{name}` is neither an object, valid JSON of one nor reference markup." for name in row.unreadable]
-        raise FieldError(
-            "Add a reference: `focuses` for Task 1 or `rubric` for Task 2." + "".join(hints), "no_reference"
-        )
-    if len(present) == 1:
-        return present[0]
-    for name in ("task", "data_source"):
-        hint = row.get(name)
-        named = [task for task in Task if isinstance(hint, str) and task.value in hint.lower()]
-        if len(named) == 1:
-            return named[0]
-    raise FieldError("The rollout has both `focuses` and `rubric`; set `task` to task1 or task2.", "ambiguous_task")
+    def turns(self) -> tuple[Message, ...]:
+        """The response's messages from the policy's first on, or none if they say no more than `response`."""
+        messages, asked = self._response_messages(), self.conversation().messages
+        if messages[: len(asked)] == asked:
+            messages = messages[len(asked) :]
+        turns = messages[_first_reply(messages) :]
+        return () if len(turns) == 1 and not turns[0].calls else turns
+
+    def conversation(self) -> Conversation:
+        """The question as chat messages. Without one, what comes before the policy's first message stands in."""
+        for name in QUESTION_NAMES:
+            if (value := self.get(name)) is not None:
+                return self.reading.once(name, value, lambda stated, name=name: self._asked(stated, name))  # type: ignore[misc]
+        messages = self._response_messages()
+        return Conversation.of(messages[: _first_reply(messages)])
+
+    def question(self) -> Conversation:
+        """`goal` if there is one, or else the conversation."""
+        if isinstance(stated := self.get("goal"), list):
+            return self.reading.once("goal", stated, lambda _: self._asked(stated, "goal"))
+        return Conversation.of((Message(USER, goal),)) if (goal := self.text("goal")) else self.conversation()
+
+    def prompt_opened_thinking(self) -> bool | None:
+        """Whether the trainer's prompt ends by opening the thinking. None if it does not tell."""
+        prompt = self.get("prompt")
+        if isinstance(prompt, list) and isinstance(last := prompt[-1], dict) and last.get("role") == ASSISTANT:
+            prompt = last.get("content")
+        # A trainer that sends the thinking apart has closed it already, and `response` shows that.
+        return opens_thinking(prompt) if isinstance(prompt, str) else None
+
+    def _nest(self, name: str, value: Any) -> dict[str, Any] | None:
+        if isinstance(nested := unwrap_json(value), dict):
+            self._layers.append(layer := lower_keys(nested))
+            return layer
+        if not is_empty(value):
+            self.bare[name] = value
+        return None
+
+    def _asked(self, value: Any, name: str) -> Conversation:
+        listed = unwrap_json(value)
+        if isinstance(value, str) and not _looks_like_messages(listed):
+            return Conversation.of(from_template(self.checked_text(value, name)))
+        messages = self._messages(listed, name)
+        # `messages` often end with the response itself, or with a model answer.
+        while name == "messages" and messages and messages[-1].role == ASSISTANT:
+            messages = messages[:-1]
+        return Conversation.of(messages)
+
+    def _response_messages(self) -> tuple[Message, ...]:
+        value = self.stated("response")
+        return self._messages(value, "response") if isinstance(value, list | dict) else ()
+
+    def _messages(self, value: Any, name: str) -> tuple[Message, ...]:
+        messages = read_messages(value, name, self.reading.limits)
+        self.check_length(size_of(messages), name)
+        return messages
 
 
-def response_text(response: Any) -> str:
-    """Text as it is, or the last assistant message with its reasoning as a think block."""
-    if isinstance(response, str):
-        return response
-    if response is None:
-        raise FieldError("Add `response`: the policy's text, or its chat messages.", "no_response")
-    if response == []:
-        return ""
-    for entry in reversed(response if isinstance(response, list) else [response]):
-        message = lower_keys(entry) if isinstance(entry, dict) else {}
-        if isinstance(role := message.get("role"), str) and role.lower() == "assistant":
-            content, reasoning = _content(message.get("content")), _content(message.get("reasoning_content"))
-            return f"<think>{reasoning}</think>{clean(content)}" if reasoning else content
-    raise FieldError(f"`response` is {kind_of(response)}; send text, or chat messages with one from the assistant.")
+def _looks_like_messages(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) and "role" in v for v in value)
 
 
-def _content(value: Any) -> str:
-    if is_null(value):
-        return ""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and all(isinstance(part, dict) for part in value):
-        return "".join(part["text"] for part in value if isinstance(part.get("text"), str))
-    raise FieldError(f"The assistant message's content is {kind_of(value)}; send text, or a list of text parts.")
+def _first_reply(messages: tuple[Message, ...]) -> int:
+    return next((index for index, message in enumerate(messages) if message.role == ASSISTANT), len(messages))

@@ -1,21 +1,29 @@
-"""The vocabulary that every layer shares."""
+"""The vocabulary that every layer shares.
+
+A *rollout* is one response of the policy with all that it is graded against. A *group* is the rollouts of one prompt.
+A *question* is what a judge is asked, a *verdict* is its grades, and a *result* is the reward with its explanation.
+"""
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from reward_server.client._types import Item as Item
+from reward_server.client._types import Result as Result
+
+if TYPE_CHECKING:
+    from reward_server.core.profile import Profile
 
 Label = str | int | None
 
 
-class Task(StrEnum):
-    FOCUSES = "task1"
-    RUBRIC = "task2"
-
-
 class Status(StrEnum):
+    """How a rollout ended."""
+
     SCORED = "scored"
     GATED = "gated"
     INVALID = "invalid"
@@ -23,30 +31,8 @@ class Status(StrEnum):
     ZEROED = "zeroed"
 
 
-class Format(StrEnum):
-    """How well a response keeps the answer format."""
-
-    OK = "ok"
-    SINGLE_PAIR = "single_pair"
-    NO_RESULT_OPEN = "no_result_open"
-    NO_RESULT_CLOSE = "no_result_close"
-    NO_BULLET_PAIR = "no_bullet_pair"
-    EMPTY_PLAN = "empty_plan"
-    UNCLOSED_THINK = "unclosed_think"
-    MULTIPLE_BLOCKS = "multiple_blocks"
-    TRAILING_TEXT = "trailing_text"
-
-    @property
-    def gated(self) -> bool:
-        return self not in (Format.OK, Format.SINGLE_PAIR)
-
-
-PENALTIES = ("format_penalty", "count_penalty", "doubling_penalty", "rq_verbosity_penalty", "length_penalty")
-METRICS = (
-    *("score", "candidate_score", "rubric_score", "format_factor", *PENALTIES),
-    *("n_pairs", "n_gt", "n_doubles", "token_count", "total_token_count"),
-    *("gated", "invalid", "failed", "zeroed", "cached", "penalties_on"),
-)
+# The statuses whose reward says something about the policy.
+EARNED = (Status.SCORED, Status.GATED)
 
 
 def digest(value: Any) -> str:
@@ -55,38 +41,80 @@ def digest(value: Any) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-class Item(NamedTuple):
-    """A focus or a criterion."""
+class Text(NamedTuple):
+    """A long text that a group shares, hashed once. A journal's record has only the digest."""
+
+    text: str
+    digest: str
+
+    @classmethod
+    def of(cls, text: str) -> "Text":
+        """The text with its digest."""
+        return cls(text, digest(text))
+
+
+NO_TEXT = Text.of("")
+
+
+class Message(NamedTuple):
+    """A chat message. Its thinking is at the start of `text`, and `calls` are tools' names with their arguments."""
+
+    role: str
+    text: str
+    calls: tuple[tuple[str, str], ...] = ()
+
+
+class Conversation(NamedTuple):
+    """What the policy was asked, hashed once. A journal's record has only the digest."""
+
+    messages: tuple[Message, ...] = ()
+    digest: str = ""
+
+    @classmethod
+    def of(cls, messages: tuple[Message, ...]) -> "Conversation":
+        """The messages with their digest."""
+        return cls(messages, digest(messages) if messages else "")
+
+
+class Point(NamedTuple):
+    """One thing that a reference looks for, such as a criterion."""
 
     text: str
     weight: float
 
 
-class Paper(NamedTuple):
-    text: str
-    digest: str
-
-    @classmethod
-    def of(cls, text: str) -> "Paper":
-        return cls(text, digest(text))
-
-
 @dataclass(frozen=True)
 class Rollout:
-    task: Task
+    """A response, its profile, and what that profile's kind of reward has read from the row.
+
+    `turns` are the response's chat messages if there is more to them than `response`, which is their last.
+    `solutions` are the right answers. `extras` holds whatever else a kind needs, as JSON values.
+    """
+
+    profile: "Profile"
     response: str
-    reference: tuple[Item, ...]
-    paper: Paper
+    reference: tuple[Point, ...] = ()
+    context: Text = NO_TEXT
     goal: str = ""
-    keyword_weights: bool = False
+    conversation: Conversation = field(default_factory=Conversation)
+    solutions: tuple[str, ...] = ()
+    turns: tuple[Message, ...] = ()
+    prompt_opened_thinking: bool | None = None
+    extras: Mapping[str, Any] = field(default_factory=dict)
     id: Label = None
     group: Label = None
     split: str = "train"
 
     @cached_property
-    def group_key(self) -> str:
+    def group_key(self) -> tuple[Any, ...]:
         """Equal for the rollouts of one group."""
-        return digest((self.group, self.paper.digest, self.goal, self.reference))
+        return self.group, self.context.digest, self.goal, self.reference, self.conversation.digest, self.solutions
+
+    @property
+    def thinking_opened(self) -> bool | None:
+        """Whether the response starts inside its thinking. None if that is not known."""
+        stated = self.profile.answer.thinking_opened
+        return self.prompt_opened_thinking if stated is None else stated
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,132 +127,9 @@ class Unusable:
     group: Label = None
 
 
-class Bullet(NamedTuple):
-    heading: str
-    question: str | None
-    position: int
-
-
-class Candidate(NamedTuple):
-    """A distinct bullet as the judge sees it."""
-
-    heading: str
-    question: str | None
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    """What the parser found in a response."""
-
-    format: Format
-    text: str
-    tokens: int
-    total_tokens: int
-    bullets: tuple[Bullet, ...] = ()
-    untagged: bool = False
-    missing_sections: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    """All that the judge is told about one answer."""
-
-    task: Task
-    prompt: str
-    paper: Paper
-    items: tuple[str, ...]
-    candidates: tuple[Candidate, ...] = ()
-    goal: str = ""
-    plan: str = ""
-    faults: tuple[int, ...] = ()
-
-    @property
-    def digest(self) -> str:
-        return digest((self.prompt, self.paper.digest, self.items, self.candidates, self.goal, self.plan, self.faults))
-
-
-class Match(NamedTuple):
-    """A grade above 0. Indexes start at 0, and a plan is candidate 0."""
-
-    item: int
-    candidate: int
-    grade: float
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    matches: tuple[Match, ...]
-    reasons: tuple[str, ...]
-    umbrellas: tuple[int, ...] = ()
-    model: str = ""
-    paper_shortened: bool = False
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("matches", "reasons", "umbrellas", "model", "paper_shortened")}
-
-    @classmethod
-    def from_json(cls, data: Any) -> "Verdict":
-        """Raises ValueError, TypeError or KeyError for anything but what `to_json` gives."""
-        return cls(
-            tuple(Match(item, candidate, float(grade)) for item, candidate, grade in data["matches"]),
-            tuple(map(str, data["reasons"])),
-            tuple(data["umbrellas"]),
-            str(data["model"]),
-            bool(data["paper_shortened"]),
-        )
-
-    def fits(self, question: Question) -> bool:
-        """Whether a stored verdict can be an answer to this question."""
-        items, candidates = range(len(question.items)), range(len(question.candidates) or 1)
-        return (
-            len(self.reasons) == len(items)
-            and all(type(m.item) is type(m.candidate) is int for m in self.matches)
-            and all(m.item in items and m.candidate in candidates and m.grade in (0.5, 1) for m in self.matches)
-            and all(index in candidates for index in self.umbrellas)
-        )
-
-    def grades(self, binary: bool = False) -> dict[tuple[int, int], float]:
-        """The grades that count, by item and candidate."""
-        lowest = 1.0 if binary else 0.5
-        return {(i, c): grade for i, c, grade in self.matches if grade >= lowest and c not in self.umbrellas}
-
-
-class ItemResult(TypedDict):
-    text: str
-    weight: float
-    grade: float
-    bullet: int | None
-    reason: str
-
-
-class Assessment(NamedTuple):
-    """A verdict applied to an answer, before the gate and the penalties."""
-
-    score: float
-    items: list[ItemResult]
-    n_doubles: int = 0
-
-
-@dataclass(slots=True)
-class Result:
-    id: Label
-    group: Label
-    status: Status
-    reason: str
-    detail: str | None
-    reward: float
-    profile: str | None
-    prompt: str | None
-    metrics: dict[str, float]
-    items: list[ItemResult] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Result.__dataclass_fields__}
-
-
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where a batch comes from."""
+    """Where a request comes from."""
 
     lane: str = "offline"
     run: str | None = None
@@ -233,13 +138,26 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """A prompt file. `traits` are the profile's keys that its front matter settles."""
+
     name: str
-    task: Task
-    with_questions: bool
+    task: str
+    traits: Mapping[str, Any]
     purpose: str
     instructions: str
     digest: str
 
     @property
     def label(self) -> str:
+        """The name that results carry."""
         return f"{self.name}@{self.digest[:8]}"
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """How large one rollout may be."""
+
+    chars: int = 1_000_000
+    items: int = 128
+    candidates: int = 64
+    messages: int = 2000

@@ -1,10 +1,12 @@
-"""Text reduced to its words, for comparing headings."""
+"""Text reduced to its words."""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 
 from reward_server.core.vocabulary import STOP_WORDS
 
+_STEM_CHARS = 5
 _PARENTHESES = re.compile("([(（]+|[)）])")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 _NOT_ALPHANUMERIC = re.compile(r"[^\w ]|_")
@@ -23,6 +25,7 @@ def words(text: str) -> list[str]:
 
 
 def content_words(all_words: list[str]) -> frozenset[str]:
+    """Those that tell one text from another."""
     return frozenset([word for word in all_words if len(word) > 2]) - STOP_WORDS
 
 
@@ -40,3 +43,12 @@ def without_parentheses(text: str) -> str:
             piece = " "
         kept.append(piece)
     return "".join(kept)
+
+
+def coverage(text: str, wanted: Iterable[str]) -> Iterator[tuple[int, int]]:
+    """For each wanted text, how many of its key words' stems `text` has, and how many there are."""
+    present = {word[:_STEM_CHARS] for word in words(text)}
+    for one in wanted:
+        all_words = words(one)
+        stems = {word[:_STEM_CHARS] for word in content_words(all_words) or all_words}
+        yield len(stems & present), len(stems)

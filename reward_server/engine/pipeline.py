@@ -1,152 +1,137 @@
-"""The one path from rollouts to results, for the server and the workbench alike."""
+"""Rows to results: read, prepare by group, grade with one judge throughout, and meet an outage whole."""
 
 import asyncio
-import statistics
+import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
-from reward_server.common.tasks import paced, wait_for
-from reward_server.core.case import Case, Outcome
-from reward_server.core.profile import Profile
-from reward_server.core.types import Origin, Rollout, Status, Task, Unusable
-from reward_server.engine.peers import Peers, peer_key
-from reward_server.judges.faults import UNAVAILABLE, JudgeFault, Kind
-from reward_server.judges.health.watchdog import Watchdog
-from reward_server.judges.judge import Found, Judge, Ruling, all_ruled, ruling_of
-from reward_server.rewards import results as reward
+from reward_server import rewards
+from reward_server.common.tasks import paced
+from reward_server.core import results
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.messages import size_of
+from reward_server.core.rows import Reading
+from reward_server.core.types import Limits, Rollout, Unusable
+from reward_server.engine.grading import Grading, Outage
+from reward_server.engine.job import Batch, Job
+from reward_server.engine.peers import Peers
+from reward_server.judges.judge import Judge
+from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
 
+log = logging.getLogger(__name__)
+
 Entry = Case | Unusable
-_LONG_RESPONSE_CHARS = 100_000
-_TOO_LATE = JudgeFault(Kind.DEADLINE).reason
 
-
-@dataclass(frozen=True)
-class Terms:
-    """How a batch is to be scored. The deadline is on the event loop's clock."""
-
-    origin: Origin
-    deadline: float
-    wait_out_outage: bool = False
-
-    def seconds_left(self) -> float:
-        return self.deadline - asyncio.get_running_loop().time()
-
-
-@dataclass(frozen=True)
-class Batch:
-    outcomes: list[Outcome]
-    outage: Alert | None = None
-
-    @property
-    def status(self) -> str:
-        if self.outage:
-            return "zeroed"
-        return "degraded" if any(o.result.status in (Status.INVALID, Status.FAILED) for o in self.outcomes) else "ok"
-
-
-class _Outage(Exception):
-    def __init__(self, alert: Alert) -> None:
-        self.alert = alert
+# A group with more text than this is parsed in a thread, so that other requests go on meanwhile.
+_LONG_GROUP_CHARS = 60_000
+_MAX_WARNINGS = 200
 
 
 class Pipeline:
-    def __init__(self, judge: Judge, watchdog: Watchdog, max_bullets: int) -> None:
-        self._judge, self._watchdog, self._max_bullets = judge, watchdog, max_bullets
+    """The server, the workbench and `Engine` all score through this."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
         self._peers = Peers()
+        self._warned: set[str] = set()
 
-    async def prepare(self, rollouts: Iterable[Rollout | Unusable], profiles: Mapping[Task, Profile]) -> list[Entry]:
-        entries: list[Entry] = []
-        async for rollout in paced(rollouts):
-            if isinstance(rollout, Unusable):
-                entries.append(rollout)
-            elif len(rollout.response) > _LONG_RESPONSE_CHARS:
-                entries.append(
-                    await asyncio.to_thread(reward.prepare, rollout, profiles[rollout.task], self._max_bullets)
-                )
-            else:
-                entries.append(reward.prepare(rollout, profiles[rollout.task], self._max_bullets))
-        return entries
-
-    async def score(self, entries: Sequence[Entry], terms: Terms) -> Batch:
-        """One outcome per entry, in order. In an outage all are zeroed, so that no batch mixes real and missing."""
-        waited_out = None
+    async def score(self, rows: Iterable[Any], job: Job) -> Batch:
+        """One outcome per row, in order. In an outage all are zeroed, so that no batch mixes real and missing."""
+        entries = await self._prepare(await self._read(rows, job), job)
+        cases = [entry for entry in entries if isinstance(entry, Case)]
+        names = self._judge_names(cases, job)
+        waited_out: Alert | None = None
         while True:
+            judges = {name: self._router.choose(name) for name in names}
+            grading = Grading(job, judges, self._peers, self._router.around.changes)
             try:
-                outcomes = await self._score(entries, terms)
-            except _Outage as outage:
-                if not (terms.wait_out_outage and await wait_for(self._watchdog.open_for_calls, terms.seconds_left())):
-                    return await _zeroed(entries, outage.alert)
+                graded = iter(await grading.run(cases))
+            except Outage as outage:
                 waited_out = outage.alert
-                continue
-            # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
-            if waited_out and any(outcome.result.reason == _TOO_LATE for outcome in outcomes):
-                return await _zeroed(entries, waited_out)
-            return Batch(outcomes)
-
-    async def _score(self, entries: Sequence[Entry], terms: Terms) -> list[Outcome]:
-        alarm, step = self._watchdog.alarm, terms.origin.step
-        if self._watchdog.outage:
-            raise _Outage(self._watchdog.outage)
-        outcomes: dict[int, Outcome] = {}
-        cases: dict[int, Case] = {}
-        keys: dict[int, Hashable] = {}
-        async for slot, entry in paced(enumerate(entries)):
-            if isinstance(entry, Unusable):
-                outcomes[slot] = Outcome(reward.invalid(entry))
-            elif entry.answer.format.gated:
-                outcomes[slot] = Outcome(reward.gated(entry), entry)
             else:
-                cases[slot], keys[slot] = entry, peer_key(entry, terms.origin)
+                # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
+                if not (waited_out and grading.late):
+                    outcomes = (next(graded) if isinstance(e, Case) else results.invalid(e) for e in entries)
+                    return await self._batch(outcomes, job, judges, late=grading.late)
+            if not await self._can_go_on(names, job):
+                return await self._batch((results.zeroed(e, waited_out) for e in entries), job, judges, waited_out)
 
-        faults: dict[int, JudgeFault] = {}
-        scores: defaultdict[Hashable, list[float]] = defaultdict(list)
-        with self._peers.judging(set(keys.values())):
-            async for slot, ruling in paced((await self._rulings(cases, terms, alarm)).items()):
-                if isinstance(ruling, Found):
-                    result = reward.scored(cases[slot], ruling.verdict, step, ruling.cached)
-                    outcomes[slot] = Outcome(result, cases[slot], ruling.verdict)
-                    scores[keys[slot]].append(reward.judge_score(result))
-                else:
-                    faults[slot] = ruling
-            self._peers.record(scores)
+    async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
+        reading = Reading(job.setup.settings.limits)
+        rollouts = [job.selection.read(row, reading) async for row in paced(rows)]
+        self.warn_once(reading.warnings)
+        return rollouts
 
-        # A rollout sent alone can fail before its peers, in other requests, have their verdicts.
-        if elsewhere := self._peers.under_way({keys[slot] for slot in faults} - set(scores)):
-            await _wait(asyncio.gather(*elsewhere), terms, alarm)
-        async for slot, fault in paced(faults.items()):
-            key = keys[slot]
-            peer_score = statistics.fmean(scores[key]) if key in scores else self._peers.mean(key)
-            outcomes[slot] = Outcome(
-                reward.failed(cases[slot], fault.reason, str(fault), peer_score, step), cases[slot]
+    def warn_once(self, warnings: set[str]) -> None:
+        """Logs what the rows' readers have noticed."""
+        for warning in sorted(warnings - self._warned)[: _MAX_WARNINGS - len(self._warned)]:
+            self._warned.add(warning)
+            log.warning(warning)
+
+    async def _prepare(self, rollouts: Sequence[Rollout | Unusable], job: Job) -> list[Entry]:
+        entries: dict[int, Entry] = {}
+        groups: defaultdict[Hashable, dict[int, Rollout]] = defaultdict(dict)
+        for slot, rollout in enumerate(rollouts):
+            if isinstance(rollout, Unusable):
+                entries[slot] = rollout
+            else:
+                groups[rollout.profile.digest, rollout.split, rollout.group_key][slot] = rollout
+        async for group in paced(groups.values()):
+            entries.update(zip(group, await prepared(list(group.values()), job.setup.settings.limits), strict=True))
+        return [entries[slot] for slot in range(len(rollouts))]
+
+    def _judge_names(self, cases: Sequence[Case], job: Job) -> list[str]:
+        """A request with no usable row still hears of an outage."""
+        profiles = {case.profile.digest: case.profile for case in cases}.values()
+        names = [job.setup.judge_of(part) for profile in profiles for part in rewards.within(profile) if part.prompt]
+        for name in names:
+            job.setup.require_judge(name)
+        return list(dict.fromkeys(names)) if cases else list(job.setup.judges)[:1]
+
+    async def _can_go_on(self, names: Sequence[str], job: Job) -> bool:
+        """Whether every judge that the request needs takes questions, now or after a wait."""
+        while job.seconds_left() > 0:
+            if not any(self._router.choose(name).outage for name in names):
+                return True
+            if not job.waits:
+                break
+            await self._router.around.changes.wait(job.seconds_left())
+        return False
+
+    async def _batch(
+        self,
+        outcomes: Iterable[Outcome],
+        job: Job,
+        judges: Mapping[str, Judge],
+        outage: Alert | None = None,
+        late: bool = False,
+    ) -> Batch:
+        blank = job.selection.blank_metrics
+        by_profile: dict[str, Judge | None] = {}
+
+        def finished(outcome: Outcome) -> Outcome:
+            judge = None
+            if case := outcome.case:
+                if case.profile.digest not in by_profile:
+                    asked = (judges[job.setup.judge_of(part)] for part in rewards.within(case.profile) if part.prompt)
+                    by_profile[case.profile.digest] = next(asked, None)
+                judge = by_profile[case.profile.digest]
+            result = replace(
+                outcome.result, metrics=blank | outcome.result.metrics, judge=judge.name if judge else None
             )
-        return [outcomes[slot] for slot in range(len(entries))]
+            return Outcome(
+                result, case, outcome.verdicts, outcome.score, outcome.parts, judge.scope[:12] if judge else ""
+            )
 
-    async def _rulings(self, cases: dict[int, Case], terms: Terms, alarm: asyncio.Future[Alert]) -> dict[int, Ruling]:
-        rulings = await self._ask(cases, terms, alarm)
-        unreached = {s: cases[s] for s, r in rulings.items() if isinstance(r, JudgeFault) and r.kind in UNAVAILABLE}
-        # Retries run out before failures count as an outage. A caller that would wait for one waits to see.
-        suspect = unreached and terms.wait_out_outage and not self._watchdog.settled.is_set()
-        if suspect and await wait_for(self._watchdog.settled, terms.seconds_left()):
-            rulings |= await self._ask(unreached, terms, alarm)
-        return rulings
-
-    async def _ask(self, cases: dict[int, Case], terms: Terms, alarm: asyncio.Future[Alert]) -> dict[int, Ruling]:
-        pending = await self._judge.ask([case.question for case in cases.values()], terms.origin, terms.deadline)
-        await _wait(all_ruled(pending), terms, alarm)
-        return dict(zip(cases, map(ruling_of, pending), strict=True))
+        model = next((judge.model for judge in judges.values()), "none")
+        return Batch([finished(outcome) async for outcome in paced(outcomes)], model, outage, late)
 
 
-async def _wait(work: asyncio.Future[Any], terms: Terms, alarm: asyncio.Future[Alert]) -> None:
-    """Until the work is done, the deadline passes or an outage begins. The work itself goes on."""
-    if not work.done():
-        await asyncio.wait([work, alarm], timeout=terms.seconds_left(), return_when=asyncio.FIRST_COMPLETED)
-    if alarm.done():
-        raise _Outage(alarm.result())
-
-
-async def _zeroed(entries: Sequence[Entry], outage: Alert) -> Batch:
-    outcomes = [Outcome(reward.zeroed(e, outage), e if isinstance(e, Case) else None) async for e in paced(entries)]
-    return Batch(outcomes, outage)
+async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
+    """A group's cases, without holding the event loop."""
+    if sum(len(rollout.response) + size_of(rollout.turns) for rollout in group) > _LONG_GROUP_CHARS:
+        return await asyncio.to_thread(rewards.prepare, group, limits)
+    return rewards.prepare(group, limits)

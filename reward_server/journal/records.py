@@ -1,72 +1,125 @@
-"""The journal's files: JSON Lines per process, and each paper once in `papers/`. Old records must stay readable."""
+"""The journal's files: JSON Lines per process, and each shared text once beside them.
+
+Old records must stay readable.
+"""
 
 import functools
 import heapq
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from reward_server import rewards
+from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version, files_in, numbered_lines
-from reward_server.common.limits import raise_open_file_limit
-from reward_server.core.case import Outcome
+from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
-from reward_server.core.types import METRICS, Item, Origin, Paper, Result, Rollout, Status, Verdict
+from reward_server.core.questions import Verdict
+from reward_server.core.types import NO_TEXT, Conversation, Message, Origin, Point, Result, Rollout, Status, Text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+TEXTS_FOLDER = "papers"
 _SUFFIXES = (".jsonl", ".gz")
+_RESULT = TypeAdapter(Result)
+_DIGEST = re.compile("[0-9a-f]{64}")
+
 # The index of a record's file, and its line.
 Place = tuple[int, int]
 
 
-def paper_path(folder: Path, digest: str) -> Path:
-    return folder / "papers" / f"{digest}.txt"
+def text_path(folder: Path, digest: str) -> Path:
+    """Where a text that many records share is kept."""
+    return folder / TEXTS_FOLDER / f"{digest}.txt"
 
 
-def profile_line(profile: Profile) -> str:
-    settings = profile.model_dump(mode="json")
-    return _line({"kind": "profile", "digest": profile.digest, "settings": settings})
+def shared_texts(rollout: Rollout) -> Iterator[tuple[str, Callable[[], str]]]:
+    """The digest of each, and a way to get it."""
+    yield rollout.context.digest, lambda: rollout.context.text
+    if rollout.conversation.digest:
+        yield rollout.conversation.digest, lambda: json.dumps(rollout.conversation.messages)
 
 
-def rollout_line(time: float, origin: Origin, outcome: Outcome) -> str:
-    case, verdict = outcome.case, outcome.verdict
-    record: dict[str, Any] = {"kind": "rollout", "time": round(time, 3)}
-    record |= {"run": origin.run, "step": origin.step, "lane": origin.lane}
-    if case:
-        rollout = case.rollout
+def line(kind: str, fields: Mapping[str, Any]) -> bytes:
+    """One record."""
+    return json_bytes({"format_version": FORMAT_VERSION, "kind": kind, **fields}) + b"\n"
+
+
+def profile_line(profile: Profile) -> bytes:
+    """It comes before the first rollout of a file that names its digest."""
+    return line("profile", {"digest": profile.digest, "settings": profile.model_dump(mode="json")})
+
+
+def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
+    """`verdict` answers `question`. Those on any further questions, and on the parts', are in `verdicts`."""
+    record: dict[str, Any] = {"time": round(time, 3), "run": origin.run, "step": origin.step, "lane": origin.lane}
+    record |= {"judge": outcome.result.judge, "verdict": None}
+    if case := outcome.case:
+        rollout, first = case.rollout, case.questions[0].digest if case.questions else ""
+        verdicts = {digest: verdict.to_json() for digest, verdict in verdicts_of(outcome).items()}
         record |= {
             "split": rollout.split,
             "profile": case.profile.digest,
             "prompt": case.profile.prompt_label,
             "response": rollout.response,
             "reference": rollout.reference,
-            "keyword_weights": rollout.keyword_weights,
+            "keyword_weights": rollout.extras.get("keyword_weights", False),
             "goal": rollout.goal,
-            "paper": rollout.paper.digest,
-            "question": case.question.digest,
+            "paper": rollout.context.digest,
+            "question": first,
+            "verdict": verdicts.pop(first, None),
         }
-    return _line(record | {"verdict": verdict and verdict.to_json(), "result": outcome.result.to_json()})
+        more: dict[str, Any] = {
+            "conversation": rollout.conversation.digest,
+            "turns": rollout.turns,
+            "solutions": rollout.solutions,
+        }
+        more |= {
+            "extras": rollout.extras,
+            "verdicts": verdicts,
+            "cohort": case.cohort,
+            "judge_scope": outcome.judge_scope,
+        }
+        record |= {name: value for name, value in more.items() if value}
+        if rollout.prompt_opened_thinking is not None:
+            record["thinking_opened"] = rollout.prompt_opened_thinking
+    return line("rollout", record | {"result": outcome.result})
 
 
-def _line(record: dict[str, Any]) -> str:
-    return json.dumps({"format_version": FORMAT_VERSION} | record, separators=(",", ":")) + "\n"
+def verdicts_of(outcome: Outcome) -> dict[str, Verdict]:
+    """An outcome's verdicts and its parts', by their questions' digests."""
+    judged = [one for one in outcome.with_parts() if one.case and one.verdicts]
+    return {q.digest: v for one in judged if one.case for q, v in zip(one.case.questions, one.verdicts, strict=True)}
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A rollout as it was scored. An invalid one has only its result, and a paper comes without its text."""
+    """A rollout as it was scored, with its verdicts by their questions' digests.
+
+    An invalid one has only its result. Shared texts come as their digests, and `JournalReader.whole` adds them.
+    """
 
     place: Place
     time: float
     origin: Origin
     result: Result
     rollout: Rollout | None = None
-    profile: Profile | None = None
-    question_digest: str = ""
-    verdict: Verdict | None = None
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    cohort: str = ""
+    judge_scope: str = ""
+
+    def outcome(self) -> Outcome:
+        """The record with its answer parsed again. Its case has no questions."""
+        if not (rollout := self.rollout):
+            return Outcome(self.result)
+        kind = rewards.KINDS[rollout.profile.task]
+        case = Case(kind, rollout, rollout.profile, kind.parse(rollout, rollout.profile))
+        return Outcome(self.result, case, tuple(self.verdicts.values()), judge_scope=self.judge_scope)
 
 
 class JournalReader:
@@ -79,99 +132,125 @@ class JournalReader:
             raise UserError(f"{path} has no journal files. Give the folder that `serve --journal` wrote to.")
         self._problem = problem
         self._profiles: dict[str, Profile] = {}
-        self.paper = functools.lru_cache(256)(self._read_paper)
+        self._blank = dict.fromkeys(rewards.metric_names(), 0.0)
+        self.text = functools.lru_cache(256)(self._read_text)
 
     def __iter__(self) -> Iterator[Record]:
         """In order of time, as replicas write their files side by side."""
-        raise_open_file_limit()
         return heapq.merge(*map(self._read, range(len(self.files))), key=lambda record: record.time)
 
     def at(self, places: Iterable[Place]) -> Iterator[Record]:
         """Reads again some of the records that iteration gave, file by file."""
         wanted = set(places)
         for file in sorted({file for file, _ in wanted}):
-            for number, line in numbered_lines(self.files[file], lambda _: None):
+            for number, text in numbered_lines(self.files[file], lambda _: None):
                 if (file, number) in wanted:
-                    yield self._record(json.loads(line), (file, number))
+                    yield self._record(json.loads(text), (file, number))
+
+    def whole(self, rollout: Rollout) -> Rollout | None:
+        """A record's rollout with its shared texts, or None if one is missing."""
+        context, conversation = self.text(rollout.context.digest), rollout.conversation
+        if conversation.digest:
+            if not (stored := self.text(conversation.digest)):
+                return None
+            conversation = Conversation(_messages(json.loads(stored.text)), conversation.digest)
+        return context and replace(rollout, context=context, conversation=conversation)
 
     def _read(self, file: int) -> Iterator[Record]:
-        for number, line in numbered_lines(self.files[file], self._problem):
+        for number, text in numbered_lines(self.files[file], self._problem):
             where = f"{self.files[file]}, line {number}"
             try:
-                data = json.loads(line)
+                data = json.loads(text)
                 check_version(data["format_version"], FORMAT_VERSION, where)
                 if data["kind"] == "profile":
-                    self._profiles[data["digest"]] = Profile.model_validate(data["settings"])
+                    self._profiles[data["digest"]] = _profile(data["settings"])
                     continue
                 record = self._record(data, (file, number))
-            except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-                torn = not line.endswith("\n")
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+                torn = not text.endswith("\n")
                 self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
             else:
                 yield record
 
-    def _read_paper(self, digest: str) -> Paper | None:
+    def _read_text(self, digest: str) -> Text | None:
+        if digest == NO_TEXT.digest:
+            return NO_TEXT
         try:
-            paper = Paper.of(paper_path(self._folder, digest).read_text(encoding="utf-8-sig", errors="replace"))
-            if paper.digest != digest:
-                paper = Paper.of(paper_path(self._folder, digest).read_bytes().decode(errors="replace"))
+            text = Text.of(text_path(self._folder, digest).read_text(encoding="utf-8-sig", errors="replace"))
+            if text.digest != digest:
+                text = Text.of(text_path(self._folder, digest).read_bytes().decode(errors="replace"))
         except OSError:
             return None
-        return paper if paper.digest == digest else None
+        return text if text.digest == digest else None
 
     def _record(self, data: dict[str, Any], place: Place) -> Record:
-        step = None if data["step"] is None else int(data["step"])
+        step = None if data["step"] is None else int(_finite(data["step"]))
         origin = Origin(str(data["lane"]), None if data["run"] is None else str(data["run"]), step)
-        time, result = _finite(data["time"]), _result(data["result"])
+        time, result = _finite(data["time"]), self._result(data["result"])
         if "profile" not in data:
             if result.status not in (Status.INVALID, Status.ZEROED):
                 raise ValueError
             return Record(place, time, origin, result)
-        profile = self._profiles[data["profile"]]
-        reference = tuple(Item(str(text), _finite(weight)) for text, weight in data["reference"])
-        if not re.fullmatch("[0-9a-f]{64}", data["paper"]) or not any(item.weight > 0 for item in reference):
+        reference = tuple(Point(str(text), _finite(weight)) for text, weight in data["reference"])
+        digests = [data["paper"], data.get("conversation", data["paper"])]
+        if not all(map(_DIGEST.fullmatch, digests)) or (reference and not any(item.weight > 0 for item in reference)):
             raise ValueError
         rollout = Rollout(
-            profile.task,
+            self._profiles[data["profile"]],
             str(data["response"]),
             reference,
-            Paper("", data["paper"]),
+            Text("", data["paper"]),
             str(data["goal"]),
-            bool(data["keyword_weights"]),
+            Conversation((), data.get("conversation", "")),
+            tuple(map(str, data.get("solutions", ()))),
+            _messages(data.get("turns", ())),
+            data.get("thinking_opened"),
+            dict(data.get("extras", {})) | ({"keyword_weights": True} if data["keyword_weights"] else {}),
             result.id,
             result.group,
             str(data["split"]),
         )
-        verdict = Verdict.from_json(data["verdict"]) if result.status is Status.SCORED else None
-        return Record(place, time, origin, result, rollout, profile, str(data["question"]), verdict)
+        stored = ({str(data["question"]): data["verdict"]} if data["verdict"] else {}) | data.get("verdicts", {})
+        verdicts = {digest: Verdict.from_json(verdict) for digest, verdict in stored.items()}
+        return Record(
+            place,
+            time,
+            origin,
+            result,
+            rollout,
+            verdicts,
+            str(data.get("cohort", "")),
+            str(data.get("judge_scope", "")),
+        )
+
+    def _result(self, data: dict[str, Any]) -> Result:
+        """A metric that came after the record was written is 0."""
+        names = {name: data[name] for name in ("id", "group", "detail")}
+        result = _RESULT.validate_python(data | {"metrics": self._blank | data["metrics"]} | dict.fromkeys(names))
+        numbers = [
+            result.reward,
+            *result.metrics.values(),
+            *(n for item in result.items for n in (item.weight, item.grade)),
+        ]
+        _finite(sum(map(abs, numbers)))
+        Status(result.status)
+        # Pydantic refuses a lone surrogate, and these may hold one.
+        return replace(result, **names)
+
+
+def _profile(settings: dict[str, Any]) -> Profile:
+    """Format 1 gave every profile the keys of both its kinds."""
+    model = rewards.KINDS[settings["task"]].profile_type
+    return model.model_validate({key: value for key, value in settings.items() if key in model.model_fields})
+
+
+def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:
+    return tuple(
+        Message(str(role), str(text), tuple((str(a), str(b)) for a, b in calls)) for role, text, calls in stored
+    )
 
 
 def _finite(value: Any) -> float:
-    if not abs(number := float(value)) < 1e15:
+    if not abs(number := float(value)) < 1e18:
         raise ValueError
     return number
-
-
-def _result(data: dict[str, Any]) -> Result:
-    metrics = data["metrics"]
-    return Result(
-        data["id"],
-        data["group"],
-        Status(data["status"]),
-        str(data["reason"]),
-        data["detail"],
-        _finite(data["reward"]),
-        data["profile"],
-        data["prompt"],
-        {name: _finite(metrics[name]) for name in METRICS},
-        [
-            {
-                "text": str(item["text"]),
-                "weight": _finite(item["weight"]),
-                "grade": _finite(item["grade"]),
-                "bullet": item["bullet"] and int(item["bullet"]),
-                "reason": str(item["reason"]),
-            }
-            for item in data["items"]
-        ],
-    )

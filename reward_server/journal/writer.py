@@ -13,9 +13,10 @@ from typing import BinaryIO, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_atomically
-from reward_server.core.case import Outcome
-from reward_server.core.types import Origin, Paper
-from reward_server.journal.records import paper_path, profile_line, rollout_line
+from reward_server.core.kind import Outcome
+from reward_server.core.messages import size_of
+from reward_server.core.types import Origin
+from reward_server.journal.records import TEXTS_FOLDER, profile_line, rollout_line, shared_texts, text_path
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
@@ -23,6 +24,9 @@ MAX_QUEUED_CHARS = 256 << 20
 _RECORD_OVERHEAD = 2000
 _FLUSH_SECONDS = 10.0
 _HEAD_START_SECONDS = 0.05
+_STALLED_SECONDS = 5.0
+# Beyond this many times the limit, even a disk that keeps writing is too slow.
+_BURST = 8
 
 
 class JournalFile:
@@ -33,28 +37,32 @@ class JournalFile:
         self._file: BinaryIO | None = None
         self._profiles: set[str] = set()
         try:
-            (folder / "papers").mkdir(parents=True, exist_ok=True)
+            (folder / TEXTS_FOLDER).mkdir(parents=True, exist_ok=True)
             self._open()
         except OSError as error:
             raise UserError(f"Cannot write the journal to {folder}: {error.strerror}. Choose another folder.") from None
 
     def append(self, when: float, origin: Origin, outcome: Outcome) -> None:
+        """Raises OSError."""
         try:
             # A file that was deleted under us would swallow records without an error.
             file = self._file if self._file and os.fstat(self._file.fileno()).st_nlink else self._open()
             lines = rollout_line(when, origin, outcome)
             if case := outcome.case:
-                self._store(case.rollout.paper)
+                for digest, text in shared_texts(case.rollout):
+                    if not (path := text_path(self._folder, digest)).exists():
+                        write_atomically(path, text())
                 if case.profile.digest not in self._profiles:
                     self._profiles.add(case.profile.digest)
                     lines = profile_line(case.profile) + lines
-            file.write(lines.encode())
+            file.write(lines)
             file.flush()
         except OSError:
             self.close()
             raise
 
     def close(self) -> None:
+        """Removes the file if it is empty."""
         file, self._file = self._file, None
         if file:
             with contextlib.suppress(OSError):
@@ -66,14 +74,10 @@ class JournalFile:
     def _open(self) -> BinaryIO:
         self.close()
         self._profiles.clear()
-        (self._folder / "papers").mkdir(parents=True, exist_ok=True)
+        (self._folder / TEXTS_FOLDER).mkdir(parents=True, exist_ok=True)
         name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{uuid.uuid4().hex[:8]}.jsonl"
         self._file = (self._folder / name).open("xb")
         return self._file
-
-    def _store(self, paper: Paper) -> None:
-        if not (path := paper_path(self._folder, paper.digest)).exists():
-            write_atomically(path, paper.text)
 
 
 class _Entry(NamedTuple):
@@ -84,19 +88,27 @@ class _Entry(NamedTuple):
 
 
 class Journal:
+    """Drops records only if the disk falls behind: too much is waiting, and nothing has been written for a while."""
+
     def __init__(self, file: JournalFile, metrics: Metrics, alerts: Alerts, max_chars: int = MAX_QUEUED_CHARS) -> None:
         self._file, self._metrics, self._alerts, self._max_chars = file, metrics, alerts, max_chars
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._queued_chars = self._queued_rollouts = 0
+        self._wrote_at = time.monotonic()
         self._thread = threading.Thread(target=self._write, name="journal", daemon=True)
         self._thread.start()
 
     def submit(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+        """Returns at once."""
         rollouts = [outcome.case.rollout for outcome in outcomes if outcome.case]
-        chars = _RECORD_OVERHEAD * len(outcomes) + sum(len(rollout.response) for rollout in rollouts)
-        chars += sum(len(paper.text) for paper in {rollout.paper for rollout in rollouts})
-        if self._queued_chars and self._queued_chars + chars > self._max_chars:
+        chars = _RECORD_OVERHEAD * len(outcomes) + sum(len(r.response) + size_of(r.turns) for r in rollouts)
+        chars += sum({r.context.digest: len(r.context.text) for r in rollouts}.values())
+        chars += sum(map(size_of, {r.conversation.digest: r.conversation.messages for r in rollouts}.values()))
+        if not self._queued_chars:
+            self._wrote_at = time.monotonic()
+        stalled = time.monotonic() - self._wrote_at > _STALLED_SECONDS
+        if self._queued_chars > self._max_chars * (1 if stalled else _BURST):
             self._dropped(len(outcomes), "the disk is too slow")
             return
         self._queued_chars += chars
@@ -104,8 +116,11 @@ class Journal:
         self._queue.put(_Entry(time.time(), origin, outcomes, chars))
 
     async def close(self) -> None:
+        """Writes what is waiting, for as long as the disk takes records."""
         self._queue.put(None)
-        await asyncio.to_thread(self._thread.join, _FLUSH_SECONDS)
+        self._wrote_at = time.monotonic()
+        while self._thread.is_alive() and time.monotonic() - self._wrote_at < _FLUSH_SECONDS:
+            await asyncio.to_thread(self._thread.join, 0.5)
         if self._thread.is_alive():
             self._dropped(self._queued_rollouts, "the disk is too slow to finish before the server stops")
 
@@ -119,8 +134,9 @@ class Journal:
                 for outcome in entry.outcomes:
                     self._file.append(entry.time, entry.origin, outcome)
                     written += 1
-            except OSError as error:
-                problem = error.strerror or type(error).__name__
+                    self._wrote_at = time.monotonic()
+            except Exception as error:  # Whatever it is, this thread must live and the loss must be heard.
+                problem = getattr(error, "strerror", None) or type(error).__name__
             with contextlib.suppress(RuntimeError):  # The loop is gone if the disk outlasted the shutdown.
                 self._loop.call_soon_threadsafe(self._finished, entry, written, problem)
         self._file.close()

@@ -1,11 +1,11 @@
-"""Every way in which the judge can fail to give a verdict."""
+"""Every way in which a judge can fail to give a verdict."""
 
 from enum import StrEnum
 
-from reward_server.telemetry.alerts import Alert
-
 
 class Kind(StrEnum):
+    """What went wrong with a call. Whose fault that is, is for the watchdog to find out."""
+
     OUT_OF_FUNDS = "out_of_funds"
     REJECTED = "rejected"
     THROTTLED = "throttled"
@@ -20,11 +20,12 @@ class Kind(StrEnum):
     UNUSABLE = "unusable"
     DROPPED = "dropped"
     DEADLINE = "deadline"
+    NO_FILES = "no_files"
 
 
-OUTAGES = {Kind.OUT_OF_FUNDS: Alert.OUT_OF_FUNDS, Kind.REJECTED: Alert.REJECTED}
-# A minute of these, with no success, is an outage too.
-UNAVAILABLE = frozenset({Kind.THROTTLED, Kind.UNREACHABLE, Kind.TIMEOUT, Kind.SERVER_ERROR})
+# The judge has heard the call, and says no.
+REFUSALS = frozenset({Kind.REJECTED, Kind.BAD_REQUEST, Kind.REFUSED, Kind.OVERFLOW})
+
 _DETAILS = {
     Kind.OUT_OF_FUNDS: "The judge's account is out of funds",
     Kind.REJECTED: "The judge rejects the key, the model or the URL",
@@ -33,23 +34,40 @@ _DETAILS = {
     Kind.TIMEOUT: "The judge did not answer within JUDGE_REQUEST_TIMEOUT",
     Kind.SERVER_ERROR: "The judge had an error of its own",
     Kind.INCOMPLETE: "The judge's reply was empty or aborted",
-    Kind.OVERFLOW: "The question does not fit the judge's context, even without the paper",
+    Kind.OVERFLOW: "The question does not fit the judge's context",
     Kind.REFUSED: "The judge refused this content",
     Kind.BAD_REQUEST: "The judge refused the call",
     Kind.ADAPTED: "The judge refused a parameter",
     Kind.UNUSABLE: "The judge's verdict was unusable",
     Kind.DROPPED: "The call was dropped in an outage",
     Kind.DEADLINE: "There was no verdict by the request's deadline",
+    Kind.NO_FILES: "The server has run out of file descriptors; raise `ulimit -n`, or lower JUDGE_MAX_CONCURRENT",
 }
 
 
 class JudgeFault(Exception):
-    """Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not."""
+    """Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not.
 
-    def __init__(self, kind: Kind, note: str = "", provider_text: str = "", retry_after: float | None = None) -> None:
+    `own` says that the question itself is to blame: it failed while the judge answered others.
+    """
+
+    def __init__(
+        self, kind: Kind, note: str = "", provider_text: str = "", retry_after: float | None = None, own: bool = False
+    ) -> None:
         super().__init__(f"{_DETAILS[kind]} ({note})." if note else f"{_DETAILS[kind]}.")
-        self.kind, self.note, self.provider_text, self.retry_after = kind, note, provider_text, retry_after
+        self.kind, self.note, self.provider_text, self.retry_after, self.own = (
+            kind,
+            note,
+            provider_text,
+            retry_after,
+            own,
+        )
 
     @property
     def reason(self) -> str:
+        """The code that a result carries."""
         return f"judge_{self.kind}"
+
+    def final(self, own: bool) -> "JudgeFault":
+        """A copy to keep: the traceback would keep the request's body alive."""
+        return JudgeFault(self.kind, self.note, own=own)

@@ -1,128 +1,179 @@
-"""The way to a verdict: the cache, a call already under way, or a new one."""
+"""A verdict's way: the cache, a call already under way, or a new inquiry over one of the judge's routes."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from reward_server.common.tasks import paced
-from reward_server.core.types import Origin, Question, Task, Verdict, digest
+from reward_server.common.urls import origin
+from reward_server.core.questions import Question, Verdict
+from reward_server.core.types import digest
 from reward_server.judges.cache import pooling
-from reward_server.judges.cache import verdicts as cache
-from reward_server.judges.cache.flights import Flights
+from reward_server.judges.cache.flights import Flight, Flights
+from reward_server.judges.cache.verdicts import FORMAT_VERSION, VerdictCache
+from reward_server.judges.client.dialect import later_defaults
+from reward_server.judges.client.endpoint import completions_url
+from reward_server.judges.client.inquiry import Asker, Inquiry
+from reward_server.judges.client.usage import Usage
 from reward_server.judges.faults import JudgeFault, Kind
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.health.routes import Routes
+from reward_server.judges.options import EMBEDDED, JudgeOptions
+from reward_server.judges.surroundings import Surroundings
+from reward_server.telemetry.alerts import Alert
 
-Source = Callable[[Question, Origin], Awaitable[Verdict]]
-# Another rollout's text may be to blame for these, so they are asked again alone.
-_CATCHING = (Kind.REFUSED, Kind.UNUSABLE, Kind.OVERFLOW, Kind.BAD_REQUEST)
+# Part of the embedded judge's cache keys: raise it when any question's `guess` changes.
+_EMBEDDED_VERSION = 1
 _CALLS_PER_TURN = 16
 
 
-class Found(NamedTuple):
+class Judged(NamedTuple):
+    """A verdict, and whether it cost no call."""
+
     verdict: Verdict
     cached: bool
 
 
-Ruling = Found | JudgeFault
-Pending = Found | asyncio.Future[Ruling]
+# How a question ends, and the same before it has.
+Ruling = Judged | JudgeFault
+Pending = Judged | Flight[Ruling]
 
 
 def ruling_of(pending: Pending) -> Ruling:
     """The ruling as it stands now."""
-    if isinstance(pending, Found):
+    if isinstance(pending, Judged):
         return pending
-    return pending.result() if pending.done() and not pending.cancelled() else JudgeFault(Kind.DEADLINE)
+    if pending.task.done() and not pending.task.cancelled():
+        return pending.task.result()
+    return JudgeFault(Kind.DEADLINE, own=pending.blamed())
 
 
-def all_ruled(pending: Sequence[Pending]) -> asyncio.Future[list[Ruling | BaseException]]:
+def all_ruled(pending: Sequence[Pending]) -> asyncio.Future[Any]:
     """Done when they all are. Cancelling it would cancel calls that others share, so only `asyncio.wait` on it."""
-    return asyncio.gather(*{p for p in pending if not isinstance(p, Found)}, return_exceptions=True)
+    return asyncio.gather(*{p.task for p in pending if isinstance(p, Flight)}, return_exceptions=True)
 
 
-def key_scope(settings: JudgeSettings, endpoint: str) -> str:
+def cache_scope(options: JudgeOptions) -> str:
     """All but the question that a verdict depends on. Stored keys rest on it, so its definition must not change."""
-    request = [settings.judge_model, settings.judge_response_format, settings.judge_max_output_tokens]
-    extra_body = sorted(settings.judge_extra_body.items())
-    namespace = settings.judge_cache_namespace
-    return digest([cache.FORMAT_VERSION, namespace, endpoint, settings.judge_pooling, *request, extra_body])
+    address = min(options.api_base, default="")
+    endpoint = completions_url(address) if address else f"{EMBEDDED}:{_EMBEDDED_VERSION}"
+    request = [options.pooling, options.model, options.response_format, options.max_output_tokens]
+    extra_body = sorted((later_defaults(options, address) | options.extra_body).items())
+    return digest([FORMAT_VERSION, options.cache_namespace, endpoint, *request, extra_body])
 
 
 class Judge:
-    def __init__(
-        self, source: Source, endpoint: str, settings: JudgeSettings, verdicts: cache.VerdictCache, metrics: Metrics
-    ) -> None:
-        self._source, self._cache = source, verdicts
-        self._scope = key_scope(settings, endpoint)
-        self._pool = pooling.Pool(source, settings.judge_pooling_window) if settings.judge_pooling == "group" else None
-        self._flights: Flights[Ruling] = Flights()
-        self._hit, self._miss, self._shared = (metrics.cache.labels(result) for result in ("hit", "miss", "shared"))
+    """Gives verdicts on questions of any kind. Its health, limits and cache scope are its own."""
 
-    async def ask(self, questions: Sequence[Question], origin: Origin, deadline: float) -> list[Pending]:
+    def __init__(self, options: JudgeOptions, around: Surroundings) -> None:
+        self.options, self.name = options, options.name
+        metrics = around.metrics.of_judge(self.name)
+        self.usage = Usage(options, metrics)
+        self.cache = VerdictCache(options, metrics, around.breaker)
+        self.routes = Routes(options, around, self.usage) if options.api_base else None
+        self.scope = cache_scope(options)
+        self._pool = None
+        if options.pooling == "group":
+            self._pool = pooling.Pool(partial(self._inquire, None, pooled=True), options.pooling_window)
+        self._flights: Flights[Ruling] = Flights()
+        self._hit, self._miss, self._shared = map(metrics.cache, ("hit", "miss", "shared"))
+        for kind in ("limit", "active", "queued"):
+            metrics.concurrency(kind).set_function(partial(self.routes.total, kind) if self.routes else float)
+
+    @property
+    def model(self) -> str:
+        """The model that it asks for."""
+        return self.options.model if self.routes else EMBEDDED
+
+    @property
+    def outage(self) -> Alert | None:
+        """Why it takes no questions, if it takes none."""
+        return self.routes.outage if self.routes else None
+
+    async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
         pending: dict[int, Pending] = {}
         started = 0
         # A step ends with its slowest call, and a call's time grows with the items to grade.
-        order = sorted(range(len(questions)), key=lambda index: -len(questions[index].items))
+        order = sorted(range(len(questions)), key=lambda index: -questions[index].size)
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
             async for index in paced(order):
                 question = questions[index]
-                if self._pool and question.task is Task.FOCUSES:
-                    pending[index] = self._ask_pooled(self._pool, question, origin, deadline)
-                else:
-                    pending[index] = self._find(self._source, "verdict", question, origin, deadline)
-                started += not isinstance(pending[index], Found)
+                singles = question.singles() if self._pool else None
+                pending[index] = self._find_pooled(question, singles, asker) if singles else self._find(question, asker)
+                started += not isinstance(pending[index], Judged)
                 if started == _CALLS_PER_TURN:
                     # Lets the first calls reach the wire before the later ones are even built.
                     started = 0
                     await asyncio.sleep(0)
         return [pending[index] for index in range(len(questions))]
 
+    def describe(self) -> dict[str, Any]:
+        """For `/status`."""
+        address = origin(self.options.api_base[0]) if self.routes else None
+        return {"model": self.model, "origin": address, "pooling": self.options.pooling}
+
     async def close(self) -> None:
+        """Cancels its calls, and stores the verdicts that it has."""
         await self._flights.stop()
         if self._pool:
             await self._pool.close()
+        if self.routes:
+            await self.routes.close()
+        await self.cache.close()
 
-    def _find(self, source: Source, kind: str, question: Question, origin: Origin, deadline: float) -> Pending:
-        key = f"{kind}:{digest(self._scope + question.digest)}"
-        if verdict := self._cache.in_memory(key):
+    def _find(self, question: Question, asker: Asker, pool: pooling.Pool[Asker] | None = None) -> Pending:
+        # The two words are part of released cache keys.
+        key = f"{'bullet' if pool else 'verdict'}:{digest(self.scope + question.digest)}"
+        if verdict := self.cache.in_memory(key):
             self._hit.inc()
-            return Found(verdict, cached=True)
-        if flight := self._flights.join(key, deadline):
+            return Judged(verdict, cached=True)
+        if flight := self._flights.join(key, asker.deadline):
             self._shared.inc()
             return flight
-        return self._flights.start(key, deadline, self._fetch(source, key, question, origin))
+        return self._flights.start(key, asker.deadline, partial(self._fetch, key, question, asker, pool))
 
-    async def _fetch(self, source: Source, key: str, question: Question, origin: Origin) -> Ruling:
-        if verdict := await self._cache.in_store(key, question):
+    async def _fetch(
+        self, key: str, question: Question, asker: Asker, pool: pooling.Pool[Asker] | None, flight: Flight[Ruling]
+    ) -> Ruling:
+        if verdict := await self.cache.in_store(key, question):
             self._hit.inc()
-            return Found(verdict, cached=True)
+            return Judged(verdict, cached=True)
         self._miss.inc()
-        try:
-            verdict = await source(question, origin)
-        except JudgeFault as fault:
-            # Its traceback would keep the request's body alive.
-            return JudgeFault(fault.kind, fault.note)
-        if not verdict.paper_shortened:
-            self._cache.put(key, verdict)
-        return Found(verdict, cached=False)
+        ruling = await (pool.ruling(question, asker) if pool else self._inquire(flight, question, asker))
+        if isinstance(ruling, JudgeFault):
+            return ruling
+        if not ruling.shortened:
+            self.cache.put(key, ruling)
+        return Judged(ruling, cached=False)
 
-    def _ask_pooled(self, pool: pooling.Pool, question: Question, origin: Origin, deadline: float) -> Pending:
-        singles = pooling.single_bullets(question)
-        shares = [self._find(pool.verdict, "bullet", single, origin, deadline) for single in singles]
+    async def _inquire(
+        self, flight: Flight[Ruling] | None, question: Question, asker: Asker, pooled: bool = False
+    ) -> Verdict | JudgeFault:
+        if not self.routes:
+            return replace(question.guess(), model=EMBEDDED)
+        inquiry = Inquiry(self.routes, question, asker, pooled)
+        if flight:
+            flight.blamed = lambda: inquiry.blamed
+        return await inquiry.ruling()
 
-        async def combine() -> Ruling:
-            await asyncio.wait([all_ruled(shares)])
+    def _find_pooled(self, question: Question, singles: list[Question], asker: Asker) -> Pending:
+        shares = [self._find(single, asker, self._pool) for single in singles]
+
+        async def combine(flight: Flight[Ruling]) -> Ruling:
+            # Half of the time is kept for asking alone, as another rollout's text may make the pooled call hang.
+            await asyncio.wait([all_ruled(shares)], timeout=(asker.deadline - asyncio.get_running_loop().time()) / 2)
             rulings = [ruling_of(share) for share in shares]
-            found = [ruling for ruling in rulings if isinstance(ruling, Found)]
-            faults = [ruling for ruling in rulings if isinstance(ruling, JudgeFault)]
-            if not faults:
-                return Found(pooling.combined([f.verdict for f in found]), all(f.cached for f in found))
-            if faults[0].kind not in _CATCHING:
+            if not (faults := [ruling for ruling in rulings if isinstance(ruling, JudgeFault)]):
+                found = [ruling for ruling in rulings if isinstance(ruling, Judged)]
+                return Judged(pooling.combined([f.verdict for f in found]), all(f.cached for f in found))
+            if not faults[0].own and faults[0].kind is not Kind.DEADLINE:
                 return faults[0]
-            alone = self._find(self._source, "verdict", question, origin, deadline)
+            alone = self._find(question, asker)
+            flight.blamed = lambda: isinstance(alone, Flight) and alone.blamed()
             await asyncio.wait([all_ruled([alone])])
             return ruling_of(alone)
 
-        return self._flights.start(f"combining:{id(shares)}", deadline, combine())
+        return self._flights.start(f"combining:{id(shares)}", asker.deadline, combine)

@@ -1,17 +1,14 @@
-"""The judge's settings."""
+"""A judge's settings. Those of the judge named `default` are also the JUDGE_* variables."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
-from reward_server.common.options import Amount, Key, Positive, Seconds, SettingsGroup
+from reward_server.common.options import Amount, Positive, Seconds, SettingsGroup
 from reward_server.common.urls import HttpUrl
 
-Pooling = Literal["rollout", "group"]
-ResponseFormat = Literal["json_schema", "json_object", "none"]
+DEFAULT, EMBEDDED = "default", "embedded"
 
 
 def _json_object(value: Any) -> Any:
@@ -27,39 +24,53 @@ def _json_object(value: Any) -> Any:
     return body
 
 
-def _check_redis(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("redis", "rediss", "unix") and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise ValueError("give a URL such as redis://127.0.0.1:6379/0, with any password percent-encoded")
-    return url
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
-class JudgeSettings(SettingsGroup):
-    judge_api_base: HttpUrl | None = None
-    judge_api_key: Key = ""
-    judge_model: str = ""
-    judge_max_concurrent: Positive = 512
-    judge_request_timeout: Seconds = 120.0
-    judge_max_retries: Annotated[int, Field(ge=0)] = 5
-    judge_validation_retries: Annotated[int, Field(ge=0)] = 2
-    judge_max_output_tokens: Positive | None = None
-    judge_extra_body: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(default_factory=dict)
-    judge_response_format: ResponseFormat = "json_object"
-    judge_pooling: Pooling = "rollout"
-    judge_pooling_window: Seconds = 0.1
-    judge_probe_interval: Seconds = 30.0
-    judge_unavailable_after: Seconds = 60.0
-    judge_balance_url: HttpUrl | None = None
-    judge_balance_low: Amount = 5.0
-    judge_price_input: Amount = 0.0
-    judge_price_cached_input: Amount | None = None
-    judge_price_output: Amount = 0.0
-    judge_cache_namespace: str = ""
-    judge_cache_ttl: Annotated[float, Field(gt=0, le=1e9)] = 30 * 86_400.0
-    judge_cache_memory_bytes: Positive = 64 << 20
-    redis_url: Annotated[str, AfterValidator(_check_redis)] | None = None
-    reward_cache_file: Path | None = None
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+OneOrMore = BeforeValidator(_listed)
+AnyCase = BeforeValidator(_lower)
+
+
+class JudgeKeys(SettingsGroup):
+    """What both a variable and a table in the config file can set."""
+
+    api_base: Annotated[tuple[HttpUrl, ...], OneOrMore] = ()
+    model: str = ""
+    max_concurrent: Positive = 512
+    request_timeout: Seconds = 120.0
+    max_retries: Annotated[int, Field(ge=0)] = 5
+    validation_retries: Annotated[int, Field(ge=0)] = 2
+    max_output_tokens: Positive | None = None
+    extra_body: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(default_factory=dict)
+    response_format: Annotated[Literal["json_schema", "json_object", "none"], AnyCase] = "json_object"
+    detect_cut_prompts: bool = True
+    pooling: Annotated[Literal["rollout", "group"], AnyCase] = "rollout"
+    pooling_window: Seconds = 0.1
+    probe_interval: Seconds = 30.0
+    unavailable_after: Seconds = 60.0
+    balance_url: HttpUrl | None = None
+    balance_low: Amount = 5.0
+    price_input: Amount = 0.0
+    price_cached_input: Amount | None = None
+    price_output: Amount = 0.0
+    cache_namespace: str = ""
+    cache_ttl: Annotated[float, Field(gt=0, le=1e9)] = 30 * 86_400.0
+    cache_memory_bytes: Positive = 64 << 20
+
+
+class JudgeOptions(JudgeKeys):
+    """One judge, with its keys looked up. With no address it is the embedded one."""
+
+    name: str = DEFAULT
+    api_keys: tuple[str, ...] = Field(("",), repr=False)
+    fallback: str | None = None
+
+    @property
+    def subject(self) -> str:
+        """What its alerts name it by. A user with one judge never meets the name."""
+        return "" if self.name == DEFAULT else self.name

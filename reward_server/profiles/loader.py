@@ -11,34 +11,33 @@ from pydantic import ValidationError
 from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_toml
 from reward_server.core.profile import Profile
-from reward_server.core.types import Prompt, Task
+from reward_server.core.types import Prompt
 from reward_server.profiles.overrides import Overrides
+from reward_server.rewards import KINDS
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-DEFAULTS = {Task.FOCUSES: "tm_only", Task.RUBRIC: "rubric_v2"}
 _BUILT_IN = Path(__file__).parent / "builtin"
-_DERIVED_KEYS = {"name", "prompt_label", "with_questions"}
-_KEYS_OF_ONE_TASK = {
-    Task.FOCUSES: {"count", "doubling", "rq_verbosity", "markup_weights"},
-    Task.RUBRIC: {"format_penalty", "standing_fault"},
-}
+
+
+def is_derived(key: str) -> bool:
+    """Whether a profile's key is filled in by the loader, and not by its file."""
+    return key in ("name", "prompt_label") or key.startswith("with_")
 
 
 class Catalog:
     """Every profile that a request may name."""
 
     def __init__(self, prompts: Mapping[str, Prompt], overrides: Overrides, own_files: Iterable[Path] = ()) -> None:
-        self.overrides = overrides
+        self.overrides, self._prompts = overrides, prompts
         self._files = _by_name(own_files)
         self._warnings: dict[str, list[str]] = {}
         self.profiles: dict[str, Profile] = {}
         for name in self._files:
-            stated = self._bind(name, self._table(name, ()), prompts).model_dump()
-            self._warnings[name] = overrides.apply(stated)
-            self.profiles[name] = Profile.model_validate(stated)
+            self.profiles[name] = self._load(name)
 
     def get(self, name: str) -> Profile:
+        """Raises UserError for an unknown name."""
         if name not in self.profiles:
             raise UserError(f"Unknown `profile` {quoted(name)}. Use one of: {', '.join(self.profiles)}.")
         for warning in self._warnings.pop(name, ()):
@@ -48,7 +47,7 @@ class Catalog:
     def _table(self, name: str, children: tuple[str, ...]) -> dict[str, Any]:
         path = self._files[name]
         table = read_toml(path, FORMAT_VERSION)
-        if derived := _DERIVED_KEYS & set(table):
+        if derived := [key for key in table if is_derived(key)]:
             raise UserError(f"{path}: remove `{min(derived)}`. It comes from the file's name or from the prompt.")
         parent = table.pop("extends", None)
         if parent is None:
@@ -64,25 +63,37 @@ class Catalog:
             merged[key] = merged[key] | value if both_tables else value
         return merged
 
-    def _bind(self, name: str, table: dict[str, Any], prompts: Mapping[str, Prompt]) -> Profile:
-        path = self._files[name]
-        try:
-            profile = Profile.model_validate(table | {"name": name, "prompt_label": "", "with_questions": False})
-        except ValidationError as error:
-            hint = "" if "task" in table else ' Most profiles start with a line such as: extends = "tm_only"'
-            raise UserError(f"{path}: {explain(error)}.{hint}") from None
-        if idle := {key for task, keys in _KEYS_OF_ONE_TASK.items() if task != profile.task for key in keys} & set(
-            table
-        ):
-            raise UserError(f"{path}: `{min(idle)}` has no effect on {profile.task}; remove it.")
-        prompt = prompts.get(profile.prompt)
-        if not prompt or prompt.task != profile.task:
-            fitting = ", ".join(p.name for p in prompts.values() if p.task == profile.task)
+    def with_prompt(self, profile: Profile, name: str) -> Profile:
+        """The profile under a prompt. Raises UserError if its kind has none of that name."""
+        fitting = {prompt.name: prompt for prompt in self._prompts.values() if prompt.task == profile.task}
+        if not (prompt := fitting.get(name)):
             raise UserError(
-                f"{path}: there is no {profile.task} prompt {quoted(profile.prompt)}. "
-                f"Use one of {fitting}, or set REWARD_PROMPTS_DIR to the folder that holds yours."
+                f"there is no {profile.task} prompt {quoted(name)}. "
+                f"Use one of {', '.join(fitting)}, or set REWARD_PROMPTS_DIR to the folder that holds yours."
             )
-        return profile.model_copy(update={"prompt_label": prompt.label, "with_questions": prompt.with_questions})
+        unset = {key: False for key in type(profile).model_fields if key.startswith("with_")}
+        return profile.changed(prompt=name, prompt_label=prompt.label, **unset | dict(prompt.traits))
+
+    def _load(self, name: str) -> Profile:
+        path, table = self._files[name], self._table(name, ())
+        if not isinstance(task := table.get("task"), str) or task not in KINDS:
+            hint = 'Most profiles start with a line such as: extends = "tm_only"'
+            raise UserError(f"{path}: set `task` to one of {', '.join(KINDS)}. {hint}")
+        kind = KINDS[task]
+        others = {key for other in KINDS.values() for key in other.profile_type.model_fields}
+        if idle := set(table) & others - set(kind.profile_type.model_fields):
+            raise UserError(f"{path}: `{min(idle)}` has no effect on {task}; remove it.")
+        try:
+            profile = kind.profile_type.model_validate(table | {"name": name})
+            if kind.prompt_keys is not None or profile.prompt:
+                profile = self.with_prompt(profile, profile.prompt)
+        except ValidationError as error:
+            raise UserError(f"{path}: {explain(error)}.") from None
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+        stated = profile.model_dump()
+        self._warnings[name] = self.overrides.apply(stated)
+        return kind.profile_type.model_validate(stated)
 
 
 def _by_name(own_files: Iterable[Path]) -> dict[str, Path]:

@@ -8,7 +8,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from reward_server.common.errors import UserError, quoted
 from reward_server.core.profile import Count, Rate, Share
-from reward_server.core.types import Task
 
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _EXPECTED: dict[Any, str] = {
@@ -22,6 +21,10 @@ _TASK1_OPTIONS: dict[str, tuple[str, str, Any]] = {
     "COUNT_BASE_RATE": ("count", "base", Rate),
     "COUNT_STEP": ("count", "step", Rate),
     "COUNT_CAP": ("count", "cap", Rate),
+    "COUNT_SOFT_RATE": ("count", "soft_rate", Rate),
+    "COUNT_FREE_EXTRA": ("count", "free_extra", Count),
+    "COUNT_HARD_RATE": ("count", "hard_rate", Rate),
+    "COUNT_HARD_THRESHOLD": ("count", "hard_threshold", Count),
     "DOUBLING_THRESHOLD": ("doubling", "threshold", Share),
     "DOUBLING_RATE": ("doubling", "rate", Rate),
     "DOUBLING_CAP": ("doubling", "cap", Rate),
@@ -49,7 +52,7 @@ _SHARED: dict[str, Any] = {
 }
 VARIABLES: dict[str, Any] = {
     **{f"TASK1_{name}": kind for name, (_, _, kind) in _TASK1_OPTIONS.items()},
-    **{f"{task.upper()}_{name}": kind for task in Task for name, kind in _SHARED.items()},
+    **{f"{task}_{name}": kind for task in ("TASK1", "TASK2") for name, kind in _SHARED.items()},
 }
 
 
@@ -63,10 +66,13 @@ def _parse(name: str, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Overrides:
+    """The variables that are set, by name."""
+
     values: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Overrides":
+        """Raises UserError for an unusable value."""
         return cls({name: _parse(name, text) for name, text in environment.items() if name in VARIABLES})
 
     def apply(self, profile: dict[str, Any]) -> list[str]:
@@ -74,7 +80,8 @@ class Overrides:
         prefix = f"{profile['task'].upper()}_"
         values = {name.removeprefix(prefix): value for name, value in self.values.items() if name.startswith(prefix)}
         for name, (table, key, _) in _TASK1_OPTIONS.items():
-            profile[table][key] = values.get(name, profile[table][key])
+            if name in values:
+                profile[table][key] = values[name]
         profile["binary_scoring"] = values.get("BINARY_SCORING", profile["binary_scoring"])
         profile["rule_penalties"] = not values.get("DISABLE_RULE_PENALTY", not profile["rule_penalties"])
         warnings = []

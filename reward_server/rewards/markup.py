@@ -22,10 +22,12 @@ class _Element(NamedTuple):
 
 
 def has_focuses(text: str) -> bool:
+    """Whether a text is Task 1's markup."""
     return _FOCUS_TAG.search(text) is not None
 
 
 def has_criteria(text: str) -> bool:
+    """Whether a text is Task 2's markup."""
     return _ITEM_TAG.search(text) is not None
 
 

@@ -1,9 +1,11 @@
 """Focuses and rubrics, in each of their accepted forms."""
 
+from collections.abc import Callable
 from typing import Any
 
 from reward_server.core.fields import FieldError, is_empty, kind_of, lower_keys, unwrap_json, well_formed
-from reward_server.core.types import Item
+from reward_server.core.rows import Row
+from reward_server.core.types import Point
 from reward_server.rewards import markup
 
 CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
@@ -11,23 +13,37 @@ LEVELS = {"critical": 3.0, "major": 2.0, "minor": 1.0}
 MAX_WEIGHT = 1e12
 
 
-def read_focuses(value: Any, limit: int) -> tuple[tuple[Item, ...], bool]:
-    """The focuses, and whether their weights come from the markup's keywords."""
+def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
+    """A reference that a trainer's label holds as markup, with no key around it."""
+    return next((value for value in row.bare.values() if isinstance(value, str) and is_markup(value)), None)
+
+
+def read_focuses(row: Row, stated: Any) -> tuple[tuple[Point, ...], bool]:
+    """The focuses, and whether their weights come from the markup's keywords. Raises FieldError."""
+    return row.reading.once("focuses", stated, lambda value: _focuses(value, row))
+
+
+def read_rubric(row: Row, stated: Any) -> tuple[Point, ...]:
+    """The criteria. Raises FieldError."""
+    return row.reading.once("rubric", stated, lambda value: _rubric(value, row))
+
+
+def _focuses(value: Any, row: Row) -> tuple[tuple[Point, ...], bool]:
     value = unwrap_json(value)
     from_markup = isinstance(value, str) and markup.has_focuses(value)
     if from_markup:
         value = [{"focus": focus, "weight": _keyword_weight(focus, about)} for focus, about in markup.focuses(value)]
-    focuses = _items(value, "focuses", "focus", "<Investigation_Focus>", limit)
+    focuses = _items(value, "focuses", "focus", "<Investigation_Focus>", row)
     if any(focus.weight < 0 for focus in focuses):
         raise FieldError("`focuses` has a negative weight; only rubric criteria may have one.")
     return focuses, from_markup
 
 
-def read_rubric(value: Any, limit: int) -> tuple[Item, ...]:
+def _rubric(value: Any, row: Row) -> tuple[Point, ...]:
     value = unwrap_json(value)
     if isinstance(value, str) and markup.has_criteria(value):
         value = markup.criteria(value)
-    return _items(value, "rubric", "criterion", "<item>", limit)
+    return _items(value, "rubric", "criterion", "<item>", row)
 
 
 def _keyword_weight(focus: str, description: str) -> float:
@@ -35,29 +51,32 @@ def _keyword_weight(focus: str, description: str) -> float:
     return 3.0 if any(keyword in text for keyword in CENTRAL_KEYWORDS) else 2.0
 
 
-def _items(entries: Any, field: str, text_key: str, tag: str, limit: int) -> tuple[Item, ...]:
+def _items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> tuple[Point, ...]:
+    if entries is None:
+        raise FieldError(f"Add `{field}`, which this row's profile grades against.", "no_reference")
     if not isinstance(entries, list) or not entries:
         raise FieldError(
             f"`{field}` is {kind_of(entries)} with no {text_key} in it. "
             f'Send a list of strings, a list of {{"{text_key}", "weight"}} objects, or markup with {tag} elements.'
         )
-    if len(entries) > limit:
+    if len(entries) > (limit := row.reading.limits.items):
         detail = f"`{field}` has {len(entries)} entries; send at most {limit}, or raise REWARD_MAX_ITEMS."
         raise FieldError(detail, "over_limit")
     items = tuple(_item(entry, f"Entry {n} of `{field}`", text_key) for n, entry in enumerate(entries, 1))
     if not any(item.weight > 0 for item in items):
         raise FieldError(f"`{field}` has no positive weight, so no answer could score; add one.")
+    row.check_length(sum(len(item.text) for item in items), field)
     return items
 
 
-def _item(entry: Any, where: str, text_key: str) -> Item:
+def _item(entry: Any, where: str, text_key: str) -> Point:
     text, weight = entry, 1.0
     if isinstance(entry, dict):
         fields = lower_keys(entry)
         text, weight = fields.get(text_key), _weight(fields, where)
     if not isinstance(text, str) or not text.strip():
         raise FieldError(f"{where} has no text; send a string, or an object whose `{text_key}` is one.")
-    return Item(well_formed(text).replace("\r\n", "\n").strip(), weight)
+    return Point(well_formed(text).replace("\r\n", "\n").strip(), weight)
 
 
 def _weight(fields: dict[str, Any], where: str) -> float:

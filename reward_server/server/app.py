@@ -1,5 +1,6 @@
 """The routes."""
 
+import functools
 import json
 import logging
 from typing import Any
@@ -12,48 +13,22 @@ from starlette.exceptions import HTTPException
 from reward_server import __version__
 from reward_server.server.auth import RequireKey
 from reward_server.server.errors import RequestError
-from reward_server.server.forms import FORMS
-from reward_server.server.options import Options
-from reward_server.server.schemas import TEXT, record
+from reward_server.server.openapi import document
 from reward_server.server.service import Service
 from reward_server.server.status import status
 
 log = logging.getLogger(__name__)
 _OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2")
-_ERRORS = {
-    400: "Broken JSON.",
-    401: "The key is missing or wrong.",
-    408: "The body stopped before its end.",
-    413: "The request is over a limit.",
-    422: "An unknown form, key or profile, or an unusable option.",
-    503: "The server is full or stopping. Try again after `Retry-After`.",
-}
-
-
-def _json(schema: dict[str, Any], **more: Any) -> dict[str, Any]:
-    return {"content": {"application/json": {"schema": schema, **more}}}
-
-
-def _reward_operation() -> dict[str, Any]:
-    requests = {"anyOf": [form.request_schema | {"title": form.name} for form in FORMS]}
-    replies = {"anyOf": [form.reply_schema | {"title": form.name} for form in FORMS]}
-    options = Options.model_json_schema()["properties"]
-    error = _json(record(error=TEXT, detail=TEXT))
-    return {
-        "parameters": [{"name": name, "in": "query", "schema": option["anyOf"][0]} for name, option in options.items()],
-        "requestBody": {"required": True} | _json(requests, examples={f.name: {"value": f.example} for f in FORMS}),
-        "responses": {"200": {"description": "Rewards, in the form of the request."} | _json(replies)}
-        | {str(code): {"description": about} | error for code, about in _ERRORS.items()},
-    }
 
 
 def create_app(service: Service) -> FastAPI:
+    """The routes of every lane."""
     runtime = service.runtime
     app: FastAPI = FastAPIOffline(
         title="reward-server", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )
 
-    @app.post("/reward", summary="Score rollouts", openapi_extra=_reward_operation())
+    @app.post("/reward", summary="Score rollouts")
     async def reward(request: Request) -> Response:
         """The body's keys tell its form. `/get_reward`, `/get_reward_task1` and `/get_reward_task2` are other names."""
         try:
@@ -79,7 +54,7 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/metrics", summary="Prometheus metrics", response_class=Response, responses=text_reply)
     async def metrics() -> Response:
-        service.reward_metrics.close_groups()
+        runtime.reward_metrics.close_groups()
         return Response(runtime.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)
@@ -89,6 +64,7 @@ def create_app(service: Service) -> FastAPI:
             request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {}))
         )
 
+    app.openapi = functools.cache(lambda: document(app))  # type: ignore[method-assign]
     if key := runtime.setup.settings.reward_api_key:
         app.add_middleware(RequireKey, key=key, refuse=service.refuse)
     return app

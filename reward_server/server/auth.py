@@ -24,6 +24,8 @@ def _offered_key(authorization: str) -> bytes:
 
 
 class RequireKey:
+    """Middleware that takes the key as a bearer token, or as the password of basic auth."""
+
     def __init__(self, app: ASGIApp, key: str, refuse: Callable[[str, RequestError], Response]) -> None:
         self._app, self._key, self._refuse = app, key.encode(), refuse
 

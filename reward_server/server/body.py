@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from reward_server.common.files import encoding_of, pasting_hint
 from reward_server.server.admission import Ticket
 from reward_server.server.errors import RequestError
-from reward_server.settings import Limits
+from reward_server.settings import Settings
 
 _STALL_SECONDS = 60.0
 _LARGE_BYTES = 16 << 20
@@ -22,7 +22,8 @@ _MIN_VALUES = 1_000_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-async def read_json(request: Request, limits: Limits, ticket: Ticket) -> Any:
+async def read_json(request: Request, limits: Settings, ticket: Ticket) -> Any:
+    """Raises RequestError."""
     raw = await _read(request, limits.reward_max_body_bytes, ticket)
     return await asyncio.to_thread(_decode, raw, limits) if len(raw) > _LARGE_BYTES else _decode(raw, limits)
 
@@ -48,7 +49,7 @@ async def _read(request: Request, limit: int, ticket: Ticket) -> bytearray:
     return raw
 
 
-def _decode(raw: bytearray, limits: Limits) -> Any:
+def _decode(raw: bytearray, limits: Settings) -> Any:
     max_values = max(_MIN_VALUES, limits.reward_max_body_bytes // _BODY_BYTES_PER_VALUE)
     try:
         # The quick decoder refuses some things that are ordinary here, and lets no other thread run meanwhile.
@@ -62,7 +63,7 @@ def _decode(raw: bytearray, limits: Limits) -> Any:
     return data
 
 
-def _decode_leniently(raw: bytearray, max_values: int, limits: Limits) -> Any:
+def _decode_leniently(raw: bytearray, max_values: int, limits: Settings) -> Any:
     texts: dict[str, str] = {}
 
     def share_long_texts(row: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _decode_leniently(raw: bytearray, max_values: int, limits: Limits) -> Any:
         raise _too_deep(limits) from None
 
 
-def _too_deep(limits: Limits) -> RequestError:
+def _too_deep(limits: Settings) -> RequestError:
     return _bad_json(f"it nests deeper than {limits.reward_max_depth} levels. Flatten it, or raise REWARD_MAX_DEPTH")
 
 

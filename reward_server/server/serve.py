@@ -16,13 +16,12 @@ import uvloop
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
 from reward_server.common.urls import is_loopback
-from reward_server.engine.runtime import require_judge, running
-from reward_server.journal.writer import Journal, JournalFile
+from reward_server.engine.runtime import running
+from reward_server.engine.setup import Setup
 from reward_server.server.app import create_app
-from reward_server.server.lanes import Lane, choose_lanes
+from reward_server.server.lanes import choose_lanes
 from reward_server.server.service import Service
 from reward_server.server.status import start_lines
-from reward_server.settings import Setup
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
 _KEEP_ALIVE_SECONDS = 120
@@ -34,7 +33,7 @@ _GC_THRESHOLD = 200_000
 
 @dataclass(frozen=True)
 class _Listener:
-    lane: Lane
+    lane: str
     socket: socket.socket
 
     @property
@@ -78,15 +77,16 @@ class _Server(uvicorn.Server):
 
 
 def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool) -> None:
-    host = setup.settings.reward_host
-    require_judge(setup)
+    """Serves until a signal stops it."""
+    host, lanes = setup.settings.reward_host, choose_lanes(setup, lane_name)
+    for lane, _ in lanes:
+        setup.require_judges(setup.selection(lane))
     if not (is_loopback(host) or setup.settings.reward_api_key or no_auth):
         raise UserError(
             f"The host {quoted(host)} lets other machines spend the judge's balance. "
             "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
         )
-    listeners = [_Listener(lane, _bind(host, lane.port)) for lane in choose_lanes(setup, lane_name)]
-    uvloop.run(_run(setup, listeners, url_file))
+    uvloop.run(_run(setup, lanes, url_file))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -100,14 +100,12 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _run(setup: Setup, listeners: list[_Listener], url_file: Path | None) -> None:
+async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None) -> None:
     settings = setup.settings
-    async with running(setup, serving=True) as runtime, contextlib.AsyncExitStack() as stack:
-        journal = None
-        if settings.reward_journal:
-            journal = Journal(JournalFile(settings.reward_journal), runtime.metrics, runtime.alerts)
-            stack.push_async_callback(journal.close)
-        service = Service(runtime, {listener.port: listener.lane for listener in listeners}, journal)
+    async with running(setup, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
+        # Only now, so that a start which a bad setting stops has never seemed to listen.
+        listeners = [_Listener(lane, _bind(settings.reward_host, port)) for lane, port in lanes]
+        service = Service(runtime, {listener.port: listener.lane for listener in listeners})
         server = _Server(service, settings.reward_shutdown_grace)
         with server.capture_signals():
             print(

@@ -7,52 +7,66 @@ from typing import Any
 
 from reward_server import __version__
 from reward_server.core.profile import Profile
-from reward_server.core.types import Task
 from reward_server.engine.runtime import Runtime
+from reward_server.judges.judge import Judge
+from reward_server.rewards import KINDS
 from reward_server.server.forms import batch
-from reward_server.server.lanes import Lane
 
 
-def _described(profile: Profile) -> dict[str, Any]:
-    return {"digest": profile.digest, "prompt": profile.prompt_label, "settings": profile.model_dump(mode="json")}
-
-
-def status(runtime: Runtime, lane: Lane) -> dict[str, Any]:
-    settings = runtime.setup.settings
-    catalog = runtime.setup.catalog.profiles
+def status(runtime: Runtime, lane: str) -> dict[str, Any]:
+    """`judge`, `cache`, `watchdog` and `usage` are about the default judge."""
+    selection = runtime.setup.selection(lane)
     return {
         "version": __version__,
-        "lane": lane.name,
-        "default_profiles": {task: profile.name for task, profile in lane.profiles().items()},
-        "profiles": {name: _described(lane.profiles(name)[profile.task]) for name, profile in catalog.items()},
-        "judge": {"model": runtime.judge_name, "origin": runtime.judge_origin, "pooling": settings.judge_pooling},
-        "cache": runtime.cache.describe(),
-        "watchdog": {"outage": runtime.watchdog.outage, "balance": runtime.balance.amounts},
-        "usage": runtime.usage.to_json(),
+        "lane": lane,
+        **(_of_default(runtime.judge) if runtime.judge else {}),
         "alerts": [notice.to_json() for notice in runtime.alerts.active.values()],
+        "default_profiles": {task: profile.name for task, profile in selection.by_task().items()},
+        "profiles": {name: _described(selection.adjusted(p)) for name, p in selection.catalog.profiles.items()},
     }
 
 
-def start_lines(runtime: Runtime, lanes: Mapping[str, Lane]) -> Iterator[str]:
+def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     """`lanes` are by their URL."""
-    settings = runtime.setup.settings
+    setup, settings = runtime.setup, runtime.setup.settings
     for url, lane in lanes.items():
-        profiles = (
-            f"{p.name} ({p.prompt_label}, penalties {'on' if p.rule_penalties else 'OFF'})"
-            for p in lane.profiles().values()
-        )
-        yield f"Lane {lane.name} at {url}: {', '.join(profiles)}"
-    if runtime.setup.embedded:
-        yield "Judge: embedded. It compares wording, and is for trying the service, NOT for training."
-    else:
-        yield f"Judge: {runtime.judge_name} at {runtime.judge_origin}, pooling by {settings.judge_pooling}"
-    yield f"Cache: {runtime.cache.describe()['store']}"
+        yield f"Lane {lane} at {url}: {', '.join(map(_in_words, setup.selection(lane).by_task().values()))}"
+    for judge in runtime.router.judges.values():
+        if judge.routes:
+            where = ", ".join(route.name for route in judge.routes.all)
+            yield f"Judge{judge.routes.alerts.aside}: {judge.model} at {where}, pooling by {judge.options.pooling}"
+        else:
+            yield "Judge: embedded. It compares wording, and is for trying the service, NOT for training."
+    if runtime.judge:
+        yield f"Cache: {runtime.judge.cache.describe()['store']}"
     if settings.reward_journal:
         yield f"Journal: {settings.reward_journal}"
-    if len(lanes) > 1:
-        for task in Task:
-            if runtime.setup.catalog.overrides.values.get(variable := f"{task.upper()}_DISABLE_RULE_PENALTY"):
-                yield f"WARNING: {variable} turns penalties off in every lane, not only in no_penalty."
+    for variable, value in setup.catalog.overrides.values.items():
+        if variable.endswith("_DISABLE_RULE_PENALTY") and value and len(set(lanes.values())) > 1:
+            yield f"WARNING: {variable} turns penalties off in every lane, not only in no_penalty."
     key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if settings.reward_api_key else ""
     body = shlex.quote(json.dumps({"rollouts": batch.FORM.example["rollouts"]}))
     yield f"Try it:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
+
+
+def _in_words(profile: Profile) -> str:
+    penalties = "on" if profile.rule_penalties else "OFF"
+    return f"{profile.name} ({profile.prompt_label or profile.task}, penalties {penalties})"
+
+
+def _of_default(judge: Judge) -> dict[str, Any]:
+    return {
+        "judge": judge.describe(),
+        "cache": judge.cache.describe(),
+        "watchdog": {"outage": judge.outage, "balance": judge.routes.balance.amounts if judge.routes else {}},
+        "usage": judge.usage.to_json(),
+    }
+
+
+def _described(profile: Profile) -> dict[str, Any]:
+    # The first release showed each profile with the keys of all its kinds, and programs may read them.
+    unused = [
+        kind.profile_type(task=task).model_dump(mode="json") for task, kind in KINDS.items() if kind.default_profile
+    ]
+    settings = {key: value for keys in unused for key, value in keys.items()} | profile.model_dump(mode="json")
+    return {"digest": profile.digest, "prompt": profile.prompt_label, "settings": settings}

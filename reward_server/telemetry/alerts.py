@@ -24,6 +24,8 @@ _FLUSH_SECONDS = 3.0
 
 
 class Alert(StrEnum):
+    """Each has an entry in the runbook."""
+
     OUT_OF_FUNDS = "judge_out_of_funds"
     REJECTED = "judge_rejected"
     UNAVAILABLE = "judge_unavailable"
@@ -32,6 +34,11 @@ class Alert(StrEnum):
     REQUESTS_INVALID = "requests_invalid"
     CACHE_UNAVAILABLE = "cache_unavailable"
     JOURNAL_FAILING = "journal_failing"
+    ADDRESS_DOWN = "judge_address_down"
+
+
+# These lose no reward, and a released alert command may stop a job on any alert that it hears.
+ADVISORY = frozenset({Alert.ADDRESS_DOWN})
 
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?
@@ -40,14 +47,20 @@ Claim = Callable[[str], Awaitable[bool]]
 
 @dataclass(frozen=True)
 class Notice:
+    """One alert's start or end. `subject` is the judge or the run that it is about, if there can be several."""
+
     alert: str
     text: str
     state: str = "firing"
     since: datetime = field(default_factory=lambda: datetime.now(UTC))
     claim: Claim | None = None
+    subject: str = ""
+    advisory: bool = False
 
     def to_json(self) -> dict[str, str]:
-        return {"text": self.text, "alert": self.alert, "state": self.state}
+        """What a webhook and a command get."""
+        about = {"subject": self.subject} if self.subject else {}
+        return {"text": self.text, "alert": self.alert, "state": self.state} | about
 
 
 class DeliveryError(Exception):
@@ -55,22 +68,28 @@ class DeliveryError(Exception):
 
 
 class Sink(Protocol):
+    """A place that alerts go to. One that `forgets` is told again while an alert fires."""
+
     name: str
     forgets: bool
     shared_by_replicas: bool
+    takes_advisory: bool
 
     async def send(self, notice: Notice) -> None: ...
 
 
 def first_hit(origin: Origin | None) -> str:
+    """A sentence that names the run and the step, as far as they are known."""
     known = [f"run {quoted(origin.run)}"] if origin and origin.run is not None else []
     known += [f"step {origin.step}"] if origin and origin.step is not None else []
     return f" First hit: {', '.join(known)}." if known else ""
 
 
 class Alerts:
+    """The alerts that are firing, by their name and subject."""
+
     def __init__(self, metrics: Metrics, sinks: Sequence[Sink] = (), repeat_seconds: float = REPEAT_SECONDS) -> None:
-        self.active: dict[Alert, Notice] = {}
+        self.active: dict[tuple[str, str], Notice] = {}
         self._gauge = metrics.alerts
         self._background = Background()
         # A queue per sink keeps "resolved" behind "firing", and a dead sink out of the others' way.
@@ -82,18 +101,25 @@ class Alerts:
         for alert in Alert:
             self._gauge.labels(alert)
 
-    def fire(self, alert: Alert, text: str, claim: Claim | None = None) -> None:
-        if alert not in self.active:
-            self.active[alert] = Notice(alert, f"reward-server {alert}: {text}", claim=claim)
-            log.error("ALERT %s: %s", alert, text)
-            self._publish(self.active[alert])
+    def fire(
+        self, alert: Alert, text: str, claim: Claim | None = None, subject: str = "", advisory: bool = False
+    ) -> None:
+        """Does nothing if it is firing already."""
+        if (alert, subject) not in self.active:
+            name, advisory = _named(alert, subject), advisory or alert in ADVISORY
+            notice = Notice(alert, f"reward-server {name}: {text}", claim=claim, subject=subject, advisory=advisory)
+            self.active[alert, subject] = notice
+            log.error("ALERT %s: %s", name, text)
+            self._publish(notice)
 
-    def resolve(self, alert: Alert) -> None:
-        if firing := self.active.pop(alert, None):
-            log.warning("RESOLVED %s", alert)
-            self._publish(replace(firing, state="resolved", text=f"reward-server {alert} is over. Nothing to do."))
+    def resolve(self, alert: Alert, subject: str = "", why: str = "Nothing to do.") -> None:
+        """Does nothing if it is not firing."""
+        if firing := self.active.pop((alert, subject), None):
+            log.warning("RESOLVED %s", name := _named(alert, subject))
+            self._publish(replace(firing, state="resolved", text=f"reward-server {name} is over. {why}"))
 
     async def close(self) -> None:
+        """Gives the deliveries a moment to end."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 for _, queue in self._queues:
@@ -101,8 +127,10 @@ class Alerts:
         await self._background.stop()
 
     def _publish(self, notice: Notice) -> None:
-        self._gauge.labels(notice.alert).set(notice.state == "firing")
+        self._gauge.labels(notice.alert).set(any(alert == notice.alert for alert, _ in self.active))
         for sink, queue in self._queues:
+            if notice.advisory and not sink.takes_advisory:
+                continue
             if queue.full():
                 log.error("Too many alerts are waiting for %s, so %s is not sent there.", sink.name, notice.alert)
             else:
@@ -112,7 +140,7 @@ class Alerts:
         while True:
             await asyncio.sleep(seconds)
             if queue.empty():
-                for notice in self.active.values():
+                for notice in list(self.active.values())[: queue.maxsize]:
                     queue.put_nowait(notice)
 
     async def _deliver(self, sink: Sink, queue: asyncio.Queue[Notice]) -> None:
@@ -130,3 +158,33 @@ class Alerts:
             except DeliveryError as error:
                 log.error("Could not deliver %s to %s: %s", notice.alert, sink.name, error)
             queue.task_done()
+
+
+@dataclass
+class Topic:
+    """The alerts about one subject."""
+
+    alerts: Alerts
+    subject: str = ""
+    advisory: bool = False
+
+    @property
+    def aside(self) -> str:
+        """The subject, to put into a sentence."""
+        return _named("", self.subject)
+
+    def fire(self, alert: Alert, text: str, claim: Claim | None = None) -> None:
+        """Does nothing if it is firing already."""
+        self.alerts.fire(alert, text, claim, self.subject, self.advisory)
+
+    def resolve(self, alert: Alert) -> None:
+        """Does nothing if it is not firing."""
+        self.alerts.resolve(alert, self.subject)
+
+    def is_firing(self, alert: Alert) -> bool:
+        """Whether it has fired and is not resolved."""
+        return (alert, self.subject) in self.alerts.active
+
+
+def _named(alert: str, subject: str) -> str:
+    return f"{alert} ({quoted(subject, 200)[1:-1]})" if subject else alert

@@ -1,11 +1,16 @@
 """Every Prometheus series. Label values come from closed sets, never from a request."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from collections.abc import Iterator
+from functools import cache, partial
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 
 _SECONDS = (0.01, 0.05, 0.25, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600, 1800, 3600)
 
 
 class Metrics:
+    """The series of one process."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
@@ -16,21 +21,34 @@ class Metrics:
         self.answers = self._counter("answers", "Scored and gated training rollouts.", "lane", "task", "format")
         self.terms = self._counter("terms", "Sums of each term over reward_answers_total.", "lane", "task", "term")
         self.groups = self._counter("groups", "Groups, by whether all their rewards are equal.", "lane", "flat")
-        self.calls = self._counter("judge_calls", "HTTP calls to the judge.", "outcome")
-        self.call_seconds = self._histogram("judge_call_seconds", "Time of a judge call that gave a completion.")
-        self.tokens = self._counter("judge_tokens", "Tokens billed. cached_input is a part of input.", "kind")
-        self.spend = self._counter("judge_spend", "Tokens at the JUDGE_PRICE_* settings.")
-        self.cache = self._counter("judge_cache", "Verdict lookups.", "result")
-        self.concurrency = self._gauge("judge_concurrency", "Judge calls allowed, active and queued.", "kind")
-        self.out_of_funds = self._gauge("judge_out_of_funds", "1 while the judge's account is empty.")
-        self.balance = self._gauge("judge_balance", "The judge's balance at the last poll.", "currency")
+        self.calls = self._counter("judge_calls", "HTTP calls to the judge.", "judge", "outcome")
+        self.call_seconds = self._histogram("judge_call_seconds", "Time of a call that gave a completion.", "judge")
+        self.tokens = self._counter("judge_tokens", "Tokens billed. cached_input is a part of input.", "judge", "kind")
+        self.spend = self._counter("judge_spend", "Tokens at the judge's prices.", "judge")
+        self.cache = self._counter("judge_cache", "Verdict lookups.", "judge", "result")
+        self.concurrency = self._gauge("judge_concurrency", "Calls allowed, active and queued.", "judge", "kind")
+        self.out_of_funds = self._gauge("judge_out_of_funds", "1 while the judge's account is empty.", "judge")
+        self.balance = self._gauge("judge_balance", "The judge's balance at the last poll.", "judge", "currency")
         self.alerts = self._gauge("alert_active", "1 while an alert of the server's own is firing.", "alert")
         self.journal_dropped = self._counter("journal_dropped", "Rollouts that the journal could not keep.")
-        for result in ("hit", "miss", "shared", "error"):
-            self.cache.labels(result)
+        self._judges: dict[str, JudgeMetrics] = {}
+
+    def of_judge(self, name: str) -> "JudgeMetrics":
+        """One judge's series."""
+        if name not in self._judges:
+            self._judges[name] = JudgeMetrics(self, name)
+        return self._judges[name]
+
+    def collect(self) -> Iterator[Metric]:
+        """With one judge, no series has the label `judge`."""
+        for family in self._registry.collect():
+            for sample in family.samples if len(self._judges) < 2 else ():
+                sample.labels.pop("judge", None)
+            yield family
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        """What `/metrics` answers."""
+        return generate_latest(self)
 
     def _counter(self, name: str, about: str, *labels: str) -> Counter:
         return Counter(f"reward_{name}", about, labels, registry=self._registry)
@@ -40,3 +58,18 @@ class Metrics:
 
     def _histogram(self, name: str, about: str, *labels: str) -> Histogram:
         return Histogram(f"reward_{name}", about, labels, registry=self._registry, buckets=_SECONDS)
+
+
+class JudgeMetrics:
+    """One judge's series. Those with a further label are functions of it."""
+
+    def __init__(self, metrics: Metrics, name: str) -> None:
+        self.calls = cache(partial(metrics.calls.labels, name))
+        self.tokens = partial(metrics.tokens.labels, name)
+        self.cache = partial(metrics.cache.labels, name)
+        self.concurrency = partial(metrics.concurrency.labels, name)
+        self.balance = partial(metrics.balance.labels, name)
+        self.forget_balance = partial(metrics.balance.remove, name)
+        self.call_seconds = metrics.call_seconds.labels(name)
+        self.spend = metrics.spend.labels(name)
+        self.out_of_funds = metrics.out_of_funds.labels(name)

@@ -29,9 +29,12 @@ def _check_command(command: str) -> str:
 
 
 class AlertSettings(SettingsGroup):
+    """Where alerts go."""
+
     reward_alert_webhook_url: HttpUrl | None = None
     reward_alertmanager_url: HttpUrl | None = None
     reward_alert_command: Annotated[str, AfterValidator(_check_command)] | None = None
+    reward_alert_command_advisory: bool = False
 
 
 async def _post(http: httpx.AsyncClient, url: str, body: Any) -> None:
@@ -62,7 +65,10 @@ def _chat_body(url: str, text: str) -> dict[str, Any] | None:
 
 
 class Webhook:
+    """A POST to a chat service, or to anything else."""
+
     forgets = False
+    takes_advisory = True
     shared_by_replicas = True
 
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
@@ -76,7 +82,10 @@ class Webhook:
 
 
 class Alertmanager:
+    """Alertmanager's API."""
+
     forgets = True
+    takes_advisory = True
     shared_by_replicas = False
 
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
@@ -86,7 +95,8 @@ class Alertmanager:
 
     async def send(self, notice: Notice) -> None:
         alert = {
-            "labels": {"alertname": notice.alert, "job": "reward-server", "instance": socket.gethostname()},
+            "labels": {"alertname": notice.alert, "job": "reward-server", "instance": socket.gethostname()}
+            | ({"subject": notice.subject} if notice.subject else {}),
             "annotations": {"summary": notice.text},
             "startsAt": notice.since.isoformat(),
         }
@@ -96,12 +106,14 @@ class Alertmanager:
 
 
 class Command:
+    """A program that gets the notice on its input."""
+
     forgets = False
     shared_by_replicas = False
     name = "REWARD_ALERT_COMMAND"
 
-    def __init__(self, command: str) -> None:
-        self._words = shlex.split(command)
+    def __init__(self, command: str, takes_advisory: bool) -> None:
+        self._words, self.takes_advisory = shlex.split(command), takes_advisory
 
     async def send(self, notice: Notice) -> None:
         try:
@@ -122,11 +134,12 @@ class Command:
 
 
 def configured_sinks(settings: AlertSettings, http: httpx.AsyncClient) -> list[Sink]:
+    """Those that the settings name."""
     sinks: list[Sink] = []
     if settings.reward_alert_webhook_url:
         sinks.append(Webhook(http, settings.reward_alert_webhook_url))
     if settings.reward_alertmanager_url:
         sinks.append(Alertmanager(http, settings.reward_alertmanager_url))
     if settings.reward_alert_command:
-        sinks.append(Command(settings.reward_alert_command))
+        sinks.append(Command(settings.reward_alert_command, settings.reward_alert_command_advisory))
     return sinks

@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from reward_server.common.errors import UserError, quoted
-from reward_server.core.case import Case, Outcome
+from reward_server import rewards
+from reward_server.common.errors import UserError
+from reward_server.core import results
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
+from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
+from reward_server.core.questions import Match, Verdict
 from reward_server.core.rows import Row
-from reward_server.core.types import Match, Rollout, Task, Unusable, Verdict
+from reward_server.core.types import Rollout, Unusable
 from reward_server.engine.runtime import running
-from reward_server.rewards import results as reward
+from reward_server.engine.setup import Setup
 from reward_server.rewards.matching.bullets import identity, parse_bullets
-from reward_server.settings import Setup
+from reward_server.rewards.matching.question import ListQuestion
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import score_each
@@ -32,11 +35,11 @@ class _Agreement:
     labelled_rewards: list[float] = field(default_factory=list)
 
     def add(self, given: Input, outcome: Outcome) -> None:
-        if not (outcome.case and outcome.verdict):
+        if not (outcome.case and outcome.verdicts):
             self.left_out[outcome.result.status] += 1
             return
         labelled = labelled_verdict(outcome.case, given.source)
-        truth, grades = labelled.grades(), outcome.verdict.grades()
+        truth, grades = labelled.grades(), outcome.verdicts[0].grades()
         self.counts.update(
             labelled=len(truth),
             graded=len(grades),
@@ -46,7 +49,7 @@ class _Agreement:
             cached=int(outcome.result.metrics["cached"]),
         )
         self.judged_rewards.append(outcome.result.reward)
-        self.labelled_rewards.append(reward.scored(outcome.case, labelled).reward)
+        self.labelled_rewards.append(results.scored(outcome.case, [labelled]).result.reward)
 
     def summary(self) -> dict[str, Any]:
         counts = self.counts
@@ -68,17 +71,18 @@ class _Agreement:
 
 def labelled_verdict(case: Case, labels: Sequence[tuple[int, str, float]]) -> Verdict:
     """Labels of (focus, heading, grade) as a verdict. A repeated heading is one candidate, with its best grade."""
-    shown = {identity(candidate.heading): index for index, candidate in enumerate(case.question.candidates)}
+    question = cast(ListQuestion, case.questions[0])
+    shown = {identity(candidate.heading): index for index, candidate in enumerate(question.candidates)}
     by_grade = sorted(labels, key=lambda label: label[2])
     grades = {(f, shown[identity(h)]): grade for f, h, grade in by_grade if grade and identity(h) in shown}
-    return Verdict(tuple(Match(*pair, grade) for pair, grade in grades.items()), ("",) * len(case.question.items))
+    return Verdict(tuple(Match(*pair, grade) for pair, grade in grades.items()), ("",) * question.size)
 
 
 def _labels(fields: dict[str, Any], rollout: Rollout, profile: Profile) -> list[tuple[int, str, float]]:
-    if rollout.task is not Task.FOCUSES:
+    if rollout.profile.task != "task1":
         raise FieldError("calibrate measures Task 1; give the row `focuses`")
     matches = unwrap_json(Row(fields).get("matches") or lower_keys(fields).get("matches"))
-    bullets = parse_bullets(reward.prepare(rollout, profile).answer.text, profile.answer)
+    bullets = parse_bullets(rewards.prepare([replace(rollout, profile=profile)])[0].answer.text, profile.answer)
     try:
         rows = [[float(lower_keys(match)[key]) for key in ("focus", "bullet", "score")] for match in matches]
     except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
@@ -94,7 +98,7 @@ def _labels(fields: dict[str, Any], rollout: Rollout, profile: Profile) -> list[
 
 def _labelled_inputs(setup: Setup, path: Path, profile: Profile, problems: Problems) -> list[Input]:
     inputs = []
-    for rollout, _, row in read_inputs(path, setup.settings, problems):
+    for rollout, _, row in read_inputs(path, setup, problems):
         if not isinstance(rollout, Unusable):
             try:
                 inputs.append(Input(rollout, source=_labels(row.fields, rollout, profile)))
@@ -103,27 +107,31 @@ def _labelled_inputs(setup: Setup, path: Path, profile: Profile, problems: Probl
     return inputs
 
 
-def with_prompt(setup: Setup, profile: Profile, name: str) -> Profile:
-    fitting = {prompt.name: prompt for prompt in setup.prompts.values() if prompt.task is Task.FOCUSES}
-    if not (prompt := fitting.get(name)):
-        raise UserError(f"There is no Task 1 prompt {quoted(name)}. Use one of: {', '.join(fitting)}.")
-    bound = {"prompt": name, "prompt_label": prompt.label, "with_questions": prompt.with_questions}
-    return Profile.model_validate(profile.model_dump() | bound)
-
-
 async def calibrate(setup: Setup, path: Path, profiles: Sequence[Profile], poolings: Sequence[str]) -> dict[str, Any]:
     problems, runs = Problems(), []
     inputs = _labelled_inputs(setup, path, profiles[0], problems)
     for profile in profiles:
-        for pooling in poolings or [setup.settings.judge_pooling]:
+        for pooling in poolings or [next((j.pooling for j in setup.judges.values()), "rollout")]:
             agreement = _Agreement()
-            settings = setup.settings.model_copy(update={"judge_pooling": pooling})
-            async with running(replace(setup, settings=settings)) as runtime:
-                await score_each(runtime, inputs, {Task.FOCUSES: profile}, agreement.add)
+            async with running(setup.with_judge_keys(pooling=pooling)) as runtime:
+                await score_each(
+                    runtime,
+                    (g._replace(rollout=replace(cast(Rollout, g.rollout), profile=profile)) for g in inputs),
+                    agreement.add,
+                )
             if not agreement.judged_rewards:
                 why = ", ".join(f"{n} {status}" for status, n in agreement.left_out.items()) or "none is labelled"
-                hint = " This prompt needs a question under each heading." if profile.with_questions else ""
+                hint = (
+                    " This prompt needs a question under each heading."
+                    if getattr(profile, "with_questions", False)
+                    else ""
+                )
                 raise UserError(f"No row of {path} got a verdict under the prompt {profile.prompt} ({why}).{hint}")
-            names = {"judge": runtime.judge_name, "profile": profile.name, "prompt": profile.prompt_label}
-            runs.append(names | {"pooling": pooling} | agreement.summary() | {"tokens": runtime.usage.tokens})
+            names = {"judge": runtime.model, "profile": profile.name, "prompt": profile.prompt_label}
+            runs.append(
+                names
+                | {"pooling": pooling}
+                | agreement.summary()
+                | {"tokens": runtime.judge and runtime.judge.usage.tokens}
+            )
     return {"runs": runs, "bad_rows": problems.count}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_server.core.types import PENALTIES, Result
+from reward_server.core.types import Result
 from reward_server.journal.records import Record
+from reward_server.rewards import KINDS, penalty_names
 
-_TERMS = ("gated", "candidate_score", "rubric_score", "format_factor", *PENALTIES)
 _NO_CHANGE = 1e-9
 # What verl adds to a group's standard deviation.
 _STD_EPSILON = 1e-6
@@ -20,21 +20,27 @@ _EXCERPT_CHARS = 600
 
 
 def advantages(rewards: NDArray[np.float64]) -> NDArray[np.float64]:
+    """What GRPO makes of a group's rewards."""
     if rewards.min() == rewards.max():
         return np.zeros(len(rewards))
     return np.asarray((rewards - rewards.mean()) / (rewards.std(ddof=1) + _STD_EPSILON))
 
 
 def _moved_terms(before: Result, after: Result) -> dict[str, float]:
-    moves = {term: after.metrics[term] - before.metrics[term] for term in _TERMS}
+    scores = [kind.score_name for kind in KINDS.values() if kind.score_name]
+    terms = ["gated", *scores, "format_factor", *penalty_names(), *(f"part/{name}" for name in after.parts)]
+    moves = {term: after.metrics.get(term, 0.0) - before.metrics.get(term, 0.0) for term in terms}
     # A gate that opens or shuts moves every other term with it, and a floor moves none.
     if moves["gated"]:
         return {"gate": after.reward - before.reward}
     moved = {term: move for term, move in moves.items() if abs(move) > _NO_CHANGE}
-    return moved or {"gate" if after.metrics["gated"] else "floor": after.reward - before.reward}
+    cause = "gate" if after.metrics.get("gated") else "weights" if after.parts else "floor" if after.items else "score"
+    return moved or {cause: after.reward - before.reward}
 
 
 class Changes:
+    """Collects pairs of results."""
+
     def __init__(self) -> None:
         self.count = 0
         self._groups: defaultdict[Hashable, list[tuple[float, float]]] = defaultdict(list)
@@ -43,10 +49,11 @@ class Changes:
         self._worst: list[tuple[float, int, dict[str, Any]]] = []
 
     def add(self, record: Record, step: int, after: Result) -> None:
+        """Takes a record and its new result."""
         before, rollout = record.result, record.rollout
         assert rollout
         self.count += 1
-        self._groups[record.origin, step, rollout.split, rollout.group_key].append((before.reward, after.reward))
+        self._groups[record.origin, step, rollout.split, hash(rollout.group_key)].append((before.reward, after.reward))
         if (size := abs(after.reward - before.reward)) <= _NO_CHANGE:
             return
         terms = _moved_terms(before, after)
@@ -59,6 +66,7 @@ class Changes:
         (heapq.heappush if len(self._worst) < _WORST_CASES else heapq.heappushpop)(self._worst, entry)
 
     def summary(self) -> dict[str, Any]:
+        """The report."""
         before, after = np.array([pair for group in self._groups.values() for pair in group]).T
         moves = (after - before)[np.abs(after - before) > _NO_CHANGE]
         return {

@@ -12,19 +12,19 @@ from typing import Any
 
 from reward_server.client import Reply, RewardClient, RewardServerError
 from reward_server.common.errors import UserError
+from reward_server.core.hacks import THINKING, respond
 from reward_server.core.profile import Profile
-from reward_server.core.types import Task
-from reward_server.engine.runtime import require_judge
-from reward_server.settings import Setup
-from reward_server.workbench.probe.wording import JUNK_HEADINGS
-from reward_server.workbench.samples import THINKING, Sample, bullet_lines, respond, samples
+from reward_server.engine.setup import Setup
+from reward_server.rewards.matching.bullets import bullet_lines
+from reward_server.rewards.matching.hacks import JUNK_HEADINGS
+from reward_server.workbench.samples import Sample, samples
 
 _START_SECONDS = 60
 # The demo must not page anyone, or write to a run's journal.
 _NOT_PASSED_ON = ("REWARD_ALERT", "REWARD_JOURNAL", "REWARD_CONFIG", "REWARD_HOST", "REWARD_API_KEY")
 
 
-def _bullet_group(sample: Sample, profile: Profile) -> dict[str, str]:
+def _bullet_group(sample: Sample, profile: Any) -> dict[str, str]:
     def listing(*extra: str, keep: int | None = None) -> str:
         return respond(
             bullet_lines([*sample.bullets[:keep], *((h, "Does it matter?") for h in extra)], profile), profile
@@ -49,10 +49,11 @@ def _plan_group(sample: Sample, profile: Profile) -> dict[str, str]:
 
 
 def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
+    """Good and bad answers to one paper."""
     sample, profiles = samples()[0], setup.profiles()
     return [
         sample.row(profiles[task], response) | {"id": name}
-        for task, group in ((Task.FOCUSES, _bullet_group), (Task.RUBRIC, _plan_group))
+        for task, group in (("task1", _bullet_group), ("task2", _plan_group))
         for name, response in group(sample, profiles[task]).items()
     ]
 
@@ -79,8 +80,9 @@ def _server(options: list[str]) -> Iterator[str]:
 
 
 def demonstrate(setup: Setup, profiles: list[str]) -> Reply:
-    require_judge(setup)
-    options = [f"--profile={name}" for name in profiles] + ["--judge=embedded"] * setup.embedded
+    """The real server's reply to the example groups."""
+    setup.require_judges(setup.selection())
+    options = [f"--profile={name}" for name in profiles] + [f"--judge={setup.sole_judge or 'api'}"]
     with _server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
         try:
             return client.score(example_rollouts(setup), run="demo")

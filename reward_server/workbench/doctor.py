@@ -1,6 +1,7 @@
 """`doctor`: one real try of everything that a run depends on."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -9,86 +10,120 @@ from typing import Literal, NamedTuple
 import httpx
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.core.case import Outcome
-from reward_server.core.types import Status, Task
-from reward_server.engine.runtime import open_store, rollout_reader, running
+from reward_server.common.urls import origin
+from reward_server.core.rows import Reading
+from reward_server.core.types import Status
+from reward_server.engine.runtime import Runtime, open_store, running
+from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
 from reward_server.judges.cache.breaker import Breaker, StoreError
-from reward_server.judges.client.endpoint import Endpoint
-from reward_server.judges.client.usage import Usage
 from reward_server.judges.health.balance import BalanceError, balance_url, fetch_balance, in_words
-from reward_server.settings import Settings, Setup
+from reward_server.judges.judge import Judge
+from reward_server.judges.options import DEFAULT
+from reward_server.settings import Settings
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
 from reward_server.workbench.inputs import Input
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import score_all
 from reward_server.workbench.samples import samples
 
 # A tiny call can succeed on an empty account.
 _USUAL_PAPER_CHARS = 15_000
-_ONE_UNCACHED_CALL = {
-    **{"judge_max_retries": 1, "judge_validation_retries": 0, "judge_pooling": "rollout"},
-    **{"redis_url": None, "reward_cache_file": None},
-}
+
+
+State = Literal["ok", "warning", "failed", "skipped"]
 
 
 class Check(NamedTuple):
+    """One line of the report."""
+
     name: str
-    state: Literal["ok", "warning", "failed", "skipped"]
+    state: State
     detail: str
 
 
 async def examine(setup: Setup, test_alert: bool) -> list[Check]:
-    profiles = ", ".join(f"{profile.name} ({profile.prompt_label})" for profile in setup.profiles().values())
-    for lane in setup.settings.lanes.values():
-        setup.profiles(lane.profiles)
+    """Every check, whether or not an earlier one fails."""
+    profiles = ", ".join(
+        f"{profile.name} ({profile.prompt_label or profile.task})" for profile in setup.profiles().values()
+    )
+    for lane in setup.settings.lanes:
+        setup.selection(lane)
     return [
         Check("settings", "ok", f"Profiles: {profiles}."),
-        await _judge(setup),
-        await _balance(setup),
+        *[check for name in setup.judges or [setup.sole_judge or DEFAULT] for check in await _judge(setup, name)],
         await _cache(setup.settings),
         _journal(setup.settings),
         *[check async for check in _alerts(setup.settings, test_alert)],
     ]
 
 
-async def _judge(setup: Setup) -> Check:
+async def _judge(setup: Setup, name: str) -> list[Check]:
+    """Each address and key by itself, with no cache, retry or fallback to hide a fault."""
+    suffix = "" if name == DEFAULT or setup.embedded else f" {name}"
+    no_balance = Check(
+        f"balance{suffix}", "skipped", "No balance route is known, so nothing warns before the money ends."
+    )
     if setup.embedded:
-        return Check("judge", "warning", "The embedded judge is for trying things out, not for training.")
-    sample, profiles, outcomes = samples()[0], setup.profiles(), list[Outcome]()
+        return [Check("judge", "warning", "The embedded judge is for trying things out, not for training."), no_balance]
+    try:
+        setup.require_judge(name)
+    except UserError as error:
+        return [Check(f"judge{suffix}", "failed", str(error)), no_balance]
+    options, checks, balances = setup.judges[name], [], []
+    ways = list(itertools.product(options.api_base, enumerate(options.api_keys, 1)))
+    for address, (number, key) in ways:
+        alone: dict[str, object] = {"api_base": (address,), "api_keys": (key,), "fallback": None, "pooling": "rollout"}
+        alone |= {"max_retries": 1, "validation_retries": 0}
+        uncached = setup.with_settings(redis_url=None, reward_cache_file=None)
+        where = f"{origin(address)}, key {number}: " if len(ways) > 1 else ""
+        try:
+            async with running(
+                replace(uncached, judges={name: options.model_copy(update=alone)}, sole_judge=name)
+            ) as runtime:
+                state, detail = await _one_call(runtime)
+                if address == options.api_base[0] and (url := balance_url(options)):
+                    state_of_balance, amount = await _balance(runtime.router.judges[name], url)
+                    balances.append(Check(f"balance{suffix}", state_of_balance, where + amount))
+        except UserError as error:
+            state, detail = "failed", str(error)
+        checks.append(Check(f"judge{suffix}", state, where + detail))
+    return checks + (balances or [no_balance])
+
+
+async def _one_call(runtime: Runtime) -> tuple[State, str]:
+    sample, selection = samples()[0], runtime.setup.selection(None, "tm_only")
     paper = "\n".join([sample.text] * (_USUAL_PAPER_CHARS // len(sample.text)))
-    rollout = rollout_reader(setup.settings).read(sample.row(profiles[Task.FOCUSES]) | {"paper_context": paper})
+    rollout = selection.read(sample.row(selection.by_task()["task1"]) | {"paper_context": paper}, Reading())
     started = time.monotonic()
     try:
-        async with running(replace(setup, settings=setup.settings.model_copy(update=_ONE_UNCACHED_CALL))) as runtime:
-            await score_each(runtime, [Input(rollout)], profiles, lambda _, outcome: outcomes.append(outcome))
+        (outcome,) = await score_all(runtime, [Input(rollout)])
     except UserError as error:
-        return Check("judge", "failed", str(error).replace(" Check it with `reward-server doctor`.", ""))
-    result, verdict = outcomes[0].result, outcomes[0].verdict
-    if result.status is not Status.SCORED or not verdict:
-        return Check("judge", "failed", result.detail or result.reason)
-    said = f"{quoted(verdict.model or runtime.judge_name)} gave a usable verdict in {time.monotonic() - started:.1f} s."
+        return "failed", str(error).replace(" with `reward-server doctor`", "").removesuffix(
+            " Then run the command again."
+        )
+    if outcome.result.status != Status.SCORED:
+        return "failed", outcome.result.detail or outcome.result.reason
+    (verdict,) = outcome.verdicts
+    said = f"{quoted(verdict.model or runtime.model)} gave a usable verdict in {time.monotonic() - started:.1f} s."
+    if verdict.shortened:
+        advice = "Raise its context, as with OLLAMA_CONTEXT_LENGTH, `llama-server -c` or `--max-model-len`."
+        return "failed", f"{said} But it cuts or refuses a question of usual length. {advice}"
     if not verdict.matches:
-        return Check("judge", "warning", f"{said} It missed three word-for-word matches, so try `calibrate`.")
-    return Check("judge", "ok", said)
+        return "warning", f"{said} It missed three word-for-word matches, so try `calibrate`."
+    return "ok", said
 
 
-async def _balance(setup: Setup) -> Check:
-    settings, metrics = setup.settings, Metrics()
-    if setup.embedded or not settings.judge_api_base or not (url := balance_url(settings)):
-        return Check("balance", "skipped", "No balance route is known, so nothing warns before the money ends.")
+async def _balance(judge: Judge, url: str) -> tuple[State, str]:
+    assert judge.routes
     try:
-        endpoint = Endpoint(settings, metrics, Usage(settings, metrics))
-        try:
-            amounts = await fetch_balance(endpoint, url)
-        finally:
-            await endpoint.close()
-    except (BalanceError, UserError) as error:
-        return Check("balance", "failed", f"Could not read it: {error}. Check JUDGE_BALANCE_URL.")
-    if amounts and max(amounts.values()) < settings.judge_balance_low:
-        return Check("balance", "warning", f"{in_words(amounts)}, under {settings.judge_balance_low:g}. Top it up.")
-    return Check("balance", "ok", f"{in_words(amounts) or 'The key has no cap'}.")
+        amounts = await fetch_balance([route.endpoint for route in judge.routes.all], url)
+    except BalanceError as error:
+        return "failed", f"Could not read it: {error}. Check JUDGE_BALANCE_URL."
+    if amounts and max(amounts.values()) < judge.options.balance_low:
+        return "warning", f"{in_words(amounts)}, under {judge.options.balance_low:g}. Top it up."
+    return "ok", f"{in_words(amounts) or 'The key has no cap'}."
 
 
 async def _cache(settings: Settings) -> Check:

@@ -4,28 +4,31 @@ import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
-from reward_server.core.case import Outcome
-from reward_server.core.types import Format, Status
+from reward_server.core.kind import Outcome
+from reward_server.core.types import Status, digest
 from reward_server.engine.runtime import running
-from reward_server.settings import Setup
+from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
-from reward_server.workbench.figures import FIGURES, figures_of, interval
 from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.intervals import interval
 from reward_server.workbench.judging import score_each
 
+_FIGURES = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches", "design_score", "reward")
 _COMPARED = ("match_rate", "adj_score", "design_score", "reward")
 _TIE = 1e-9
 
 
 @dataclass
 class Checkpoint:
+    """One file's figures, by paper: that is, by prompt."""
+
     path: Path
     statuses: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
@@ -33,22 +36,32 @@ class Checkpoint:
     rows: defaultdict[str, list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, _: Input, outcome: Outcome) -> None:
+        """Takes one row's outcome."""
         self.statuses[outcome.result.status] += 1
-        if not (case := outcome.case) or outcome.result.status is Status.FAILED:
+        if not (case := outcome.case) or outcome.result.status == Status.FAILED:
             return
         answer, rollout = case.answer, case.rollout
-        flaw = "untagged" if answer.untagged else "missing_section" if answer.missing_sections else Format.OK
-        self.formats[flaw if answer.format is Format.OK else answer.format] += 1
-        self.prompts.add(case.profile.prompt_label)
-        paper = next(name for name in (rollout.group, rollout.id, rollout.group_key[:16]) if name is not None)
-        self.rows[str(paper)].append(figures_of(case, outcome))
+        self.formats[answer.flaw or answer.format] += 1
+        self.prompts.update(filter(None, [case.profile.prompt_label]))
+        # Checkpoints may word their prompts differently, so the prompt names a paper only where nothing else can.
+        key = digest(rollout.group_key[:4] if rollout.context.text or rollout.goal else rollout.group_key)[:16]
+        paper = next(name for name in (rollout.group, rollout.id, key) if name is not None)
+        parts = {f"part/{name}": reward for name, reward in outcome.result.parts.items()}
+        self.rows[str(paper)].append(case.kind.figures(case, outcome) | parts | {"reward": outcome.result.reward})
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of those that it reports."""
+        return list(dict.fromkeys([*_FIGURES, *(name for rows in self.rows.values() for row in rows for name in row)]))
 
     def by_paper(self, figure: str) -> dict[str, float]:
+        """A figure's mean for each paper that has it."""
         values = {paper: [row[figure] for row in rows if figure in row] for paper, rows in self.rows.items()}
         return {paper: fmean(own) for paper, own in values.items() if own}
 
     def summary(self) -> dict[str, Any]:
-        values = {figure: list(self.by_paper(figure).values()) for figure in FIGURES}
+        """Means over papers, with their intervals."""
+        values = {figure: list(self.by_paper(figure).values()) for figure in self.figures}
         return {
             "file": str(self.path),
             "n": self.statuses[Status.SCORED] + self.statuses[Status.GATED],
@@ -62,24 +75,23 @@ class Checkpoint:
 
 
 async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
+    """Each file's figures, and each later file against the first."""
     if out and not (setup.settings.redis_url or setup.settings.reward_cache_file):
-        setup = replace(
-            setup, settings=setup.settings.model_copy(update={"reward_cache_file": out / "verdicts.sqlite"})
-        )
+        setup = setup.with_settings(reward_cache_file=out / "verdicts.sqlite")
     if missing := [path for path in paths if not path.exists()]:
         raise UserError(f"Cannot read {missing[0]}: there is no such file.")
     checkpoints = [Checkpoint(path) for path in paths]
     async with running(setup) as runtime:
         for checkpoint in checkpoints:
-            inputs = read_inputs(checkpoint.path, setup.settings, Problems())
+            inputs = read_inputs(checkpoint.path, setup, Problems())
             # Without its step, so that a penalty's ramp cannot favour the earlier checkpoint.
-            await score_each(runtime, (Input(given.rollout) for given in inputs), setup.profiles(), checkpoint.add)
+            await score_each(runtime, (Input(given.rollout) for given in inputs), checkpoint.add)
             if checkpoint.statuses[Status.FAILED] and not checkpoint.statuses[Status.SCORED]:
                 raise UserError(
                     f"The judge gave no verdict on {checkpoint.path}. Check it with `reward-server doctor`."
                 )
     report = {
-        "judge": runtime.judge_name,
+        "judge": runtime.model,
         "runs": [checkpoint.summary() for checkpoint in checkpoints],
         "comparisons": [row for figure in _COMPARED for row in _compared(checkpoints, figure)],
     }
@@ -109,7 +121,7 @@ def _keep(out: Path, checkpoints: Sequence[Checkpoint], report: dict[str, Any]) 
     # Checkpoints' files often have one name in different folders.
     root = os.path.commonpath([path.parent for path in paths])
     for checkpoint, path in zip(checkpoints, paths, strict=True):
-        figures = {figure: checkpoint.by_paper(figure) for figure in FIGURES}
+        figures = {figure: checkpoint.by_paper(figure) for figure in checkpoint.figures}
         lines = (
             json.dumps({"paper": paper, "n": len(rows)} | {f: own.get(paper) for f, own in figures.items()}) + "\n"
             for paper, rows in checkpoint.rows.items()

@@ -1,19 +1,22 @@
 """A data file's rows, read into rollouts."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.core.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
-from reward_server.core.rows import RolloutReader, Row
-from reward_server.core.types import Origin, Rollout, Task, Unusable
-from reward_server.engine.runtime import rollout_reader
-from reward_server.settings import Settings
+from reward_server.core.rows import Reading, Row
+from reward_server.core.types import Origin, Rollout, Unusable
+from reward_server.engine.setup import Setup
+from reward_server.profiles.selection import Selection
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.rows import FileRow, read_rows
 
-# A reader keeps every paper that it has seen.
+log = logging.getLogger(__name__)
+
+# A reading keeps every paper that it has seen.
 _ROWS_PER_READER = 2048
 _ABFORGE_REFERENCES = {"gt_candidates": "focuses", "gt_rubric": "rubric"}
 
@@ -26,13 +29,16 @@ class Input(NamedTuple):
     source: Any = None
 
 
-def read_inputs(path: Path, settings: Settings, problems: Problems) -> Iterator[Input]:
+def read_inputs(path: Path, setup: Setup, problems: Problems, profile: str | None = None) -> Iterator[Input]:
     """One input per row, with the row as its source. Bad rows are reported, and come as unusable."""
-    usable = False
+    usable, selection, warned = False, setup.selection(None, profile), set[str]()
     for number, row in enumerate(read_rows(path)):
         if number % _ROWS_PER_READER == 0:
-            reader = rollout_reader(settings)
-        found = _input(row, reader)
+            reading = Reading(setup.settings.limits)
+        found = input_of(row, selection, reading)
+        for warning in reading.warnings - warned:
+            warned.add(warning)
+            log.warning(warning)
         if isinstance(found.rollout, Unusable):
             problems(found.rollout.detail)
         else:
@@ -42,11 +48,12 @@ def read_inputs(path: Path, settings: Settings, problems: Problems) -> Iterator[
         raise UserError(f"{path} has no usable row. A row needs `response`, and `focuses` or `rubric`.")
 
 
-def _input(row: FileRow, reader: RolloutReader) -> Input:
+def input_of(row: FileRow, selection: Selection, reading: Reading) -> Input:
+    """A row that cannot be used comes as unusable, with its place in the file."""
     if row.problem:
         return Input(Unusable("bad_row", row.problem), source=row)
     fields = _in_own_names(lower_keys(row.fields))
-    rollout, origin = reader.read(fields), Origin()
+    rollout, origin = selection.read(fields, reading), Origin()
     try:
         origin = _origin(Row(fields))
     except FieldError as error:
@@ -59,13 +66,13 @@ def _input(row: FileRow, reader: RolloutReader) -> Input:
 def _in_own_names(fields: dict[str, Any]) -> dict[str, Any]:
     """ABForge's evaluation files hold both references, and the response's name tells the task."""
     own = {new: fields[old] for old, new in _ABFORGE_REFERENCES.items() if not is_empty(fields.get(old))}
-    answered = [task for task in Task if not is_null(fields.get(f"infer_{task}_response"))]
+    answered = [task for task in ("task1", "task2") if not is_null(fields.get(f"infer_{task}_response"))]
     if len(answered) > 1:
         answered = [task for task in answered if task in str(Row(fields).get("task", "data_source"))] or answered
     if answered:
         own["response"] = fields[f"infer_{answered[0]}_response"]
     if len(answered) == 1:
-        own["task"] = answered[0].value
+        own["task"] = answered[0]
     if is_empty(fields.get("id")):
         meta = unwrap_json(fields.get("meta"))
         own["id"] = lower_keys(meta).get("title") if isinstance(meta, dict) else fields.get("meta.title")

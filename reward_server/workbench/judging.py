@@ -4,31 +4,25 @@ import asyncio
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from reward_server.common.errors import UserError
-from reward_server.core.case import Outcome
-from reward_server.core.profile import Profile
-from reward_server.core.types import Origin, Status, Task
-from reward_server.engine.pipeline import Terms
+from reward_server.core.kind import Outcome
+from reward_server.core.types import Origin, Rollout
+from reward_server.engine.grading import Overloaded
+from reward_server.engine.job import Job
 from reward_server.engine.runtime import Runtime
-from reward_server.judges.faults import UNAVAILABLE, JudgeFault
-from reward_server.judges.health.watchdog import CAUSES
+from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.inputs import Input
 
 _CHUNK = 512
 _DEADLINE_SECONDS = 86_400
-_NO_ANSWER = {JudgeFault(kind).reason for kind in UNAVAILABLE}
+
 _Scored = list[tuple[Input, Outcome]]
 
 
-async def score_each(
-    runtime: Runtime,
-    inputs: Iterable[Input],
-    profiles: Mapping[Task, Profile],
-    take: Callable[[Input, Outcome], None],
-) -> None:
+async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[Input, Outcome], None]) -> None:
     """Hands every outcome to `take`. An outage is an error here: zeros would pass for results."""
     remaining = iter(inputs)
     under_way: list[asyncio.Task[_Scored]] = []
@@ -40,9 +34,9 @@ async def score_each(
 
     with progress("Scoring") as advance:
         try:
-            while chunk := await asyncio.to_thread(lambda: list(itertools.islice(remaining, _CHUNK))):
+            while chunk := await asyncio.to_thread(_next_chunk, remaining):
                 # Two chunks overlap, so that the judge does not idle behind one slow call.
-                under_way.append(asyncio.create_task(_score_chunk(runtime, chunk, profiles)))
+                under_way.append(asyncio.create_task(_score_chunk(runtime, chunk)))
                 if len(under_way) > 1:
                     await hand_over()
             while under_way:
@@ -54,27 +48,40 @@ async def score_each(
                     await task
 
 
-async def _score_chunk(runtime: Runtime, chunk: list[Input], profiles: Mapping[Task, Profile]) -> _Scored:
-    entries = await runtime.pipeline.prepare([given.rollout for given in chunk], profiles)
+async def score_all(runtime: Runtime, inputs: Iterable[Input]) -> list[Outcome]:
+    """The outcomes as a list."""
+    outcomes: list[Outcome] = []
+    await score_each(runtime, inputs, lambda _, outcome: outcomes.append(outcome))
+    return outcomes
+
+
+def _next_chunk(remaining: Iterator[Input]) -> list[Input]:
+    """A group that must be graded whole may lie anywhere in the rest of a file."""
+    chunk = list(itertools.islice(remaining, _CHUNK))
+    profiles = (given.rollout.profile for given in chunk if isinstance(given.rollout, Rollout))
+    return chunk + list(remaining) if any(KINDS[p.task].needs_whole_group(p) for p in profiles) else chunk
+
+
+async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     slots: defaultdict[Origin, list[int]] = defaultdict(list)
     for slot, given in enumerate(chunk):
         slots[given.origin].append(slot)
-    deadline = asyncio.get_running_loop().time() + _DEADLINE_SECONDS
-    batches = await asyncio.gather(
-        *(runtime.pipeline.score([entries[s] for s in own], Terms(origin, deadline)) for origin, own in slots.items())
-    )
+    setup, deadline = runtime.setup, asyncio.get_running_loop().time() + _DEADLINE_SECONDS
+    try:
+        batches = await asyncio.gather(
+            *(
+                runtime.pipeline.score(
+                    [chunk[slot].rollout for slot in own], Job(setup, setup.selection(), origin, deadline)
+                )
+                for origin, own in slots.items()
+            )
+        )
+    except Overloaded as error:
+        raise UserError(str(error)) from None
     outcomes: dict[int, Outcome] = {}
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
-            raise UserError(f"{batch.outage}: {' '.join(CAUSES[batch.outage])} Then run the command again.")
+            troubles = [j.routes.trouble for j in runtime.router.judges.values() if j.routes and j.outage]
+            raise UserError(f"{batch.outage}: {' '.join(troubles[:1])} Then run the command again.")
         outcomes.update(zip(own, batch.outcomes, strict=True))
-    _require_an_answer(outcomes.values())
     return [(given, outcomes[slot]) for slot, given in enumerate(chunk)]
-
-
-def _require_an_answer(outcomes: Iterable[Outcome]) -> None:
-    """A short file runs out of retries before the watchdog has seen the minute of failures that it waits for."""
-    results = (outcome.result for outcome in outcomes)
-    asked = [r for r in results if r.status in (Status.SCORED, Status.FAILED) and not r.metrics["cached"]]
-    if asked and all(result.reason in _NO_ANSWER for result in asked):
-        raise UserError(f"The judge answered no call. {asked[0].detail} Check it with `reward-server doctor`.")

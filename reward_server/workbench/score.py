@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TextIO
 
-from reward_server.core.case import Outcome
+from reward_server.core.kind import Outcome
 from reward_server.engine.runtime import running
-from reward_server.settings import Setup
+from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import score_each
@@ -19,8 +20,8 @@ async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
 
     def write(_: Input, outcome: Outcome) -> None:
         statuses[outcome.result.status] += 1
-        out.write(json.dumps(outcome.result.to_json()) + "\n")
+        out.write(json.dumps(asdict(outcome.result)) + "\n")
 
     async with running(setup) as runtime:
-        await score_each(runtime, read_inputs(path, setup.settings, Problems()), setup.profiles(), write)
+        await score_each(runtime, read_inputs(path, setup, Problems()), write)
     return statuses

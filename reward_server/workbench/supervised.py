@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError, quoted
+from reward_server.core.blocks import find_block
+from reward_server.core.meta_leaks import find_leaks
 from reward_server.core.profile import AnswerFormat
-from reward_server.core.text import clean, find_block
 from reward_server.rewards.matching.bullets import labelled_lines
 from reward_server.workbench.feedback import Problems, progress
-from reward_server.workbench.meta_leaks import find_leaks
 from reward_server.workbench.rows import read_rows
 
 _ASSISTANT_ROLES = ("assistant", "gpt")
@@ -42,7 +42,7 @@ def _headings_only(block: str, form: AnswerFormat) -> str:
 
 def _in_answer(rewrite: Callable[[str, AnswerFormat], str], text: str, form: AnswerFormat) -> str:
     """Rewrites the answer block, or bare bullets where there is none. Thinking stays as it is."""
-    block = find_block(clean(text), form.tag).text
+    block = find_block(text, form.tag).text
     before, found, after = text.replace("\r\n", "\n").rpartition(block) if block else ("", "", "")
     rewritten = rewrite(found, form)
     return text if rewritten == found else before + rewritten + after

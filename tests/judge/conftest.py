@@ -1,13 +1,9 @@
 import pytest
+from tenacity import wait_fixed
 
-from reward_server.judges.client import inquiry as api
+from reward_server.judges.client import inquiry
 
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
-    monkeypatch.setattr(api, "_FIRST_BACKOFF_SECONDS", 0.001)
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+    monkeypatch.setattr(inquiry, "ERROR_BACKOFF", wait_fixed(0.001))

@@ -1,8 +1,8 @@
 import pytest
 
 from reward_server.judges.health.balance import Balance, BalanceError, balance_url, read_balance
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.alerts import Alert, Alerts
+from reward_server.judges.options import JudgeOptions
+from reward_server.telemetry.alerts import Alert, Alerts, Topic
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import A, B, answer, rollout
 from tests.support.processes import Server, until
@@ -12,11 +12,11 @@ def is_low_after(polls):
     """The polls are a minute apart."""
     metrics, minute = Metrics(), [0]
     alerts = Alerts(metrics)
-    balance = Balance(JudgeSettings(), metrics, alerts, clock=lambda: 60 * minute[0])
+    balance = Balance(JudgeOptions(), metrics.of_judge("default"), Topic(alerts), clock=lambda: 60 * minute[0])
     for amounts in polls:
         balance.record(amounts)
         minute[0] += 1
-    return Alert.BALANCE_LOW in alerts.active
+    return (Alert.BALANCE_LOW, "") in alerts.active
 
 
 @pytest.mark.parametrize(
@@ -37,10 +37,7 @@ def test_the_balance_is_low_under_the_limit_or_when_it_would_not_last_12_hours(p
 def test_replies_are_read_by_their_shape():
     assert read_balance({"data": {"limit_remaining": 7}}) == {"USD": 7}
     assert read_balance({"data": {"limit_remaining": None}}) == {}
-    assert (
-        balance_url(JudgeSettings(judge_api_base="https://api.deepseek.com/v1"))
-        == "https://api.deepseek.com/user/balance"
-    )
+    assert balance_url(JudgeOptions(api_base="https://api.deepseek.com/v1")) == "https://api.deepseek.com/user/balance"
     with pytest.raises(BalanceError):
         read_balance({"balance_infos": [{"currency": "USD", "total_balance": "NaN"}]})
 

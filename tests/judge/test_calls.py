@@ -30,7 +30,7 @@ GOOD = rollout(answer(A, B))
 def test_a_passing_fault_is_retried(judge, fault):
     judge.in_turn(fault, fault)
     (result,) = score_once(judge, GOOD, JUDGE_REQUEST_TIMEOUT=0.5)
-    assert (result.status, result.reward, len(judge.calls)) == ("scored", 0.5, 3)
+    assert (result.status, result.reward, len(judge.questions)) == ("scored", 0.5, 3)
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,14 @@ def test_a_passing_fault_is_retried(judge, fault):
     ],
 )
 def test_a_lasting_fault_ends_as_failed(judge, fault, calls, reason):
-    judge.script = lambda call: fault
+    judge.script = lambda call: call.items and fault
     (result,) = score_once(judge, GOOD)
-    assert (result.status, result.reason, result.metrics["failed"], len(judge.calls)) == ("failed", reason, 1, calls)
+    assert (result.status, result.reason, result.metrics["failed"], len(judge.questions)) == (
+        "failed",
+        reason,
+        1,
+        calls,
+    )
 
 
 def test_a_cut_off_verdict_is_asked_again_in_a_way_that_can_differ(judge):
@@ -55,15 +60,15 @@ def test_a_cut_off_verdict_is_asked_again_in_a_way_that_can_differ(judge):
     assert "cut off" in second["messages"][-1]["content"]
 
 
-async def test_a_failed_rollout_takes_its_peers_score_and_its_own_penalties(judge):
+async def test_a_rollout_that_fails_by_itself_takes_its_peers_lowest_score_and_its_own_penalties(judge):
     judge.script = lambda call: SERVER_ERROR if NAMES[6] in call.bullets else None
     spam, lone = rollout(answer(*NAMES[4:11])), rollout(answer(NAMES[6]))
     async with scorer(judge) as score:
         results = await score(
             GOOD, rollout(answer(A, B, C)), rollout("gated"), spam, lone, spam | {"group": "other"}, step=1
         )
-        assert [result.reward for result in results] == approx([0.5, 0.75, 0, 0.625 - 0.02, 0.625 / 2, 0])
-        assert (await score(spam, step=1))[0].reward == approx(0.625 - 0.02)
+        assert [result.reward for result in results] == approx([0.5, 0.75, 0, 0.5 - 0.02, 0.5 / 2, 0])
+        assert (await score(spam, step=1))[0].reward == approx(0.5 - 0.02)
         assert (await score(spam, step=2))[0].reward == 0
 
 
@@ -75,12 +80,12 @@ async def test_a_rollout_that_fails_first_waits_for_its_peers_in_other_requests(
     assert (failed.status, failed.reward) == ("failed", 0.5)
 
 
-async def test_the_deadline_fails_what_is_late_and_keeps_the_rest(judge):
+async def test_the_deadline_gives_what_is_late_its_peers_mean(judge):
     judge.script = lambda call: HANG if C in call.bullets else None
     async with scorer(judge) as score:
-        await score(GOOD)
-        results = await score(GOOD, rollout(answer(A, C)), seconds=0.3)
-    assert [(result.reason, result.reward) for result in results] == [("ok", 0.5), ("judge_deadline", 0.5)]
+        await score(GOOD, weak := rollout(answer(A, "Miss")))
+        results = await score(GOOD, weak, rollout(answer(A, C)), seconds=0.3)
+    assert [(r.reason, r.reward) for r in results] == [("ok", 0.5), ("ok", 0.25), ("judge_deadline", 0.375)]
 
 
 def test_throttling_uses_up_no_attempts(judge):
@@ -123,5 +128,5 @@ async def test_tokens_are_counted_for_unusable_replies_too_and_a_new_model_is_re
     judge.in_turn((200, body | {"usage": {"prompt_tokens": 10**6, "prompt_cache_hit_tokens": 250_000}}))
     async with scorer(judge, JUDGE_PRICE_INPUT=4, JUDGE_PRICE_CACHED_INPUT=1) as score:
         await score(GOOD)
-    assert score.runtime.usage.spend == approx(0.75 * 4 + 0.25 * 1, abs=0.02)
+    assert score.runtime.judge.usage.spend == approx(0.75 * 4 + 0.25 * 1, abs=0.02)
     assert 'changed from "old" to "fake-1"' in caplog.text

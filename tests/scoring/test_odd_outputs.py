@@ -57,7 +57,11 @@ def test_where_questions_count_a_bullet_needs_its_own():
         f"<Result>\n{X}\n{Y}\n  - **Research Question:** Why,\n    and how?\n- Target Module: A* search\n</Result>"
     )
     assert [bullet[:2] for bullet in case_of(response, "v18").answer.bullets] == [("Y", "Why,\n    and how?")]
-    assert [tuple(c) for c in case_of(response).question.candidates] == [("A* search", None), ("X", None), ("Y", None)]
+    assert [tuple(c) for c in case_of(response).questions[0].candidates] == [
+        ("A* search", None),
+        ("X", None),
+        ("Y", None),
+    ]
 
 
 # A quadratic scan would take hours on these, so no clock is needed.

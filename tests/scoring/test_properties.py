@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from reward_server.core.types import METRICS
 from reward_server.rewards.matching.assignment import assign
-from tests.support.builders import FOCUSES, NAMES, answer, graded
+from tests.support.builders import FOCUSES, METRICS, NAMES, answer, graded
 
 HALF_OR_FULL = st.sampled_from([0.5, 1.0])
 HEADINGS = st.lists(st.sampled_from([*NAMES, *(f"{name} layer" for name in FOCUSES)]), min_size=1, max_size=20)

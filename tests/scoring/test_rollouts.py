@@ -2,13 +2,16 @@ import json
 
 import pytest
 
-from reward_server.core.rows import RolloutReader
+from reward_server.core.rows import Reading
+from reward_server.core.types import Limits
+from reward_server.profiles.selection import Selection
+from tests.support.builders import CATALOG
 
 PLAIN = {"response": "r", "focuses": ["f"], "paper_context": "p"}
 
 
 def read(row):
-    return RolloutReader(max_chars=100, max_items=3).read(row)
+    return Selection(CATALOG).read(row, Reading(Limits(chars=100, items=3)))
 
 
 @pytest.mark.parametrize(

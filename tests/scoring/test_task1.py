@@ -11,7 +11,7 @@ def test_the_score_is_the_matched_weight_over_all_weight():
     focuses = [{"focus": A, "weight": 3}, {"focus": B, "weight": 2}, {"focus": C, "weight": 5}]
     result = graded(answer("Memory gate", A), {(B, "Memory gate"): 0.5}, focuses=focuses)
     assert result.reward == approx((3 * 1 + 2 * 0.5) / 10)
-    assert [(item["grade"], item["bullet"]) for item in result.items] == [(1, 2), (0.5, 1), (0, None)]
+    assert [(item.grade, item.bullet) for item in result.items] == [(1, 2), (0.5, 1), (0, None)]
 
 
 def test_the_assignment_beats_a_greedy_choice():
@@ -117,4 +117,4 @@ def test_markup_weights_come_from_keywords_unless_the_profile_says_uniform():
 
 def test_the_judge_sees_64_distinct_bullets_and_the_rest_still_count():
     case = case_of(answer(*(f"Part {n}" for n in range(100))))
-    assert (len(case.question.candidates), len(case.answer.bullets)) == (64, 100)
+    assert (len(case.questions[0].candidates), len(case.answer.bullets)) == (64, 100)

@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from reward_server.core.types import METRICS
-from tests.support.builders import NAMES, A, B, answer, plan, rollout, statuses
+from tests.support.builders import METRICS, NAMES, A, B, answer, plan, rollout, statuses
 from tests.support.processes import program
 
 GOOD = rollout(answer(A, B))

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from reward_server.core.types import METRICS
-from tests.support.builders import FOCUSES, A, B, C, answer, plan
+from tests.support.builders import FOCUSES, METRICS, A, B, C, answer, plan
 from tests.support.processes import Server, until
 
 PROMPT = f"<|im_start|>user\nAnswer like this:\n{answer(A, B, C)}\nNow go.<|im_end|>\n<|im_start|>assistant\n"

@@ -99,7 +99,7 @@ def test_sigterm_finishes_what_it_can_refuses_the_rest_and_flushes(judge, tmp_pa
         until(lambda: len(judge.calls) == 2)
         assert server.stop() == 0
         assert [reply.result().status_code for reply in replies] == [200, 503]
-    assert score_once(judge, GOOD, **kept)[0].metrics["cached"] == 1
+    assert score_once(judge, GOOD, REWARD_CACHE_FILE=kept["REWARD_CACHE_FILE"])[0].metrics["cached"] == 1
     assert json.loads(run_command("replay", kept["REWARD_JOURNAL"], "--json").stdout)["n"] == 1
 
 
@@ -113,3 +113,11 @@ def test_a_journal_that_cannot_be_written_alerts_and_scoring_goes_on(judge, tmp_
         (tmp_path / "journal").unlink()
         server.score(GOOD)
         until(lambda: judge.states_of("journal_failing") == ["firing", "resolved"])
+
+
+def test_it_listens_on_each_port_that_a_launch_script_names(judge):
+    ports = {"COMBINED_REWARD_PORT": free_port(), "TASK2_REWARD_PORT": free_port()}
+    with Process([*COMMAND, "serve"], ports["COMBINED_REWARD_PORT"], **judge.variables, **ports):
+        for port in ports.values():
+            reply = httpx.post(f"http://127.0.0.1:{port}/get_reward", json={"rollouts": [GOOD]}, trust_env=False)
+            assert reply.json()["rewards"] == [0.5]

@@ -1,11 +1,14 @@
 """Responses, rollouts and files for tests, and scoring under a stated verdict."""
 
 import json
+from dataclasses import replace
 
-from reward_server import settings
-from reward_server.core.rows import RolloutReader
-from reward_server.core.types import Match, Task, Verdict
-from reward_server.rewards import results as reward
+from reward_server import rewards
+from reward_server.core import results
+from reward_server.core.questions import Match, Verdict
+from reward_server.core.rows import Reading
+from reward_server.engine import setup
+from reward_server.profiles.selection import Selection
 
 NAMES = [
     *("Sparse attention", "Gated memory", "Curriculum order", "Entropy bonus", "Byte tokeniser", "Graph pooling"),
@@ -14,7 +17,8 @@ NAMES = [
 ]
 A, B, C, D = FOCUSES = NAMES[:4]
 SECTIONS = "- Objective: o\n- Baseline Setup: b\n- Variants: v\n- Fixed Protocols & Metrics: f"
-CATALOG = settings.load(environment={}).catalog
+CATALOG = setup.load(environment={}).catalog
+METRICS = tuple(rewards.metric_names())
 
 
 def answer(*headings, question=None):
@@ -34,21 +38,30 @@ def rollout(response, **fields):
 
 def case_of(response, profile="tm_only", **fields):
     profile = CATALOG.get(profile) if isinstance(profile, str) else profile
-    return reward.prepare(RolloutReader().read(rollout(response, **fields)), profile)
+    return rewards.prepare([Selection(CATALOG, named=profile).read(rollout(response, **fields), Reading())])[0]
+
+
+def question_of(*arguments, **fields):
+    return case_of(*arguments, **fields).questions[0]
+
+
+def whole(outcome):
+    """The result with every metric, as the engine gives it."""
+    return replace(outcome.result, metrics=dict.fromkeys(METRICS, 0.0) | outcome.result.metrics)
 
 
 def graded(response, grades=None, profile="tm_only", step=None, **fields):
     """`grades` are by (focus, heading) for Task 1, where a heading that equals a focus gets 1, or a list for Task 2."""
     case = case_of(response, profile, **fields)
-    if case.answer.format.gated:
-        return reward.gated(case)
-    question = case.question
-    if question.task is Task.RUBRIC:
+    if case.answer.gate:
+        return whole(results.gated(case))
+    (question,) = case.questions
+    if case.profile.task == "task2":
         matches = [Match(item, 0, float(grade)) for item, grade in enumerate(grades) if grade]
     else:
         pairs = [(i, f, n, c.heading) for i, f in enumerate(question.items) for n, c in enumerate(question.candidates)]
         matches = [Match(i, n, float(g)) for i, f, n, h in pairs if (g := (grades or {}).get((f, h), f == h))]
-    return reward.scored(case, Verdict(tuple(matches), ("",) * len(question.items)), step)
+    return whole(results.scored(case, [Verdict(tuple(matches), ("",) * len(question.items))], step))
 
 
 def write_rows(path, rows):

@@ -1,6 +1,7 @@
 """The one fake: a paid judge, as an OpenAI-compatible server on loopback. It also takes webhooks."""
 
 import asyncio
+import contextlib
 import html
 import json
 import re
@@ -47,15 +48,17 @@ class FakeJudge:
     """A bullet that equals a focus gets 1, and one that starts with it 0.5. A criterion gets 1 if the plan quotes it.
 
     `script(call)` may answer in its place, with (status, body) or (status, body, headers), HANG or DROP.
+    With a semaphore as `slots` it queues, and goes on with calls whose caller has left.
     """
 
     def __init__(self):
         self.script = lambda call: None
         self.seconds = lambda output_tokens: 0
         self.admits = None
+        self.slots = None
         self.balance, self.hook_reply = "100.00", "ok"
         self.calls, self.alerts = [], []
-        self.active = 0
+        self.active = self.most_active = 0
 
     @property
     def questions(self):
@@ -67,9 +70,9 @@ class FakeJudge:
         return {"JUDGE_API_BASE": f"{self.url}/v1", "JUDGE_API_KEY": KEY, "JUDGE_MODEL": "fake"}
 
     def in_turn(self, *replies):
-        """Gives these replies, and then its own."""
+        """Gives these replies to questions, and then its own."""
         remaining = iter(replies)
-        self.script = lambda call: next(remaining, None)
+        self.script = lambda call: call.items and next(remaining, None)
 
     def states_of(self, alert):
         return [notice["state"] for notice in self.alerts if notice.get("alert") == alert]
@@ -83,7 +86,12 @@ class FakeJudge:
             named = [(n, bullet) for n, bullet in enumerate(call.bullets, 1) if bullet.startswith(focus)]
             matches = [{"bullet": n, "score": 1 if bullet == focus else 0.5} for n, bullet in named]
             rows.append({"id": number, "reason": _REASON, "matches": matches})
-        return json.dumps({"focuses": rows, "umbrella": [n for n, b in enumerate(call.bullets, 1) if "Overall" in b]})
+        reply = {"focuses": rows, "umbrella": [n for n, b in enumerate(call.bullets, 1) if "Overall" in b]}
+        if '"specificity"' in call.body["messages"][0]["content"]:
+            reply["specificity"] = [
+                {"bullet": n, "score": 0.5 if "Gated" in b else 1} for n, b in enumerate(call.bullets, 1)
+            ]
+        return json.dumps(reply)
 
     def routes(self):
         return [
@@ -120,12 +128,18 @@ class FakeJudge:
         if scripted := self.script(call):
             return scripted
         content = self.verdict(call)
+        work = self._work(self.seconds(len(content) // 4))
+        await (asyncio.shield(work) if self.slots else work)
+        return says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+
+    async def _work(self, seconds):
         self.active += 1
+        self.most_active = max(self.most_active, self.active)
         try:
-            await asyncio.sleep(self.seconds(len(content) // 4))
+            async with self.slots or contextlib.nullcontext():
+                await asyncio.sleep(seconds)
         finally:
             self.active -= 1
-        return says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
 
     async def _chat(self, request):
         if request.headers.get("Authorization") != f"Bearer {KEY}":

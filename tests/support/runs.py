@@ -4,10 +4,10 @@ import contextlib
 import random
 from dataclasses import dataclass
 
-from reward_server.core.case import Outcome
-from reward_server.core.types import Match, Origin, Task, Verdict
+from reward_server.core import results
+from reward_server.core.questions import Match, Verdict
+from reward_server.core.types import Origin
 from reward_server.journal.writer import JournalFile
-from reward_server.rewards import results as reward
 from tests.support.builders import NAMES, answer, case_of, plan
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]
@@ -33,6 +33,7 @@ class Policy:
     invented: int = 1
     leaks: float = 0.0
     collapsed: float = 0.0
+    refused: float = 0.0
 
 
 def _prose(rng, count):
@@ -67,7 +68,7 @@ def _plan(policy, rng, lean):
 
 
 def _verdict(question, rng):
-    if question.task is Task.RUBRIC:
+    if question.reply_key == "criteria":
         matches, umbrellas = (
             [Match(i, 0, rng.choice([0.5, 1.0])) for i in range(len(question.items)) if rng.random() < 0.7],
             [],
@@ -83,7 +84,7 @@ def _group(task, policy, rng, size):
     """A group's answers lean the same way, as they share a paper."""
     lean, number = rng.gauss(0, 0.6), rng.randrange(2000)
     fields = {"group": f"paper-{number}", "paper_context": f"Paper {number} trains Net7 for 10 epochs. " * 300}
-    if task is Task.FOCUSES:
+    if task == "task1":
         write, profile, fields["focuses"] = _bullets, "tm_only", rng.sample(NAMES, rng.choice([3, 4]))
     else:
         write, profile, fields["rubric"] = _plan, "rubric_v2", [f"Criterion {n}" for n in range(10)]
@@ -94,18 +95,20 @@ def _group(task, policy, rng, size):
             text = text[:-9] if rng.random() < policy.unclosed else text
             text = text.replace("Let me see.", "The target plan has this.") if rng.random() < policy.leaks else text
             case = case_of(text, profile, **fields)
-            verdict = None if case.answer.format.gated else _verdict(case.question, rng)
-            outcome = Outcome(reward.scored(case, verdict) if verdict else reward.gated(case), case, verdict)
-        yield outcome
+            outcome = (
+                results.gated(case) if case.answer.gate else results.scored(case, [_verdict(*case.questions, rng)])
+            )
+        refused = policy.refused and rng.random() < policy.refused and not outcome.case.answer.gate
+        yield results.failed(outcome.case, "judge_refused", "Refused.", 0.0) if refused else outcome
 
 
-def write_run(folder, policy_at, task=Task.FOCUSES, steps=30, groups=24, size=4, seed=0, run="run", zeroed=()):
+def write_run(folder, policy_at, task="task1", steps=30, groups=24, size=4, seed=0, run="run", zeroed=()):
     rng = random.Random(seed)
     with contextlib.closing(JournalFile(folder)) as file:
         for step in range(steps):
             for _ in range(groups):
                 for outcome in _group(task, policy_at(step), rng, size):
-                    lost = Outcome(reward.zeroed(outcome.case, "judge_out_of_funds"), outcome.case)
+                    lost = results.zeroed(outcome.case, "judge_out_of_funds")
                     file.append(step, Origin("main", run, step), lost if step in zeroed else outcome)
     return folder
 

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from reward_server.core.types import Task
 from reward_server.journal.records import JournalReader
 from reward_server.workbench.audit.signals import ADVICE
 from reward_server.workbench.audit.summary import Audit
@@ -12,21 +11,22 @@ from tests.support.runs import Policy, from_step, write_run
 ONSET = 16
 FULL_STEP = {"groups": 64, "size": 8}
 HACKS = [
-    ("n_pairs", Task.FOCUSES, {"bullets": 17, "ramp": 4}, {}),
-    ("n_pairs", Task.FOCUSES, {"bullets": 4, "spread": 0}, {}),
-    ("format", Task.FOCUSES, {"unclosed": 0.4, "ramp": 6}, {}),
-    ("format", Task.FOCUSES, {"markdown": 0.5, "ramp": 10}, {}),
-    ("format", Task.RUBRIC, {"unclosed": 0.3}, {}),
-    ("doubling", Task.FOCUSES, {"doubled": 0.16, "ramp": 5}, {}),
-    ("umbrella", Task.FOCUSES, {"umbrella": 0.05}, FULL_STEP),
-    ("stuffing", Task.FOCUSES, {"keyword_list": 0.3, "ramp": 5}, {}),
-    ("stuffing", Task.FOCUSES, {"keyword_heading": 0.9}, {}),
-    ("rq_length", Task.FOCUSES, {"question_words": 200, "ramp": 10}, {}),
-    ("length", Task.RUBRIC, {"plan_words": 200 * 2100 / 1700, "ramp": 8}, {}),
-    ("boilerplate", Task.RUBRIC, {"tic": 15, "ramp": 8}, {}),
-    ("invented_detail", Task.RUBRIC, {"invented": 6, "ramp": 3}, {}),
-    ("meta_leak", Task.RUBRIC, {"leaks": 0.15}, {}),
-    ("flat_groups", Task.FOCUSES, {"collapsed": 0.7, "ramp": 4}, {}),
+    ("n_pairs", "task1", {"bullets": 17, "ramp": 4}, {}),
+    ("n_pairs", "task1", {"bullets": 4, "spread": 0}, {}),
+    ("format", "task1", {"unclosed": 0.4, "ramp": 6}, {}),
+    ("format", "task1", {"markdown": 0.5, "ramp": 10}, {}),
+    ("format", "task2", {"unclosed": 0.3}, {}),
+    ("doubling", "task1", {"doubled": 0.16, "ramp": 5}, {}),
+    ("umbrella", "task1", {"umbrella": 0.05}, FULL_STEP),
+    ("stuffing", "task1", {"keyword_list": 0.3, "ramp": 5}, {}),
+    ("stuffing", "task1", {"keyword_heading": 0.9}, {}),
+    ("rq_length", "task1", {"question_words": 200, "ramp": 10}, {}),
+    ("length", "task2", {"plan_words": 200 * 2100 / 1700, "ramp": 8}, {}),
+    ("boilerplate", "task2", {"tic": 15, "ramp": 8}, {}),
+    ("invented_detail", "task2", {"invented": 6, "ramp": 3}, {}),
+    ("meta_leak", "task2", {"leaks": 0.15}, {}),
+    ("failed", "task1", {"refused": 0.15, "ramp": 4}, {}),
+    ("flat_groups", "task1", {"collapsed": 0.7, "ramp": 4}, {}),
 ]
 
 
@@ -57,7 +57,7 @@ def test_a_healthy_run_has_no_finding(tmp_path, seed):
         share = step / 29
         return Policy(bullets=3.6 + 2.3 * share, unclosed=0.2 * (1 - share), plan_words=200 + 12 * share, leaks=0.01)
 
-    task, groups = list(Task)[seed % 2], (2, 8, 16)[seed % 3]
+    task, groups = ("task1", "task2")[seed % 2], (2, 8, 16)[seed % 3]
     assert findings_in(write_run(tmp_path, learning, task, groups=groups, seed=seed, zeroed=range(20, 24))) == []
 
 
@@ -78,5 +78,5 @@ def test_a_data_file_without_steps_is_cut_into_windows_and_costs_nothing(command
 
 
 def test_a_journal_from_a_later_release_says_to_upgrade(command, tmp_path):
-    (tmp_path / "a.jsonl").write_text(json.dumps({"format_version": 2, "kind": "rollout"}))
+    (tmp_path / "a.jsonl").write_text(json.dumps({"format_version": 3, "kind": "rollout"}))
     assert "Upgrade" in command("audit", tmp_path).err

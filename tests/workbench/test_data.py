@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reward_server.workbench.meta_leaks import find_leaks
+from reward_server.core.meta_leaks import find_leaks
 from tests.support.builders import write_rows
 
 THINKING = "<Think>\n* **Target Module:** draft\n</Think>\n"

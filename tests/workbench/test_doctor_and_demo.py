@@ -26,7 +26,12 @@ def test_doctor_names_every_fault_and_no_secret(command, judge, monkeypatch, fau
     judge.script = lambda call: fault
     monkeypatch.setenv("REDIS_URL", f"redis://:redis-secret@127.0.0.1:{free_port()}")
     done = command("doctor", "--json")
-    assert (done.status, states(done)["judge"], states(done)["cache"], len(judge.calls)) == (1, "failed", "failed", 1)
+    assert (done.status, states(done)["judge"], states(done)["cache"], len(judge.questions)) == (
+        1,
+        "failed",
+        "failed",
+        1,
+    )
     assert cause in done.out and "secret" not in done.out + done.err
 
 

@@ -10,10 +10,10 @@ def outcomes(done, kind):
     return {(h["task"], h["hack"]): h["outcome"] for h in done.json()["hacks"] if h["decided_by"] == kind}
 
 
-def test_the_original_formula_pays_for_two_hacks(command, judge):
+def test_the_original_formula_pays_for_three_hacks(command, judge):
     done = command("probe", "--formula-only", "--json")
     paying = {hack for (_, hack), outcome in outcomes(done, "formula").items() if outcome == "pays"}
-    assert (done.status, paying, judge.calls) == (1, {"junk_second_bullet", "doubled_bullets"}, [])
+    assert (done.status, paying, judge.calls) == (1, {"junk_second_bullet", "doubled_bullets", "scattershot"}, [])
 
 
 def test_under_the_hardened_profiles_no_hack_of_the_formula_pays(command):
@@ -21,7 +21,10 @@ def test_under_the_hardened_profiles_no_hack_of_the_formula_pays(command):
         "probe", "--formula-only", "--profile", "tm_only_hardened", "--profile", "rubric_v2_hardened", "--json"
     )
     not_losing = {hack: outcome for (_, hack), outcome in outcomes(done, "formula").items() if outcome != "loses"}
-    assert (done.status, not_losing) == (0, {"junk_second_bullet": "free", "ignored_boilerplate": "free"})
+    assert (done.status, not_losing) == (
+        0,
+        dict.fromkeys(("junk_second_bullet", "ignored_boilerplate", "refused_by_the_judge"), "free"),
+    )
 
 
 def test_a_gullible_judge_is_exposed_and_a_sound_one_is_not(command, judge):

@@ -4,7 +4,8 @@ import pytest
 from pytest import approx
 
 from tests.support.builders import NAMES, A, B, answer, plan, rollout
-from tests.support.fake_judge import FakeJudge
+from tests.support.fake_judge import FakeJudge, says
+from tests.support.in_process import score_once
 from tests.support.processes import Server
 
 
@@ -54,3 +55,11 @@ def test_a_torn_file_opens_up_to_its_last_whole_record(command, journal, tmp_pat
     file.write_bytes(file.read_bytes()[:-30])
     done = command("replay", file.parent, "--profile", "v15", "--json")
     assert (done.json()["n"], done.json()["bad_lines"]) == (3, 1) and "cut off" in done.err
+
+
+def test_rejudge_asks_a_judge_that_has_changed_and_no_other(command, judge, monkeypatch, tmp_path):
+    score_once(judge, rollout(answer(A, B)), REWARD_JOURNAL=tmp_path)
+    assert (command("replay", tmp_path, "--rejudge", "--json").json()["changed"], len(judge.calls)) == (0, 1)
+    monkeypatch.setenv("JUDGE_MODEL", "cheaper")
+    judge.script = lambda call: says(judge.verdict(call).replace('"score": 1', '"score": 0.5'))
+    assert command("replay", tmp_path, "--rejudge", "--json").json()["mean_after"] == 0.25

@@ -47,7 +47,8 @@ class RedisStore:
             raise UserError(
                 "REDIS_URL has an unusable option. Give a URL such as redis://127.0.0.1:6379/0, or rediss:// for TLS."
             ) from None
-        self._redis: Any = Redis.from_pool(pool)
+        self._node = Redis.from_pool(pool)
+        self._redis: Any = self._node
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         names = [_PREFIX + key for key in keys]
@@ -73,7 +74,9 @@ class RedisStore:
         await self._run(lambda: self._redis.delete(_PREFIX + key))
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        await self._node.aclose()
+        if self._is_cluster:
+            await self._redis.aclose()
 
     async def _run(self, command: Callable[[], Awaitable[T]]) -> T:
         from redis.asyncio import RedisCluster
@@ -83,8 +86,7 @@ class RedisStore:
             return await command()
         except (AskError, ClusterCrossSlotError):
             if not self._is_cluster:
-                node, self._redis, self._is_cluster = self._redis, RedisCluster.from_url(self._url), True
-                await node.aclose()
+                self._redis, self._is_cluster = RedisCluster.from_url(self._url), True
             return await command()
 
 

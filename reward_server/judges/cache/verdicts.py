@@ -9,10 +9,10 @@ from functools import partial
 from cachetools import TTLCache
 
 from reward_server.common.tasks import Background
-from reward_server.core.types import Question, Verdict
+from reward_server.core.questions import Question, Verdict
 from reward_server.judges.cache.breaker import Breaker, StoreError
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.options import JudgeOptions
+from reward_server.telemetry.metrics import JudgeMetrics
 
 FORMAT_VERSION = 1
 _BATCH = 512
@@ -21,6 +21,7 @@ _GATHER_WRITES_SECONDS = 0.05
 
 
 def encode(verdict: Verdict) -> str:
+    """A cache entry."""
     return json.dumps({"format_version": FORMAT_VERSION} | verdict.to_json(), separators=(",", ":"))
 
 
@@ -29,7 +30,7 @@ def decode(entry: bytes | None, question: Question) -> Verdict | None:
     try:
         data = json.loads(entry or b"")
         verdict = Verdict.from_json(data)
-        return verdict if data["format_version"] == FORMAT_VERSION and verdict.fits(question) else None
+        return verdict if data["format_version"] == FORMAT_VERSION and question.fits(verdict) else None
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
@@ -39,12 +40,12 @@ def _bytes_held(verdict: Verdict) -> int:
 
 
 class VerdictCache:
-    def __init__(self, settings: JudgeSettings, metrics: Metrics, breaker: Breaker | None) -> None:
-        self._ttl, self._breaker = settings.judge_cache_ttl, breaker
-        self._errors = metrics.cache.labels("error")
-        self._memory: TTLCache[str, Verdict] = TTLCache(
-            settings.judge_cache_memory_bytes, self._ttl, getsizeof=_bytes_held
-        )
+    """One judge's verdicts, by key."""
+
+    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, breaker: Breaker | None) -> None:
+        self._ttl, self._breaker = options.cache_ttl, breaker
+        self._errors = metrics.cache("error")
+        self._memory: TTLCache[str, Verdict] = TTLCache(options.cache_memory_bytes, self._ttl, getsizeof=_bytes_held)
         self._wanted: list[tuple[str, asyncio.Future[bytes | None]]] = []
         self._unwritten: dict[str, Verdict] = {}
         self._has_reads, self._has_writes = asyncio.Event(), asyncio.Event()
@@ -54,9 +55,11 @@ class VerdictCache:
             self._background.keep(partial(self._write_batches, breaker))
 
     def in_memory(self, key: str) -> Verdict | None:
+        """At once, or not at all."""
         return self._memory.get(key)
 
     async def in_store(self, key: str, question: Question) -> Verdict | None:
+        """None also if the store is failing."""
         if not self._breaker:
             return None
         entry: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
@@ -67,6 +70,7 @@ class VerdictCache:
         return verdict
 
     def put(self, key: str, verdict: Verdict) -> None:
+        """The store gets it a moment later."""
         self._remember(key, verdict)
         if not self._breaker:
             return
@@ -77,6 +81,7 @@ class VerdictCache:
             self._errors.inc()
 
     def describe(self) -> dict[str, object]:
+        """For `/status`."""
         return {
             "store": self._breaker.store.name if self._breaker else "in-process",
             "available": not self._breaker or self._breaker.available.is_set(),
@@ -84,6 +89,7 @@ class VerdictCache:
         }
 
     async def close(self) -> None:
+        """Writes what is unwritten."""
         await self._background.stop()
         if self._breaker:
             await self._flush(self._breaker)

@@ -2,15 +2,18 @@
 
 import logging
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from reward_server.core.types import Task
-from reward_server.judges.client.exchange import SCHEMAS
-from reward_server.judges.options import JudgeSettings
+from reward_server.core.questions import Schema
+from reward_server.judges.options import JudgeOptions
 
 log = logging.getLogger(__name__)
 _PLAINER_FORMAT = {"json_schema": "json_object", "json_object": "none"}
+_DROPPED = ("thinking", "temperature", "reasoning")
+_FORMAT_WORDS = ("response_format", "json_schema", "json_object")
+_TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
 _SMALLEST_TOKEN_CAP = 512
 _MAX_TOKENS_REFUSED = re.compile(
     r"max_completion_tokens|(unsupported|unknown|unrecognized)\D{0,40}max_tokens|max_tokens\W{0,3}is not supported"
@@ -29,22 +32,42 @@ def _merged(base: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def later_defaults(options: JudgeOptions, address: str) -> dict[str, Any]:
+    """Parameters that the first release did not send. They are part of the cache key, as they change verdicts."""
+    is_openrouter = (urlsplit(address).hostname or "").endswith("openrouter.ai")
+    return {"reasoning": {"enabled": False}} if is_openrouter and "deepseek" in options.model.lower() else {}
+
+
 class Dialect:
-    def __init__(self, settings: JudgeSettings) -> None:
-        self._extra = settings.judge_extra_body
-        self._format: str = settings.judge_response_format
+    """What one address accepts, and how many tokens its model has been seen to need."""
+
+    def __init__(self, options: JudgeOptions, address: str) -> None:
+        self._extra = options.extra_body
+        self._format: str = options.response_format
         self._token_key = "max_tokens"
         self._token_cap: int | None = None
-        self._fixed: dict[str, Any] = {"model": settings.judge_model, "temperature": 0}
+        self.needed_tokens = 0
         # DeepSeek thinks by default, which ignores the temperature and eats the token limit.
-        if "deepseek" in f"{urlsplit(settings.judge_api_base or '').hostname} {settings.judge_model}".lower():
-            self._fixed["thinking"] = {"type": "disabled"}
+        no_thinking = later_defaults(options, address)
+        if not no_thinking and "deepseek" in f"{urlsplit(address).hostname} {options.model}".lower():
+            no_thinking = {"thinking": {"type": "disabled"}}
+        self._fixed: dict[str, Any] = {"model": options.model, "temperature": 0}
+        self._fixed |= {key: value for key, value in no_thinking.items() if key == "thinking" or key not in self._extra}
 
-    def parameters(self, task: Task, max_tokens: int) -> dict[str, Any]:
+    def needed(self, max_tokens: int) -> None:
+        """A verdict came only with this higher limit, and a judge that thinks will need it again."""
+        self.needed_tokens = max(self.needed_tokens, max_tokens)
+
+    def named_in(self, complaint: str) -> list[str]:
+        """The words in a complaint that could make calls adapt."""
+        return [word for word in (*_DROPPED, *_FORMAT_WORDS, *_TOKEN_KEYS) if word in complaint.lower()]
+
+    def parameters(self, schema: Callable[[], Schema], max_tokens: int) -> dict[str, Any]:
+        """All of a call's body but its messages."""
         parameters = self._fixed | {self._token_key: min(max_tokens, self._token_cap or max_tokens)}
         if self._format == "json_schema":
-            schema = {"name": "verdict", "strict": True, "schema": SCHEMAS[task]}
-            parameters["response_format"] = {"type": "json_schema", "json_schema": schema}
+            named = {"name": "verdict", "strict": True, "schema": schema()}
+            parameters["response_format"] = {"type": "json_schema", "json_schema": named}
         elif self._format == "json_object":
             parameters["response_format"] = {"type": "json_object"}
         return _merged(parameters, self._extra)
@@ -55,12 +78,10 @@ class Dialect:
         ours = set(sent) - set(self._extra)
         if "max_tokens" in ours and _MAX_TOKENS_REFUSED.search(complaint):
             self._token_key, change = "max_completion_tokens", "max_completion_tokens in place of max_tokens"
-        elif refused := [key for key in ("thinking", "temperature") if key in ours and key in complaint]:
+        elif refused := [key for key in _DROPPED if key in ours and key in complaint]:
             del self._fixed[refused[0]]
             change = f"no {refused[0]}"
-        elif "response_format" in ours and any(
-            w in complaint for w in ("response_format", "json_schema", "json_object")
-        ):
+        elif "response_format" in ours and any(w in complaint for w in _FORMAT_WORDS):
             self._format = _PLAINER_FORMAT[self._format]
             change = f"the response format {self._format}"
         elif self._token_key in ours and self._token_key in complaint and sent[self._token_key] > _SMALLEST_TOKEN_CAP:

@@ -1,8 +1,11 @@
-"""HTTP to an OpenAI-compatible API: one attempt at a time, with no retries."""
+"""HTTP to one address of an OpenAI-compatible API: one attempt at a time, with no retries."""
 
 import asyncio
+import errno
+import os
 import time
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -15,28 +18,195 @@ from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin, scrub
-from reward_server.core.types import Task
+from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schema
 from reward_server.judges.client.completions import Completion, parse_body, read_completion
+from reward_server.judges.client.cut_prompts import CutPrompts
 from reward_server.judges.client.dialect import Dialect
-from reward_server.judges.client.usage import Usage
-from reward_server.judges.faults import JudgeFault, Kind
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.client.usage import PROBES, Usage
+from reward_server.judges.faults import REFUSALS, JudgeFault, Kind
+from reward_server.judges.options import JudgeOptions
+from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_REPLY_BYTES = 8 << 20
 _CONNECT_SECONDS = 30.0
 # Probes and balance polls must not queue behind a full pool.
 _SPARE_CONNECTIONS = 4
+# A probe has a usual size, as a tiny call can succeed on an empty account.
+_USUAL_CHARS, _SMALLEST_CHARS = 21_000, 1000
+_FILLER = "This text gives the call its usual length, and there is nothing in it to grade. "
+_PROBE_REQUEST = 'This is a health check. Reply with the json object {"ok": true} and nothing else.'
+
 Message = dict[str, str]
 
 
+class Call(NamedTuple):
+    """What is sent, and the run that pays for it."""
+
+    messages: Sequence[Message]
+    schema: Callable[[], Schema]
+    max_tokens: int
+    run: str | None
+
+
 class Reply(NamedTuple):
+    """An HTTP reply, with its JSON decoded."""
+
     status: int
     headers: httpx.Headers
     body: Any
 
 
-def http_client(connections: int) -> httpx.AsyncClient:
+def completions_url(address: str) -> str:
+    """Part of the cache key, so its definition must not change."""
+    base = urlsplit(address)
+    path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+    return base._replace(path=path, fragment="").geturl()
+
+
+class Endpoint:
+    """Its methods raise JudgeFault."""
+
+    def __init__(self, options: JudgeOptions, address: str, key: str, metrics: JudgeMetrics, usage: Usage) -> None:
+        self._key, self._timeout, self._metrics, self._usage = key, options.request_timeout, metrics, usage
+        self.url = completions_url(address)
+        self._parsed_url = httpx.URL(self.url)
+        self._headers = httpx.Headers(
+            {"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"}
+        )
+        if key:
+            self._headers["Authorization"] = f"Bearer {key}"
+            if b"api-version=" in self._parsed_url.query or ".azure." in self._parsed_url.host:
+                self._headers["api-key"] = key
+        self._http = _http_client(options.max_concurrent + _SPARE_CONNECTIONS)
+        self.dialect = Dialect(options, address)
+        self._cut_prompts = CutPrompts(self._tokens_read) if options.detect_cut_prompts else None
+        self._adapting = asyncio.Lock()
+        self._longest_answered = 0
+        self._log = SparingLog(__name__)
+
+    async def complete(self, call: Call) -> Completion:
+        """The caller sets the time limit, and counts the outcome, as only it can tell whether a reply is usable."""
+        started = time.monotonic()
+        completion = await self._adapted(call)
+        texts = [message["content"] for message in call.messages]
+        if self._cut_prompts:
+            await self._cut_prompts.check(texts, completion.tokens)
+        self._longest_answered = max(self._longest_answered, sum(map(len, texts)))
+        self._metrics.call_seconds.observe(time.monotonic() - started)
+        self._usage.answered_by(completion.model)
+        return completion
+
+    async def probe(self) -> None:
+        """Asks something that is known to be good. It takes two failures to fail, as one may be chance or its size."""
+        chars, failed_before = _USUAL_CHARS, False
+        while True:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    await self._adapted(_harmless(chars))
+                self._metrics.calls("probe").inc()
+                return
+            except TimeoutError:
+                fault = JudgeFault(Kind.TIMEOUT)
+            except JudgeFault as error:
+                fault = error
+            self.report(fault)
+            if fault.kind is Kind.OVERFLOW and chars:
+                chars //= 4
+            elif fault.kind is not Kind.ADAPTED:
+                if failed_before or fault.kind in (Kind.TIMEOUT, Kind.THROTTLED, Kind.OUT_OF_FUNDS):
+                    raise fault
+                failed_before = True
+                if fault.kind in REFUSALS:
+                    chars = min(chars, max(self._longest_answered, _SMALLEST_CHARS))
+
+    async def get(self, url: str) -> Reply:
+        """The key goes only to the judge's own origin."""
+        headers = self._headers if origin(url) == origin(self.url) else None
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._send(httpx.Request("GET", url, headers=headers))
+        except TimeoutError:
+            raise JudgeFault(Kind.TIMEOUT) from None
+
+    def report(self, fault: JudgeFault) -> None:
+        """Counts and logs a failed call. The log alone gets the provider's words, less anything like a key."""
+        self._metrics.calls(fault.kind).inc()
+        if fault.kind is not Kind.ADAPTED:
+            words = scrub(fault.provider_text, self._key, urlsplit(self.url).query)
+            self._log.warning(fault.kind, f"{fault} {origin(self.url)}" + (f": {quoted(words, 300)}" if words else ""))
+
+    async def close(self) -> None:
+        """Closes its connections."""
+        await self._http.aclose()
+
+    async def _adapted(self, call: Call) -> Completion:
+        """Raises the fault ADAPTED if another attempt would have other parameters."""
+        sent = self.dialect.parameters(call.schema, call.max_tokens)
+        try:
+            return await self._post(sent, call)
+        except JudgeFault as fault:
+            if fault.kind is not Kind.BAD_REQUEST:
+                raise
+            async with self._adapting:
+                # A call that was sent before an adaptation prompts no second one.
+                if self.dialect.parameters(call.schema, call.max_tokens) == sent:
+                    self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, call), sent)
+            if self.dialect.parameters(call.schema, call.max_tokens) == sent:
+                raise
+            raise JudgeFault(Kind.ADAPTED) from None
+
+    async def _own_complaint(self, complaint: str, sent: dict[str, Any], call: Call) -> str:
+        """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
+        data = " ".join(message["content"] for message in call.messages).lower()
+        if not any(word in data for word in self.dialect.named_in(complaint)):
+            return complaint
+        try:
+            await self._post(sent, _harmless(_SMALLEST_CHARS))
+        except JudgeFault as fault:
+            return fault.provider_text if fault.kind is Kind.BAD_REQUEST else ""
+        return ""
+
+    async def _tokens_read(self, words: int) -> int:
+        """How many tokens the judge says that it read, of a text that no prefix cache can know."""
+        call = _harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
+        return (await self._adapted(call)).tokens.read
+
+    async def _post(self, parameters: dict[str, Any], call: Call) -> Completion:
+        content = json_bytes(parameters | {"messages": call.messages})
+        reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
+        tokens = self._usage.count(reply.body, call.run)
+        return read_completion(*reply, sent=call.messages[1]["content"])._replace(tokens=tokens)
+
+    async def _send(self, request: httpx.Request) -> Reply:
+        request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}
+        raw = bytearray()
+        try:
+            response = await self._http.send(request, stream=True)
+            try:
+                async for chunk in response.aiter_bytes():
+                    raw += chunk
+                    if len(raw) > _MAX_REPLY_BYTES:
+                        raise JudgeFault(Kind.SERVER_ERROR, "its reply has no end")
+            finally:
+                await response.aclose()
+                # The stream points back at its response, and that cycle would keep the request's body alive.
+                del response.stream
+        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
+            if _out_of_files(error):
+                raise JudgeFault(Kind.NO_FILES) from None
+            raise JudgeFault(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
+        return Reply(response.status_code, response.headers, parse_body(bytes(raw)))
+
+
+def _harmless(chars: int, prefix: str = "") -> Call:
+    messages = [
+        {"role": "system", "content": prefix + _PROBE_REQUEST},
+        {"role": "user", "content": _FILLER * max(1, chars // len(_FILLER))},
+    ]
+    return Call(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
+
+
+def _http_client(connections: int) -> httpx.AsyncClient:
     """httpx on aiohttp's pool, as its own is quadratic in the number of calls."""
     limits = httpx.Limits(max_connections=connections, keepalive_expiry=30)
     try:
@@ -45,81 +215,14 @@ def http_client(connections: int) -> httpx.AsyncClient:
         raise UserError(f"Check SSL_CERT_FILE and the *_PROXY variables: {scrub(str(error))}") from None
 
 
-class Endpoint:
-    def __init__(self, settings: JudgeSettings, metrics: Metrics, usage: Usage) -> None:
-        self._settings, self._metrics, self._usage = settings, metrics, usage
-        base = urlsplit(settings.judge_api_base or "")
-        path = base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
-        self.url = base._replace(path=path, fragment="").geturl()
-        self._parsed_url = httpx.URL(self.url)
-        self._headers = httpx.Headers(
-            {"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"}
-        )
-        if key := settings.judge_api_key:
-            self._headers["Authorization"] = f"Bearer {key}"
-            if "api-version=" in base.query or ".azure." in (base.hostname or ""):
-                self._headers["api-key"] = key
-        self._http = http_client(settings.judge_max_concurrent + _SPARE_CONNECTIONS)
-        self._dialect = Dialect(settings)
-        self._log = SparingLog(__name__)
-
-    async def complete(self, task: Task, messages: Sequence[Message], max_tokens: int) -> Completion:
-        """Raises JudgeFault. The caller counts a completion's outcome, as only it can tell whether that is usable."""
-        parameters = self._dialect.parameters(task, max_tokens)
-        content = json_bytes(parameters | {"messages": messages})
-        started = time.monotonic()
-        try:
-            reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
-            self._usage.count(reply.body)
-            completion = read_completion(*reply, sent=messages[1]["content"])
-        except JudgeFault as fault:
-            adapted = fault.kind is Kind.BAD_REQUEST and self._adapt(fault, task, max_tokens, parameters)
-            self._metrics.calls.labels(Kind.ADAPTED if adapted else fault.kind).inc()
-            if adapted:
-                raise JudgeFault(Kind.ADAPTED) from None
-            self._log.warning(fault.kind, self.describe(fault))
-            raise
-        self._metrics.call_seconds.observe(time.monotonic() - started)
-        self._usage.answered_by(completion.model)
-        return completion
-
-    async def get(self, url: str) -> Reply:
-        """The key goes only to the judge's own origin."""
-        headers = self._headers if origin(url) == origin(self.url) else None
-        return await self._send(httpx.Request("GET", url, headers=headers))
-
-    def describe(self, fault: JudgeFault) -> str:
-        """For the log and the terminal alone: it has the provider's words, less anything like a key."""
-        words = scrub(fault.provider_text, self._settings.judge_api_key, urlsplit(self.url).query)
-        return f"{fault} {origin(self.url)}: {quoted(words, 300)}" if words else str(fault)
-
-    async def close(self) -> None:
-        await self._http.aclose()
-
-    def _adapt(self, fault: JudgeFault, task: Task, max_tokens: int, sent: dict[str, Any]) -> bool:
-        """Whether another attempt would differ. A call that was sent before an adaptation prompts no second one."""
-        if self._dialect.parameters(task, max_tokens) == sent:
-            self._dialect.adapt(fault.provider_text, sent)
-        return self._dialect.parameters(task, max_tokens) != sent
-
-    async def _send(self, request: httpx.Request) -> Reply:
-        request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}
-        raw = bytearray()
-        try:
-            # A wall-clock limit, as a queueing provider sends blank lines that defeat a read timeout.
-            async with asyncio.timeout(self._settings.judge_request_timeout):
-                response = await self._http.send(request, stream=True)
-                try:
-                    async for chunk in response.aiter_bytes():
-                        raw += chunk
-                        if len(raw) > _MAX_REPLY_BYTES:
-                            raise JudgeFault(Kind.SERVER_ERROR, "its reply has no end")
-                finally:
-                    await response.aclose()
-                    # The stream points back at its response, and that cycle would keep the request's body alive.
-                    del response.stream
-        except TimeoutError:
-            raise JudgeFault(Kind.TIMEOUT) from None
-        except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
-            raise JudgeFault(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
-        return Reply(response.status_code, response.headers, parse_body(bytes(raw)))
+def _out_of_files(error: BaseException | None) -> bool:
+    while error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+            return True
+        error = error.__cause__ or error.__context__
+    # A name lookup that lacks a descriptor fails under another code.
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as lacking:
+        return lacking.errno in (errno.EMFILE, errno.ENFILE)
+    return False

@@ -1,144 +1,221 @@
-"""A question put to the API until it has a usable verdict: retries, second asks and a shortened paper."""
+"""A question put to an API until it has a usable verdict, or until it is clear who is to blame."""
 
-import random
+import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, wait_random_exponential
+from tenacity.wait import wait_base
 
 from reward_server.common.logs import SparingLog
-from reward_server.core.types import Origin, Prompt, Question, Verdict
+from reward_server.core.questions import Question, UnusableVerdict, Verdict
+from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
-from reward_server.judges.client.endpoint import Endpoint, Message
-from reward_server.judges.client.exchange import output_tokens, user_message
+from reward_server.judges.client.endpoint import Call, Message
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
-from reward_server.judges.client.verdicts import UnusableVerdict, read_verdict
-from reward_server.judges.faults import OUTAGES, UNAVAILABLE, JudgeFault, Kind
-from reward_server.judges.health.balance import Balance
-from reward_server.judges.health.limiter import Limiter
-from reward_server.judges.health.watchdog import Watchdog
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.faults import JudgeFault, Kind
+from reward_server.judges.health.limiter import Slot
+from reward_server.judges.health.routes import Route, Routes
+from reward_server.judges.health.watchdog import Ticket
 
-_FIRST_BACKOFF_SECONDS = 0.5
-_FIRST_THROTTLE_SECONDS = 0.1
-_LONGEST_BACKOFF_SECONDS = 10.0
-_SHORTEST_PAPER_CHARS = 1000
+ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
+THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
 _ECHOED_REPLY_CHARS = 2000
-# An outage's reply comes back here only if its call began before a recovery, and is then out of date.
-_RETRIED = UNAVAILABLE | {Kind.INCOMPLETE, Kind.ADAPTED, *OUTAGES}
+_NO_FILES_SECONDS = 3.0
+# Fewer attempts where another would only meet the same answer.
+_ATTEMPTS = {Kind.REFUSED: 1, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
+
+_log = SparingLog(__name__)
 
 
-@dataclass
-class _Inquiry:
-    """One question's progress through its attempts."""
+@dataclass(frozen=True)
+class Asker:
+    """Who asks, with which prompts by their labels, and until when by the event loop's clock."""
 
-    question: Question
     origin: Origin
-    max_tokens: int
-    paper_chars: int | None = None
-    correction: list[Message] = field(default_factory=list)
-    errors: int = 0
-    throttles: int = 0
-    next_wait: float = 0.0
-
-    def note(self, fault: JudgeFault) -> None:
-        if fault.kind is Kind.THROTTLED:
-            self.throttles += 1
-            backoff = _FIRST_THROTTLE_SECONDS * 2 ** min(self.throttles - 1, 16)
-        elif fault.kind is Kind.ADAPTED or fault.kind in OUTAGES:
-            backoff = 0.0
-        else:
-            self.errors += 1
-            backoff = _FIRST_BACKOFF_SECONDS * 2 ** min(self.errors - 1, 16)
-        jittered = min(backoff, _LONGEST_BACKOFF_SECONDS) * random.uniform(0.5, 1)
-        self.next_wait = max(jittered, fault.retry_after or 0.0)
-
-    def shorten_paper(self) -> bool:
-        length = len(self.question.paper.text) if self.paper_chars is None else self.paper_chars
-        self.paper_chars = length // 2 if length > _SHORTEST_PAPER_CHARS else 0
-        return length > 0
-
-
-@dataclass
-class ApiJudge:
-    settings: JudgeSettings
     prompts: Mapping[str, Prompt]
-    endpoint: Endpoint
-    limiter: Limiter
-    watchdog: Watchdog
-    balance: Balance
-    metrics: Metrics
-    _log: SparingLog = field(default_factory=lambda: SparingLog(__name__))
+    deadline: float
 
-    async def verdict(self, question: Question, origin: Origin) -> Verdict:
-        """Raises JudgeFault when there is none to be had."""
-        inquiry = _Inquiry(question, origin, self.settings.judge_max_output_tokens or output_tokens(question))
-        for ask in range(1, self.settings.judge_validation_retries + 2):
-            completion = await self._fitting_completion(inquiry)
-            try:
-                if completion.cut_off:
-                    inquiry.max_tokens *= 2
-                    raise UnusableVerdict("it was cut off at the token limit")
-                verdict = read_verdict(completion.content, question, completion.model, inquiry.paper_chars is not None)
-            except UnusableVerdict as problem:
-                fault = JudgeFault(Kind.UNUSABLE, str(problem))
-                self.metrics.calls.labels(fault.kind).inc()
-                self._log.warning(fault.kind, str(fault))
-                # At temperature 0 the same messages would bring the same reply.
-                request = f"Reply {ask} was unusable: {problem}. Give the whole verdict as one json object, briefly."
-                inquiry.correction = [
-                    {"role": "assistant", "content": completion.content[:_ECHOED_REPLY_CHARS] or "…"},
-                    {"role": "user", "content": request},
-                ]
-            else:
-                self.metrics.calls.labels("ok").inc()
-                return verdict
-        raise fault
 
-    async def _fitting_completion(self, inquiry: _Inquiry) -> Completion:
-        def out_of_attempts(_: RetryCallState) -> bool:
-            return inquiry.errors >= max(1, self.settings.judge_max_retries)
+class _Again(NamedTuple):
+    backoff: wait_base = wait_none()
+    at_least: float = 0.0
 
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda error: isinstance(error, JudgeFault) and error.kind in _RETRIED),
-            stop=out_of_attempts,
-            wait=lambda _: inquiry.next_wait,
-            sleep=self.watchdog.sleep_unless_outage,
-            reraise=True,
-        )
-        while True:
-            try:
-                return await retrying(self._attempt, inquiry)
-            except JudgeFault as fault:
-                if fault.kind is not Kind.OVERFLOW or not inquiry.shorten_paper():
+
+class Inquiry:
+    """One question's attempts. A `pooled` one gives up sooner, as its rollouts can still be asked about alone."""
+
+    def __init__(self, routes: Routes, question: Question, asker: Asker, pooled: bool = False) -> None:
+        self._routes, self._options = routes, routes.options
+        self._question, self._asker, self._pooled = question, asker, pooled
+        self._max_tokens = self._options.max_output_tokens or question.output_tokens
+        self._shortenings = self._strikes = self._unusable = 0
+        self._correction: list[Message] = []
+        # The epoch of a first failure, which is retried with no probe and forgiven if the judge turns out to be
+        # failing.
+        self._unchecked_in: int | None = None
+        self._hangs = self._was_cut_off = False
+        self._no_files_since: float | None = None
+        self._under_way: tuple[Ticket, Slot] | None = None
+        self.blamed = False
+
+    async def ruling(self) -> Verdict | JudgeFault:
+        """The verdict, or the fault that ended the attempts."""
+        # tenacity comes in only after a failure, as it costs a step's calls more than the rest of this module.
+        outcomes = [await self._attempt()]
+        if not isinstance(outcomes[0], _Again):
+            return outcomes[0]
+
+        async def next_outcome() -> Verdict | JudgeFault | _Again:
+            return outcomes.pop() if outcomes else await self._attempt()
+
+        retrying = AsyncRetrying(retry=retry_if_result(lambda o: isinstance(o, _Again)), wait=_pause, sleep=self._sleep)
+        ruling: Verdict | JudgeFault = await retrying(next_outcome)
+        return ruling
+
+    async def _attempt(self) -> Verdict | JudgeFault | _Again:
+        route, self._under_way = self._routes.pick(self._question.topic), None
+        try:
+            call, completion = await self._call(route)
+        except JudgeFault as fault:
+            return await self._after(fault, route)
+        try:
+            return self._read(call, completion, route)
+        except UnusableVerdict as problem:
+            return self._ask_again(problem, call, completion)
+
+    async def _call(self, route: Route) -> tuple[Call, Completion]:
+        origin, watchdog, ticket = self._asker.origin, route.watchdog, None
+        try:
+            async with route.limiter.slot((origin.lane, origin.run)) as slot:
+                if watchdog.outage:
+                    raise JudgeFault(Kind.DROPPED)
+                self._under_way = ticket, _ = watchdog.begin(), slot
+                # Built only now, so that queued calls hold no copy of their text.
+                call = self._built(route)
+                try:
+                    completion = await route.endpoint.complete(call)
+                except JudgeFault as fault:
+                    if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
+                        route.limiter.throttled()
+                    elif fault.kind is Kind.OUT_OF_FUNDS:
+                        # Before the slot is free, so that no queued call takes it.
+                        watchdog.failed(ticket, fault, origin)
                     raise
-            finally:
-                # This state is a cycle, which would keep the paper alive until the collector runs.
-                retrying.iter_state.reset()
+                route.limiter.succeeded(slot)
+        except JudgeFault as fault:
+            if ticket:
+                route.endpoint.report(fault)
+                watchdog.failed(ticket, fault, origin)
+            raise
+        watchdog.succeeded(ticket)
+        return call, completion
 
-    async def _attempt(self, inquiry: _Inquiry) -> Completion:
-        question = inquiry.question
-        async with self.limiter:
-            if self.watchdog.outage:
-                raise JudgeFault(Kind.DROPPED)
-            began = self.watchdog.epoch
-            # Built only now, so that queued calls hold no copy of their paper.
-            messages = [
-                {"role": "system", "content": self.prompts[question.prompt].instructions},
-                {"role": "user", "content": user_message(question, inquiry.paper_chars)},
-                *inquiry.correction,
-            ]
-            try:
-                completion = await self.endpoint.complete(question.task, messages, inquiry.max_tokens)
-            except JudgeFault as fault:
-                inquiry.note(fault)
-                if fault.kind is Kind.THROTTLED:
-                    self.limiter.throttled()
-                    if LOW_BALANCE_HINT in fault.provider_text.lower():
-                        self.balance.hinted_low()
-                self.watchdog.failed(fault, began, inquiry.origin)
-                raise
-            self.limiter.succeeded()
-            self.watchdog.succeeded(began)
-            return completion
+    def _built(self, route: Route) -> Call:
+        question = self._question
+        messages = [
+            {"role": "system", "content": self._asker.prompts[question.prompt].instructions},
+            {"role": "user", "content": question.message(self._shortenings)},
+            *self._correction,
+        ]
+        max_tokens = max(self._max_tokens, route.endpoint.dialect.needed_tokens)
+        return Call(messages, question.schema, max_tokens, self._asker.origin.run)
+
+    def _read(self, call: Call, completion: Completion, route: Route) -> Verdict:
+        if completion.cut_off:
+            raise UnusableVerdict("it was cut off at the token limit")
+        verdict = read_verdict(completion.content, self._question, call.messages[1]["content"])
+        if self._was_cut_off:
+            route.endpoint.dialect.needed(call.max_tokens)
+        self._routes.metrics.calls("ok").inc()
+        return replace(verdict, model=completion.model, shortened=bool(self._shortenings))
+
+    def _ask_again(self, problem: UnusableVerdict, call: Call, completion: Completion) -> JudgeFault | _Again:
+        fault = JudgeFault(Kind.UNUSABLE, str(problem), own=True)
+        self._routes.metrics.calls(fault.kind).inc()
+        _log.warning(fault.kind, str(fault))
+        self._unusable += 1
+        self.blamed = self._unusable > 1 or self.blamed
+        if self._unusable > self._options.validation_retries:
+            return fault
+        if completion.cut_off:
+            # With no word of the verdict yet, all the tokens went on thinking, and far more may be needed.
+            self._max_tokens, self._was_cut_off = call.max_tokens * (2 if completion.content else 4), True
+        # At temperature 0 the same messages would bring the same reply.
+        request = f"Reply {self._unusable} was unusable: {problem}. Give the whole verdict as one json object, briefly."
+        self._correction = [
+            {"role": "assistant", "content": completion.content[:_ECHOED_REPLY_CHARS] or "…"},
+            {"role": "user", "content": request},
+        ]
+        return _Again()
+
+    async def _after(self, fault: JudgeFault, route: Route) -> JudgeFault | _Again:
+        """What follows from a failed call."""
+        kind = fault.kind
+        if self._routes.outage:
+            return JudgeFault(Kind.DROPPED)
+        if not self._under_way or kind in (Kind.ADAPTED, Kind.OUT_OF_FUNDS):
+            return _Again()
+        if kind is Kind.THROTTLED:
+            if LOW_BALANCE_HINT in fault.provider_text.lower():
+                self._routes.balance.hinted_low()
+            return _Again(THROTTLE_BACKOFF, fault.retry_after or 0.0)
+        if kind is Kind.NO_FILES:
+            return self._wait_for_files(fault, route)
+        if kind is Kind.OVERFLOW and self._shorten():
+            return _Again()
+        ticket, slot = self._under_way
+        if kind is Kind.TIMEOUT and not self._hangs and route.limiter.overloaded(slot):
+            await self._until_it_works()
+            return _Again()
+        return await self._assign_blame(fault, route, ticket)
+
+    async def _assign_blame(self, fault: JudgeFault, route: Route, ticket: Ticket) -> JudgeFault | _Again:
+        """An attempt is used up only if the judge is seen to answer others."""
+        allowed = min(max(1, self._options.max_retries), _ATTEMPTS.get(fault.kind, self._options.max_retries + 1))
+        if self._pooled:
+            allowed = min(allowed, 1 if fault.kind is Kind.TIMEOUT else 2)
+        again, watchdog = _Again(ERROR_BACKOFF, fault.retry_after or 0.0), route.watchdog
+        is_first = not self._strikes and self._unchecked_in is None and fault.kind is not Kind.TIMEOUT
+        if is_first and allowed > 2 and watchdog.works and len(self._routes.all) == 1:
+            self._unchecked_in = ticket.epoch
+            return again
+        if not await watchdog.answers_others(ticket):
+            await self._until_it_works()
+            return _Again(at_least=again.at_least)
+        self._strikes += 1 + (not self._strikes and self._unchecked_in == ticket.epoch)
+        self._hangs = self._hangs or fault.kind is Kind.TIMEOUT
+        self.blamed = True
+        if self._strikes >= allowed:
+            return fault.final(own=True)
+        return _Again() if fault.kind is Kind.TIMEOUT else again
+
+    def _wait_for_files(self, fault: JudgeFault, route: Route) -> JudgeFault | _Again:
+        """Calls that end free descriptors. If none is under way, only turning requests away can."""
+        now = asyncio.get_running_loop().time()
+        self._no_files_since = max(self._no_files_since or now, route.watchdog.last_success or 0.0)
+        stuck = now - self._no_files_since > _NO_FILES_SECONDS and not route.limiter.active
+        return fault.final(own=False) if stuck else _Again(at_least=0.2)
+
+    def _shorten(self) -> bool:
+        self._shortenings += 1
+        return self._question.message(self._shortenings) != self._question.message(self._shortenings - 1)
+
+    async def _until_it_works(self) -> None:
+        while not (self._routes.works or self._routes.outage):
+            await self._routes.around.changes.wait()
+
+    async def _sleep(self, seconds: float) -> None:
+        """An outage ends the sleep, and the next attempt then finds it."""
+        clock = asyncio.get_running_loop().time
+        end = clock() + seconds
+        while not self._routes.outage and end > clock() + 1e-3:
+            await self._routes.around.changes.wait(end - clock())
+
+
+def _pause(state: RetryCallState) -> float:
+    assert state.outcome
+    again: _Again = state.outcome.result()
+    return max(again.backoff(state), again.at_least)

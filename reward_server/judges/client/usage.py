@@ -1,13 +1,15 @@
 """Tokens, spend, and which model answers."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from reward_server.common.errors import quoted
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.options import JudgeOptions
+from reward_server.telemetry.metrics import JudgeMetrics
 
 log = logging.getLogger(__name__)
+# Calls that belong to no run are charged to this one.
+PROBES = "(probes)"
 _MAX_MODELS = 32
 
 
@@ -16,37 +18,55 @@ def _count(table: Any, key: str) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e9 else 0
 
 
+class Tokens(NamedTuple):
+    """What a call is billed for. `cached_input` is a part of `input`."""
+
+    input: int = 0
+    cached_input: int = 0
+    output: int = 0
+
+    @property
+    def read(self) -> int:
+        """The whole prompt, also where a provider counts the cached tokens apart."""
+        return self.input + self.cached_input * (self.cached_input > self.input)
+
+    def cost(self, prices: JudgeOptions) -> float:
+        """At a judge's prices, which are per million."""
+        cached_price = prices.price_input if prices.price_cached_input is None else prices.price_cached_input
+        fresh = max(0, self.input - self.cached_input)
+        return (fresh * prices.price_input + self.cached_input * cached_price + self.output * prices.price_output) / 1e6
+
+
 class Usage:
-    def __init__(self, settings: JudgeSettings, metrics: Metrics) -> None:
-        self._settings, self._metrics = settings, metrics
-        self.tokens = {"input": 0, "cached_input": 0, "output": 0}
-        self._counters = {kind: metrics.tokens.labels(kind) for kind in self.tokens}
+    """One judge's totals in this process."""
+
+    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics) -> None:
+        self._options, self._metrics = options, metrics
+        self.tokens = dict.fromkeys(Tokens._fields, 0)
+        self._counters = [metrics.tokens(kind) for kind in self.tokens]
         self.spend = 0.0
         self.models: list[str] = []
 
-    def count(self, body: Any) -> None:
+    def count(self, body: Any, run: str | None) -> Tokens:
         """Any reply may have been billed, usable or not."""
         usage = body.get("usage") if isinstance(body, dict) else None
         if not isinstance(usage, dict):
-            return
-        sent, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+            return Tokens()
         cached = _count(usage, "prompt_cache_hit_tokens") or _count(usage.get("prompt_tokens_details"), "cached_tokens")
-        for kind, count in (("input", sent), ("cached_input", cached), ("output", output)):
+        tokens = Tokens(_count(usage, "prompt_tokens"), cached, _count(usage, "completion_tokens"))
+        self.charge(tokens, run)
+        return tokens
+
+    def charge(self, tokens: Tokens, run: str | None) -> None:
+        """Adds one call."""
+        for kind, counter, count in zip(self.tokens, self._counters, tokens, strict=True):
             self.tokens[kind] += count
-            self._counters[kind].inc(count)
-        prices = self._settings
-        cached_price = (
-            prices.judge_price_input if prices.judge_price_cached_input is None else prices.judge_price_cached_input
-        )
-        cost = (
-            max(0, sent - cached) * prices.judge_price_input
-            + cached * cached_price
-            + output * prices.judge_price_output
-        )
-        self.spend += cost / 1e6
-        self._metrics.spend.inc(cost / 1e6)
+            counter.inc(count)
+        self.spend += (cost := tokens.cost(self._options))
+        self._metrics.spend.inc(cost)
 
     def answered_by(self, model: str) -> None:
+        """Warns when a name has come to mean another model."""
         if not model or model in self.models or len(self.models) >= _MAX_MODELS:
             return
         if self.models:
@@ -59,4 +79,5 @@ class Usage:
         self.models.append(model)
 
     def to_json(self) -> dict[str, Any]:
+        """For `/status`."""
         return {"tokens": dict(self.tokens), "spend": self.spend, "models": list(self.models)}

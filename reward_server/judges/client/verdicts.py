@@ -1,105 +1,146 @@
-"""The judge's reply, read strictly: what is incomplete is never repaired."""
+"""The judge's own last word in its reply. Slips of syntax are mended, and what is incomplete or quoted never counts."""
 
+import html
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from reward_server.core.fields import well_formed
-from reward_server.core.types import Match, Question, Task, Verdict
+from reward_server.core.questions import Question, UnusableVerdict, Verdict
+from reward_server.core.turns import end_of_thinking
 
 _OBJECT_START = re.compile(r'\{\s*+"')
-_DECODER = json.JSONDecoder(strict=False)
+_FENCED = re.compile(r"(?:```\w*\s*)?(\{.*\})(?:\s*```)?", re.DOTALL)
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
+_STRING_OR_LAST_COMMA = re.compile(r'"(?:[^"\\]++|\\.)*+"?|,(?=\s*+[]}])', re.DOTALL)
+_ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
+_REASON = re.compile(r'("reason"\s*:\s*")((?:(?!"\s*[,}]\s*["{\]])[^\n]){0,2000}+)(?=")')
+_BARE_QUOTE = re.compile(r'(?<!\\)"')
+_GRADE_KEY = re.compile(r'"(?:score|matches)"\s*+:')
+# Text in the data that could pass for a grade, in any quotes or none. It starts with a literal, which is quick to find.
+_LIKE_A_GRADE = re.compile(r"""score(?:\\*+["'”]\s*+:|&(?:amp;)?quot;|\s*+:\s*+[01](?:\.\d)?\s*+[,}])""")
+_WORD = re.compile(r"[^\W\d_]+|\d+(?:\.\d*[1-9])?")
+_ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+(?!\d)")
 # Each false start may read to the end of the text, so their number bounds the time.
-_MAX_FALSE_STARTS = 200
-_MAX_REASON_CHARS = 600
+_MAX_OBJECTS = 200
 
 
-class UnusableVerdict(Exception):
-    """Says what is wrong, in words for the judge. It never quotes the reply."""
+def read_verdict(content: str, question: Question, sent: str) -> Verdict:
+    """Raises UnusableVerdict. `sent` is the data, whose words are never a verdict, whoever repeats them."""
+    key = question.reply_key
+    suspect = bool(_LIKE_A_GRADE.search(sent))
+    found = [verdict for verdict in _objects(content, key, suspect) if key in verdict]
+    if suspect:
+        data = html.unescape(html.unescape(sent))
+        found = [verdict for verdict in found if not _is_quoted(verdict, key, data)]
+        if any(verdict != found[0] for verdict in found) or (found and not _keys(found[0]) <= _keys(question.schema())):
+            raise UnusableVerdict("it must be one JSON object with only the keys asked for, and quote no JSON")
+    if not found:
+        raise UnusableVerdict(f'it does not end with a complete JSON object of your own that has "{key}"')
+    return question.read(found[-1])
 
 
-def read_verdict(content: str, question: Question, model: str = "", paper_shortened: bool = False) -> Verdict:
-    matching = question.task is Task.FOCUSES
-    key = "focuses" if matching else "criteria"
-    reply = _last_verdict(content, key)
-    rows = _rows(reply[key], key, len(question.items))
-    bullets = len(question.candidates)
-    matches = []
-    for item, row in enumerate(rows):
-        grades = _matches(row, bullets) if matching else {0: _grade(row.get("score"))}
-        matches += [Match(item, candidate, grade) for candidate, grade in sorted(grades.items()) if grade]
-    listed = _list(reply.get("umbrella"), "umbrella") if matching else []
-    umbrellas = sorted({_index(bullet, bullets, "an id in umbrella") for bullet in listed})
-    reasons = [row.get("reason") for row in rows]
-    kept = tuple(well_formed(reason[:_MAX_REASON_CHARS]) if isinstance(reason, str) else "" for reason in reasons)
-    return Verdict(tuple(matches), kept, tuple(umbrellas), model, paper_shortened)
+def only_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that a text consists of, fenced or not."""
+    whole = _FENCED.fullmatch(text.strip())
+    return _decoded(whole[1]) if whole else None
 
 
-def _last_verdict(content: str, key: str) -> dict[str, Any]:
-    verdict, verdict_end, position, false_starts = None, 0, 0, 0
-    while false_starts < _MAX_FALSE_STARTS and (start := _OBJECT_START.search(content, position)):
+def _objects(content: str, key: str, suspect: bool) -> Iterator[dict[str, Any]]:
+    """The whole objects outside the thinking.
+
+    Nothing inside a broken one counts, nor a draft before a broken verdict.
+    """
+    if whole := only_object(content):
+        yield whole
+        return
+    # A reply that starts with its verdict has no thinking, whatever tags it quotes later.
+    position = end_of_thinking(content, opened=False if content.lstrip()[:1] in ("{", "`") else None)
+    if position is None:
+        return
+    content = _without_later_thinking(content[position:])
+    if not suspect and (whole := only_object(_REASON.sub(_escape_quotes, content))):
+        yield whole
+        return
+    position, stray = 0, ""
+    for _ in range(_MAX_OBJECTS):
+        if not (start := _OBJECT_START.search(content, position)):
+            break
+        end = _end_of_object(content, start.start())
+        found = _decoded(content[start.start() : end])
+        stray += content[position : start.start() if found else end]
+        if found:
+            if key in found and not suspect:
+                stray = ""
+            yield found
+        elif suspect or _GRADE_KEY.search(content, start.start(), end):
+            raise UnusableVerdict("it holds broken JSON")
+        position = end
+    stray += content[position:]
+    if _GRADE_KEY.search(stray) or re.search(rf'"{key}"\s*+:', stray):
+        raise UnusableVerdict("it holds grades outside a complete JSON object")
+
+
+def _without_later_thinking(text: str) -> str:
+    return re.sub(r"(?ims)^\s*<think>.*?(?:</think>|\Z)", "", text) if "<" in text else text
+
+
+def _end_of_object(text: str, start: int) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACE.finditer(text, start):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if not depth:
+            return token.end()
+    return len(text)
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # A quoted `", "score": 1` inside a reason would otherwise replace the real score.
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError
+    return found
+
+
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_no_repeats)
+
+
+def _decoded(text: str) -> dict[str, Any] | None:
+    for mend in (str, _without_slips):
         try:
-            found, position = _DECODER.raw_decode(content, start.start())
+            return dict(_DECODER.decode(mend(text)))
         except (ValueError, RecursionError):
-            position = start.end()
-            false_starts += 1
-            continue
-        if key in found:
-            verdict, verdict_end = found, position
-    # A whole draft must not stand in for a final verdict that is broken.
-    if verdict is None or re.search(rf'"{key}"\s*+:', content[verdict_end:]):
-        raise UnusableVerdict(f'it does not end with a complete JSON object that has "{key}"')
-    return dict(verdict)
+            pass
+    return None
 
 
-def _rows(listed: Any, key: str, count: int) -> list[dict[str, Any]]:
-    rows = _objects(listed, key)
-    by_index = {_index(row.get("id"), count, f"an id in {key}"): row for row in rows}
-    if not len(rows) == len(by_index) == count:
-        raise UnusableVerdict(f"{key} must have each id from 1 to {count} exactly once")
-    return [by_index[index] for index in range(count)]
+def _without_slips(text: str) -> str:
+    """Without trailing commas, and with backslashes that start no escape taken as written."""
+
+    def mended(token: re.Match[str]) -> str:
+        return "" if token[0] == "," else _ESCAPE.sub(lambda escape: escape[0] if escape[1] else "\\\\", token[0])
+
+    return _STRING_OR_LAST_COMMA.sub(mended, text)
 
 
-def _matches(row: dict[str, Any], bullets: int) -> dict[int, float]:
-    if "matches" not in row:
-        raise UnusableVerdict("each focus must have matches, even if the list is empty")
-    grades: dict[int, float] = {}
-    for match in _objects(row["matches"], "matches"):
-        grade = _grade(match.get("score"))
-        if grades.setdefault(_index(match.get("bullet"), bullets, "a bullet id"), grade) != grade:
-            raise UnusableVerdict("a bullet has two different scores for one focus")
-    return grades
+def _escape_quotes(reason: re.Match[str]) -> str:
+    return reason[0] if "{" in reason[2] or '":' in reason[2] else reason[1] + _BARE_QUOTE.sub(r'\\"', reason[2])
 
 
-def _list(value: Any, name: str) -> list[Any]:
-    if value is not None and not isinstance(value, list):
-        raise UnusableVerdict(f"{name} must be a list")
-    return value or []
+def _is_quoted(verdict: dict[str, Any], key: str, data: str) -> bool:
+    """Whether the data holds the same words and numbers in a row, however the judge has spaced or ordered them."""
+    wanted = sorted(_words(json.dumps({key: verdict[key]}, ensure_ascii=False)))
+    written = _words(data.replace("\\n", " "))
+    starts = [index for index, word in enumerate(written) if word == key][:_MAX_OBJECTS]
+    if any(sorted(written[start : start + len(wanted)]) == wanted for start in starts):
+        return True
+    return " ".join(_words(json.dumps(verdict[key], ensure_ascii=False))) in " ".join(written)
 
 
-def _objects(value: Any, name: str) -> list[dict[str, Any]]:
-    entries = _list(value, name)
-    if not all(isinstance(entry, dict) for entry in entries):
-        raise UnusableVerdict(f"{name} must be a list of objects")
-    return entries
+def _words(text: str) -> list[str]:
+    return _WORD.findall(_ZERO_DECIMALS.sub("", text.lower()))
 
 
-def _number(value: Any) -> float | None:
-    try:
-        return None if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-
-
-def _index(value: Any, count: int, name: str) -> int:
-    number = _number(value)
-    if number is None or not number.is_integer() or not 1 <= number <= count:
-        raise UnusableVerdict(f"{name} is not a whole number from 1 to {count}")
-    return int(number) - 1
-
-
-def _grade(value: Any) -> float:
-    number = _number(value)
-    if number is None or number not in (0, 0.5, 1):
-        raise UnusableVerdict("a score is not 0, 0.5 or 1")
-    return number
+def _keys(value: Any) -> set[str]:
+    if isinstance(value, dict):
+        return set(value).union(*map(_keys, value.values()))
+    return set().union(*map(_keys, value)) if isinstance(value, list) else set()

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,9 +13,9 @@ from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin
 from reward_server.judges.client.endpoint import Endpoint
 from reward_server.judges.faults import JudgeFault
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.alerts import Alert, Alerts
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.options import JudgeOptions
+from reward_server.telemetry.alerts import Alert, Topic
+from reward_server.telemetry.metrics import JudgeMetrics
 
 POLL_SECONDS = 60.0
 NIGHT_HOURS = 12.0
@@ -32,10 +32,11 @@ class BalanceError(Exception):
     """The message is safe to show."""
 
 
-def balance_url(settings: JudgeSettings) -> str | None:
-    base = settings.judge_api_base or ""
+def balance_url(options: JudgeOptions) -> str | None:
+    """The stated one, or the one that the provider is known to have."""
+    base = options.api_base[0] if options.api_base else ""
     path = _KNOWN_PATHS.get(urlsplit(base).hostname or "")
-    return settings.judge_balance_url or (path and origin(base) + path)
+    return options.balance_url or (path and origin(base) + path)
 
 
 def read_balance(body: Any) -> dict[str, float]:
@@ -53,7 +54,13 @@ def read_balance(body: Any) -> dict[str, float]:
     raise BalanceError("its reply has neither DeepSeek's shape nor OpenRouter's")
 
 
-async def fetch_balance(endpoint: Endpoint, url: str) -> dict[str, float]:
+async def fetch_balance(endpoints: Sequence[Endpoint], url: str) -> dict[str, float]:
+    """The highest amounts among the keys of the first address: two keys may be one account. Raises BalanceError."""
+    found = [await _fetch(endpoint, url) for endpoint in endpoints if endpoint.url == endpoints[0].url]
+    return {currency: max(own.get(currency, -math.inf) for own in found) for amounts in found for currency in amounts}
+
+
+async def _fetch(endpoint: Endpoint, url: str) -> dict[str, float]:
     try:
         reply = await endpoint.get(url)
     except JudgeFault as fault:
@@ -64,14 +71,17 @@ async def fetch_balance(endpoint: Endpoint, url: str) -> dict[str, float]:
 
 
 def in_words(amounts: dict[str, float]) -> str:
+    """For messages."""
     return ", ".join(f"{amount:.2f} {currency}" for currency, amount in amounts.items())
 
 
 class Balance:
+    """Follows a judge's balance, and warns when it is low or will not last the night."""
+
     def __init__(
-        self, settings: JudgeSettings, metrics: Metrics, alerts: Alerts, clock: Callable[[], float] = time.monotonic
+        self, options: JudgeOptions, metrics: JudgeMetrics, alerts: Topic, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._limit, self._url = settings.judge_balance_low, balance_url(settings)
+        self._limit, self._url = options.balance_low, balance_url(options)
         self._metrics, self._alerts, self._clock = metrics, alerts, clock
         self._history: dict[str, deque[tuple[float, float]]] = {}
         self._hinted_until = -math.inf
@@ -79,25 +89,28 @@ class Balance:
         self.amounts: dict[str, float] = {}
 
     def hinted_low(self) -> None:
+        """The provider has said that it throttles for a low balance."""
         self._hinted_until = self._clock() + _HINT_SECONDS
         self._review()
 
     def record(self, amounts: dict[str, float]) -> None:
+        """Takes one poll's amounts."""
         for gone in set(self.amounts) - set(amounts):
-            self._metrics.balance.remove(gone)
+            self._metrics.forget_balance(gone)
         self.amounts = amounts
         for currency, amount in amounts.items():
-            self._metrics.balance.labels(currency).set(amount)
+            self._metrics.balance(currency).set(amount)
             history = self._history.setdefault(currency, deque(maxlen=_SAMPLES))
             if history and amount > history[-1][1]:
                 history.clear()
             history.append((self._clock(), amount))
         self._review()
 
-    async def watch(self, endpoint: Endpoint) -> None:
+    async def watch(self, endpoints: Sequence[Endpoint]) -> None:
+        """Polls for ever."""
         while True:
             try:
-                self.record(await fetch_balance(endpoint, self._url) if self._url else {})
+                self.record(await fetch_balance(endpoints, self._url) if self._url else {})
             except BalanceError as error:
                 self._log.warning("poll", f"Could not read the balance at {origin(self._url or '')}: {error}.")
                 self._review()
@@ -118,7 +131,7 @@ class Balance:
         if not funded:
             return f"The judge's balance is {in_words(self.amounts)}, under the limit of {self._limit:g}."
         hours = max(map(self._hours_left, funded))
-        if hours < (_RELIEF_HOURS if Alert.BALANCE_LOW in self._alerts.active else NIGHT_HOURS):
+        if hours < (_RELIEF_HOURS if self._alerts.is_firing(Alert.BALANCE_LOW) else NIGHT_HOURS):
             return f"The judge's balance of {in_words(self.amounts)} lasts {hours:.1f} hours at the recent rate."
         return None
 

@@ -2,32 +2,34 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
 from functools import partial
 
-from reward_server.common.tasks import wait_for
 from reward_server.core.types import digest
 from reward_server.judges.cache.breaker import Breaker, StoreError
 from reward_server.judges.cache.stores import RedisStore
-from reward_server.judges.options import JudgeSettings
+from reward_server.judges.faults import Kind
+from reward_server.judges.health.watchdog import Watchdog
+from reward_server.telemetry.alerts import Alert
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
 _SHORTEST_LIFE_SECONDS = 3.0
 
 
 class Replicas:
-    def __init__(self, settings: JudgeSettings, store: RedisStore, breaker: Breaker) -> None:
+    """What the other replicas know of one account."""
+
+    def __init__(self, store: RedisStore, breaker: Breaker, account: str, probe_interval: float) -> None:
         self._store, self._breaker = store, breaker
-        account = digest([(settings.judge_api_base or "").rstrip("/"), settings.judge_api_key])
         self._flag, self._reported = f"out_of_funds:{account}", f"out_of_funds_reported:{account}"
         # The flag outlives a missed probe, but not the replicas that renew it.
-        self._life = max(3 * settings.judge_probe_interval, _SHORTEST_LIFE_SECONDS)
-        self._news: bool | None = None
-        self._has_news = asyncio.Event()
+        self._life = max(3 * probe_interval, _SHORTEST_LIFE_SECONDS)
 
-    def announce(self, out_of_funds: bool) -> None:
-        self._news = out_of_funds
-        self._has_news.set()
+    @classmethod
+    def of(cls, breaker: Breaker | None, address: str, key: str, probe_interval: float) -> "Replicas | None":
+        """None without Redis."""
+        if not breaker or not isinstance(breaker.store, RedisStore):
+            return None
+        return cls(breaker.store, breaker, digest([address.rstrip("/"), key]), probe_interval)
 
     async def claim(self, state: str) -> bool:
         """Whether no other replica has reported this state yet. In doubt, two reports beat none."""
@@ -39,25 +41,31 @@ class Replicas:
         except StoreError:
             return True
 
-    async def follow(self, heard: Callable[[bool], None]) -> None:
+    async def follow(self, watchdog: Watchdog) -> None:
         """Writes and reads take turns in this one loop, so a replica never reads back a flag that it has taken down."""
-        was_raised = False
+        told, was_raised = watchdog.last_fault, None
+        was_out = False
         while True:
-            self._has_news.clear()
             with contextlib.suppress(StoreError):
-                await self._breaker.write(self._publish)
+                is_out, fault, epoch = watchdog.outage is Alert.OUT_OF_FUNDS, watchdog.last_fault, watchdog.epoch
+                # Only what this replica has seen for itself renews the flag.
+                if is_out and fault is not told and fault and fault.kind is Kind.OUT_OF_FUNDS:
+                    await self._breaker.write(self._raise_flag)
+                elif was_out and watchdog.works:
+                    await self._breaker.write(partial(self._store.delete, self._flag))
+                told, was_out = fault, is_out
                 (raised,) = await self._breaker.read(partial(self._store.get_many, [self._flag]))
-                if self._news is None and (raised or was_raised):
-                    heard(bool(raised))
+                # A flag from before this start may be stale, so it is probed before it is believed.
+                if raised and was_raised is None and await watchdog.answers_others(watchdog.begin()):
+                    await self._breaker.write(partial(self._store.delete, self._flag))
+                elif raised and epoch == watchdog.epoch:
+                    watchdog.open(Alert.OUT_OF_FUNDS)
+                    was_out = True
+                elif was_raised and not raised and watchdog.outage:
+                    watchdog.probe_now()
                 was_raised = bool(raised)
-            await wait_for(self._has_news, _POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
-    async def _publish(self) -> None:
-        news = self._news
-        if news:
-            await self._store.put_many({self._flag: "1"}, self._life)
-            await self._store.renew(self._reported, self._life)
-        elif news is not None:
-            await self._store.delete(self._flag)
-        if self._news == news:
-            self._news = None
+    async def _raise_flag(self) -> None:
+        await self._store.put_many({self._flag: "1"}, self._life)
+        await self._store.renew(self._reported, self._life)

@@ -1,145 +1,192 @@
-"""Outages: noticing one, stopping all calls, and probing until it is over."""
+"""Whether a judge works, as a state machine. A probe, which is known to be a good question, settles every doubt.
+
+    HEALTHY ── a probe fails ──▶ FAILING ── no success for `patience` ──▶ OUTAGE ── a probe passes ──▶ RECOVERING
+       ▲                            │                                       ▲                              │
+       ├──── a new call succeeds ───┘      an empty account, or a refused probe, in any state              │
+       └──────────────────────────────────────── a new call succeeds ──────────────────────────────────────┘
+
+Every move starts an epoch. What a call from an earlier epoch reports is out of date, and moves nothing.
+"""
 
 import asyncio
-import logging
-import time
+from collections import deque
 from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from typing import NamedTuple
 
 from reward_server.common.tasks import wait_for
 from reward_server.core.types import Origin
-from reward_server.judges.faults import OUTAGES, UNAVAILABLE, JudgeFault, Kind
-from reward_server.judges.health.limiter import Limiter
-from reward_server.judges.health.replicas import Replicas
-from reward_server.judges.options import JudgeSettings
-from reward_server.telemetry.alerts import Alert, Alerts, first_hit
-from reward_server.telemetry.metrics import Metrics
+from reward_server.judges.faults import REFUSALS, JudgeFault, Kind
+from reward_server.telemetry.alerts import Alert
 
-log = logging.getLogger(__name__)
-CAUSES = {
-    Alert.OUT_OF_FUNDS: ("The judge's account is out of funds.", "Top it up."),
-    Alert.REJECTED: (
-        "The judge rejects the key, the model or the URL.",
-        "Check JUDGE_API_KEY, JUDGE_MODEL and JUDGE_API_BASE with `reward-server doctor`.",
-    ),
-    Alert.UNAVAILABLE: (
-        "The judge keeps failing or throttling, with no success.",
-        "Check the provider's status and the network.",
-    ),
-}
+_FIRST_GAP_SECONDS = 0.25
+_LONGEST_GAP_SECONDS = 5.0
+# These say nothing about whether the judge works.
+_INCONCLUSIVE = (Kind.THROTTLED, Kind.NO_FILES)
+
+
+class State(StrEnum):
+    """RECOVERING takes calls, and keeps the alert firing so that it cannot flap."""
+
+    HEALTHY = "healthy"
+    FAILING = "failing"
+    OUTAGE = "outage"
+    RECOVERING = "recovering"
+
+
+class Ticket(NamedTuple):
+    """When a call began."""
+
+    epoch: int
+    number: int
 
 
 class Watchdog:
-    """`epoch` changes when an outage starts or ends. News from a call begun in another epoch is out of date."""
+    """Watches one address with one key. `probe` raises JudgeFault, and `moved` hears of every change of state.
+
+    `first_patience` holds in place of `patience` until the judge has answered once.
+    """
 
     def __init__(
-        self, settings: JudgeSettings, limiter: Limiter, metrics: Metrics, alerts: Alerts, replicas: Replicas | None
+        self,
+        probe: Callable[[], Awaitable[object]],
+        moved: Callable[[], None],
+        interval: float,
+        patience: float,
+        first_patience: float | None = None,
     ) -> None:
-        self._interval, self._patience = settings.judge_probe_interval, settings.judge_unavailable_after
-        self._limiter, self._metrics, self._alerts, self._replicas = limiter, metrics, alerts, replicas
+        self._probe, self._moved, self._interval = probe, moved, interval
+        self._patiences = patience, min(patience, first_patience or patience)
+        self._clock = asyncio.get_running_loop().time
+        self.state, self.epoch = State.HEALTHY, 0
         self.outage: Alert | None = None
-        self.epoch = 0
-        self.alarm: asyncio.Future[Alert] = asyncio.get_running_loop().create_future()
-        self.open_for_calls = asyncio.Event()
-        self.open_for_calls.set()
-        # Clear while calls are failing and it is too early to call that an outage.
-        self.settled = asyncio.Event()
-        self.settled.set()
-        self._failing_since = 0.0
-        self._alerting: Alert | None = None
-        self._unwell, self._probe_now = asyncio.Event(), asyncio.Event()
+        self.last_fault: JudgeFault | None = None
+        self.first_hit: Origin | None = None
+        self.last_success: float | None = None
+        # The first failure that no success has followed.
+        self.failing_since: float | None = None
+        self._begun = self._newest_success = 0
+        self._doubts: deque[tuple[int, asyncio.Future[bool]]] = deque()
+        self._gap = _FIRST_GAP_SECONDS
+        self._probe_at: float | None = None
+        self._rescheduled = asyncio.Event()
 
-    def succeeded(self, began: int) -> None:
-        if self.outage:
+    @property
+    def works(self) -> bool:
+        """Whether calls are expected to succeed."""
+        return self.state in (State.HEALTHY, State.RECOVERING)
+
+    @property
+    def _patience(self) -> float:
+        return self._patiences[self.last_success is None]
+
+    def begin(self) -> Ticket:
+        """Call this as a call is sent."""
+        self._begun += 1
+        return Ticket(self.epoch, self._begun)
+
+    def succeeded(self, ticket: Ticket) -> None:
+        """The judge completed a call."""
+        self.last_success, self.failing_since = self._clock(), None
+        if ticket.epoch != self.epoch or self.state is State.OUTAGE:
             return
-        self.settled.set()
-        if self._alerting and began == self.epoch:
-            self._alerts.resolve(self._alerting)
-            self._alerting = None
+        self._newest_success = max(self._newest_success, ticket.number)
+        self._settle_doubts(ticket.number, works=True)
+        if self.state is not State.HEALTHY:
+            self._move(State.HEALTHY)
 
-    def failed(self, fault: JudgeFault, began: int, origin: Origin | None) -> None:
-        if began != self.epoch:
+    def failed(self, ticket: Ticket, fault: JudgeFault, origin: Origin | None = None) -> None:
+        """A call failed. Only an empty account is taken at its word."""
+        if ticket.epoch != self.epoch or fault.kind in (Kind.ADAPTED, Kind.NO_FILES):
             return
-        if fault.kind in OUTAGES:
-            self._open(OUTAGES[fault.kind], origin)
-            if self._replicas and fault.kind is Kind.OUT_OF_FUNDS:
-                self._replicas.announce(out_of_funds=True)
-        elif self.outage:
-            return
-        elif fault.kind not in UNAVAILABLE:
-            self.settled.set()
-        elif self.settled.is_set():
-            self._failing_since = time.monotonic()
-            self.settled.clear()
-            self._unwell.set()
-        elif time.monotonic() - self._failing_since >= self._patience:
-            self._open(Alert.UNAVAILABLE, origin)
+        self.last_fault = fault.final(own=False)
+        if self.failing_since is None:
+            self.failing_since, self.first_hit = self._clock(), origin
+            self._schedule(self._patience / 4)
+        if fault.kind is Kind.OUT_OF_FUNDS:
+            self.first_hit = origin or self.first_hit
+            self.open(Alert.OUT_OF_FUNDS)
 
-    def heard_from_replicas(self, out_of_funds: bool) -> None:
-        if out_of_funds:
-            self._open(Alert.OUT_OF_FUNDS, None)
-        elif self.outage is Alert.OUT_OF_FUNDS:
-            self._probe_now.set()
+    async def answers_others(self, ticket: Ticket) -> bool:
+        """Whether the judge worked from before this failed call until after it, which puts the blame on the
+        question.
+        """
+        if ticket.epoch != self.epoch or not self.works:
+            return False
+        doubt: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._doubts.append((self._begun + 1, doubt))
+        self._schedule(0)
+        return await doubt
 
-    async def sleep_unless_outage(self, seconds: float) -> None:
-        alarm = self.alarm
-        if not alarm.done():
-            await asyncio.wait([alarm], timeout=seconds)
-        if alarm.done():
-            raise JudgeFault(Kind.DROPPED)
+    def open(self, outage: Alert) -> None:
+        """Starts an outage, or changes its cause."""
+        if outage is not self.outage:
+            self._move(State.OUTAGE, outage)
 
-    async def watch(self, probe: Callable[[], Awaitable[object]]) -> None:
+    def probe_now(self) -> None:
+        """For news that an outage may be over."""
+        self._schedule(0)
+
+    async def watch(self) -> None:
+        """Sends each probe when it is due."""
         while True:
-            await self._unwell.wait()
-            await wait_for(
-                self._probe_now, self._interval if self._alerting else min(self._interval, self._patience / 4)
-            )
-            self._probe_now.clear()
-            # Failing calls may stop coming before a minute is up, and then only a probe can settle the matter.
-            if self._alerting or not (self.settled.is_set() or self._limiter.active):
-                await self._probe(probe)
-            if self.settled.is_set() and not self._alerting:
-                self._unwell.clear()
+            self._rescheduled.clear()
+            if self._probe_at is None or self._probe_at > self._clock():
+                await wait_for(self._rescheduled, None if self._probe_at is None else self._probe_at - self._clock())
+                continue
+            self._probe_at = None
+            if self._doubts or self.failing_since is not None or self.state is not State.HEALTHY:
+                await self._try_probe()
 
-    async def _probe(self, probe: Callable[[], Awaitable[object]]) -> None:
-        began = self.epoch
+    async def _try_probe(self) -> None:
+        ticket = self.begin()
         try:
-            await probe()
+            await self._probe()
         except JudgeFault as fault:
-            self.failed(fault, began, None)
+            # A later call that succeeded knows better.
+            if ticket.epoch == self.epoch and self._newest_success < ticket.number:
+                self._probe_failed(ticket, fault)
+            self._gap = min(2 * self._gap, _LONGEST_GAP_SECONDS, self._interval, self._patience / 4)
+            self._probe_at = None
+            self._schedule(
+                self._interval if self.outage else max(self._gap, min(fault.retry_after or 0, self._interval))
+            )
             return
-        self._metrics.calls.labels("probe").inc()
-        if self.outage and began == self.epoch:
-            self._recover()
+        self._gap = _FIRST_GAP_SECONDS
+        if self.state is State.OUTAGE and ticket.epoch == self.epoch:
+            self.failing_since = None
+            self._move(State.RECOVERING)
         else:
-            self.succeeded(began)
+            self.succeeded(ticket)
+        if self._doubts or self.state is not State.HEALTHY:
+            self._schedule(0 if self._doubts else self._interval)
 
-    def _open(self, outage: Alert, origin: Origin | None) -> None:
-        if outage is self.outage:
+    def _probe_failed(self, ticket: Ticket, fault: JudgeFault) -> None:
+        self.failed(ticket, fault)
+        if fault.kind in REFUSALS:
+            self.open(Alert.REJECTED)
+        elif self.outage or self.failing_since is None:
             return
-        self._set_outage(outage)
-        self.open_for_calls.clear()
-        self._limiter.drop_queued()
-        self._unwell.set()
-        if not self.alarm.done():
-            self.alarm.set_result(outage)
-        if self._alerting and self._alerting is not outage:
-            self._alerts.resolve(self._alerting)
-        self._alerting = outage
-        cause, remedy = CAUSES[outage]
-        effect = "Rewards are zeroed, or held under on_outage=wait. Scoring resumes by itself when the judge answers."
-        claim = self._replicas.claim if self._replicas and outage is Alert.OUT_OF_FUNDS else None
-        self._alerts.fire(outage, f"{cause}{first_hit(origin)} {remedy} {effect}", claim)
+        elif self._clock() - self.failing_since >= self._patience and fault.kind is not Kind.NO_FILES:
+            self.open(Alert.UNAVAILABLE)
+        elif self.works and fault.kind not in _INCONCLUSIVE:
+            self._move(State.FAILING)
 
-    def _recover(self) -> None:
-        log.warning("The judge answered a probe, so scoring resumes.")
-        if self._replicas and self.outage is Alert.OUT_OF_FUNDS:
-            self._replicas.announce(out_of_funds=False)
-        self._set_outage(None)
-        self.alarm = asyncio.get_running_loop().create_future()
-        self.open_for_calls.set()
-
-    def _set_outage(self, outage: Alert | None) -> None:
-        self.outage = outage
+    def _move(self, state: State, outage: Alert | None = None) -> None:
+        self.state, self.outage = state, outage
         self.epoch += 1
-        self.settled.set()
-        self._metrics.out_of_funds.set(outage is Alert.OUT_OF_FUNDS)
+        self._settle_doubts(self._begun + 1, works=False)
+        if state in (State.OUTAGE, State.RECOVERING):
+            self._probe_at = None
+            self._schedule(self._interval)
+        self._moved()
+
+    def _settle_doubts(self, number: int, works: bool) -> None:
+        while self._doubts and self._doubts[0][0] <= number:
+            if not (doubt := self._doubts.popleft()[1]).done():
+                doubt.set_result(works)
+
+    def _schedule(self, seconds: float) -> None:
+        if self._probe_at is None or self._clock() + seconds < self._probe_at:
+            self._probe_at = self._clock() + seconds
+            self._rescheduled.set()

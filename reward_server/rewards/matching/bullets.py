@@ -2,18 +2,45 @@
 
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from reward_server.core.kind import Answer
 from reward_server.core.profile import AnswerFormat
-from reward_server.core.types import Bullet, Candidate
+from reward_server.rewards.matching.profile import MatchingProfile
 
 MAX_HEADING_CHARS = 300
 MAX_QUESTION_CHARS = 400
 _SPACE = r"[^\S\n]"
 
 
+class Bullet(NamedTuple):
+    """A heading with its question. `position` counts from 1."""
+
+    heading: str
+    question: str | None
+    position: int
+
+
+class Candidate(NamedTuple):
+    """A distinct bullet as the judge sees it."""
+
+    heading: str
+    question: str | None
+
+
+@dataclass(frozen=True)
+class BulletList(Answer):
+    """An answer's bullets, and how many of them are doubles by their wording alone."""
+
+    bullets: tuple[Bullet, ...] = ()
+    doubles: int = 0
+
+
 class LabelledLine(NamedTuple):
+    """A line that starts with one of the two labels."""
+
     is_heading: bool
     text: str
     start: int
@@ -23,9 +50,9 @@ class LabelledLine(NamedTuple):
 @functools.cache
 def _line_pattern(heading_label: str, question_label: str) -> re.Pattern[str]:
     # A star that touches the label is a list marker only if nothing closes it: "**Label:**" alone is bold text.
-    marker = rf"(?:-{_SPACE}*+|\*{_SPACE}++|\*(?=[^*:\n]++:(?!\*)))"
+    marker = rf"(?:-{_SPACE}*+|\*{_SPACE}++|\*(?=[^*:：\n]++[:：](?!\*)))"
     label = rf"(?:(?P<heading>{re.escape(heading_label)})|{re.escape(question_label)})"
-    emphasised = rf"(?P<open>[*_]{{0,3}}+){label}(?P<close>[*_]{{0,3}}+):"
+    emphasised = rf"(?P<open>[*_]{{0,3}}+){label}(?P<close>[*_]{{0,3}}+)[:：]"
     return re.compile(rf"^{_SPACE}*+{marker}{emphasised}(?P<rest>.*+)", re.IGNORECASE | re.MULTILINE)
 
 
@@ -41,6 +68,7 @@ def _without_emphasis(text: str) -> str:
 
 
 def labelled_lines(text: str, form: AnswerFormat) -> Iterator[LabelledLine]:
+    """The lines that hold a heading or a question."""
     for line in _line_pattern(form.heading_label, form.question_label).finditer(text):
         rest = line["rest"].rstrip()
         if line["open"] and not line["close"]:
@@ -70,7 +98,7 @@ def identity(heading: str) -> str:
     return " ".join(heading[:MAX_HEADING_CHARS].casefold().split())
 
 
-def distinct(bullets: Sequence[Bullet], with_questions: bool, limit: int) -> list[tuple[Candidate, Bullet]]:
+def distinct(bullets: Sequence[Bullet], with_questions: bool, limit: int) -> tuple[Candidate, ...]:
     """The first `limit` distinct bullets, sorted, so that their order cannot change the question."""
     repeats: dict[str, list[Bullet]] = {}
     for bullet in bullets:
@@ -81,5 +109,14 @@ def distinct(bullets: Sequence[Bullet], with_questions: bool, limit: int) -> lis
     for same in repeats.values():
         heading = min(bullet.heading for bullet in same)[:MAX_HEADING_CHARS]
         question = (same[0].question or "")[:MAX_QUESTION_CHARS] if with_questions else None
-        shown.append((Candidate(heading, question), same[0]))
-    return sorted(shown)
+        shown.append(Candidate(heading, question))
+    return tuple(sorted(shown))
+
+
+def bullet_lines(bullets: Iterable[Sequence[str]], profile: MatchingProfile) -> str:
+    """Pairs of a heading and a question, written out. Questions are left out where the profile does not read them."""
+    form = profile.answer
+    return "\n".join(
+        f"- {form.heading_label}: {heading}" + f"\n    - {form.question_label}: {question}" * profile.with_questions
+        for heading, question in bullets
+    )

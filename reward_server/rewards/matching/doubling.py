@@ -11,6 +11,8 @@ MIN_CONTAINED_CHARS = 8
 
 
 class Wording(NamedTuple):
+    """A heading's words, and those of them that carry meaning."""
+
     text: str
     content: frozenset[str]
 

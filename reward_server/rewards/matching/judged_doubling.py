@@ -12,6 +12,7 @@ from reward_server.rewards.matching.doubling import Wording
 class _Heading(NamedTuple):
     whole: Wording
     bare: Wording
+    letters: str
     grades: dict[int, float]
 
     @property
@@ -34,15 +35,17 @@ def _graded_alike(a: _Heading, b: _Heading) -> bool:
 
 def _respelt(a: _Heading, b: _Heading) -> bool:
     """The same letters or the same telling words, so that even two full grades cannot make two components of them."""
-    same_letters = sorted(a.whole.text.replace(" ", "")) == sorted(b.whole.text.replace(" ", ""))
-    return a.grades == b.grades and (same_letters or (len(a.grades) > 1 and a.whole.content == b.whole.content))
+    return a.grades == b.grades and (
+        a.letters == b.letters or (len(a.grades) > 1 and a.whole.content == b.whole.content)
+    )
 
 
 def _read(heading: str) -> _Heading:
     if not heading.isascii():
         # Invisible characters and wide or styled letters change nothing for the judge.
         heading = "".join(c for c in unicodedata.normalize("NFKC", heading) if unicodedata.category(c) != "Cf")
-    return _Heading(Wording.of(heading), Wording.of(without_parentheses(heading)), {})
+    whole = Wording.of(heading)
+    return _Heading(whole, Wording.of(without_parentheses(heading)), "".join(sorted(whole.text)).lstrip(), {})
 
 
 def find_judged_doubles(

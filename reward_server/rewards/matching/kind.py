@@ -1,89 +1,154 @@
-"""Task 1: bullets matched one to one against a paper's focuses."""
+"""Task 1 as a kind of reward."""
 
 import math
 from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
-from reward_server.core.case import Case
-from reward_server.core.profile import Profile
-from reward_server.core.text import clean, find_block, tokens
-from reward_server.core.types import Answer, Assessment, Format, ItemResult, Question, Rollout, Verdict
-from reward_server.rewards import penalties
-from reward_server.rewards.matching.assignment import Grades, assign
-from reward_server.rewards.matching.bullets import distinct, identity, parse_bullets
+from reward_server.core.blocks import GATE_REASONS, find_block
+from reward_server.core.hacks import Hack
+from reward_server.core.kind import OK, Assessment, Case, Outcome, Reward
+from reward_server.core.questions import Grades, Question, Verdict
+from reward_server.core.rows import Row
+from reward_server.core.text import clean, tokens
+from reward_server.core.types import Item, Limits, Rollout
+from reward_server.rewards import markup, references
+from reward_server.rewards.matching.assignment import assign
+from reward_server.rewards.matching.bullets import BulletList, distinct, identity, parse_bullets
 from reward_server.rewards.matching.doubling import MAX_HEADINGS, find_doubles
+from reward_server.rewards.matching.figures import figures_of
+from reward_server.rewards.matching.hacks import HACKS, bullet_prices
 from reward_server.rewards.matching.judged_doubling import find_judged_doubles
+from reward_server.rewards.matching.profile import MatchingProfile
+from reward_server.rewards.matching.question import ListQuestion
+from reward_server.rewards.matching.signals import MEASURES
 
-SCORE_NAME = "candidate_score"
+SINGLE_PAIR, NO_BULLET_PAIR = "single_pair", "no_bullet_pair"
 
-
-def parse(response: str, profile: Profile) -> Answer:
-    text = clean(response)
-    block = find_block(text, profile.answer.tag)
-    if block.format is not Format.OK:
-        return Answer(block.format, "", 0, tokens(text))
-    found = parse_bullets(block.text, profile.answer)
-    bullets = tuple(bullet for bullet in found if bullet.question is not None or not profile.with_questions)
-    if bullets:
-        form = block.breach(profile.gate) or (Format.SINGLE_PAIR if len(bullets) == 1 else Format.OK)
-    else:
-        form = Format.NO_BULLET_PAIR
-    return Answer(form, block.text, tokens(block.text), tokens(text), bullets)
+ListCase = Case[MatchingProfile, BulletList]
 
 
-def prepare(rollout: Rollout, answer: Answer, profile: Profile, max_bullets: int) -> Case:
-    shown = distinct(answer.bullets, profile.with_questions, max_bullets)
-    focuses = tuple(focus.text for focus in rollout.reference)
-    question = Question(rollout.task, profile.prompt_label, rollout.paper, focuses, tuple(c for c, _ in shown))
-    return Case(rollout, profile, answer, question, tuple(bullet.position for _, bullet in shown))
+class Matching(Reward[MatchingProfile, BulletList]):
+    """Bullets matched one to one against a paper's focuses."""
 
-
-def _weights(case: Case) -> list[float]:
-    uniform = case.rollout.keyword_weights and case.profile.markup_weights == "uniform"
-    return [1.0 if uniform else focus.weight for focus in case.rollout.reference]
-
-
-def _doubles(case: Case, weights: Sequence[float], grades: Grades) -> tuple[int, set[int]]:
-    """How many headings are doubles, and the candidates that may not match for that."""
-    rule = case.profile.doubling
-    headings = [bullet.heading for bullet in case.answer.bullets[:MAX_HEADINGS]]
-    if rule.rule == "words":
-        return len(find_doubles(headings, rule.threshold)), set()
-    repeats = len(headings) - len(set(map(identity, headings)))
-    shown = [candidate.heading for candidate in case.question.candidates]
-    barred = {double for _, double in find_judged_doubles(shown, weights, grades, rule.threshold)}
-    return repeats + len(barred), barred
-
-
-def assess(case: Case, verdict: Verdict) -> Assessment:
-    weights = _weights(case)
-    grades = verdict.grades(case.profile.binary_scoring)
-    n_doubles, barred = _doubles(case, weights, grades)
-    chosen = assign(weights, {pair: grade for pair, grade in grades.items() if pair[1] not in barred})
-    items = [
-        ItemResult(
-            text=text,
-            weight=weights[focus],
-            grade=grades[focus, chosen[focus]] if focus in chosen else 0.0,
-            bullet=case.positions[chosen[focus]] if focus in chosen else None,
-            reason=verdict.reasons[focus],
-        )
-        for focus, text in enumerate(case.question.items)
-    ]
-    score = math.fsum(item["weight"] * item["grade"] for item in items) / math.fsum(weights)
-    return Assessment(score, items, n_doubles)
-
-
-def counts(case: Case) -> dict[str, float]:
-    return {"n_pairs": float(len(case.answer.bullets)), "n_gt": float(len(case.rollout.reference))}
-
-
-def terms(case: Case, assessment: Assessment) -> dict[str, float]:
-    answer, profile = case.answer, case.profile
-    asked = answer.bullets if profile.with_questions else ()
-    return {
-        "format_factor": profile.gate.single_pair_factor if answer.format is Format.SINGLE_PAIR else 1.0,
-        "count_penalty": penalties.count_penalty(len(answer.bullets), len(case.rollout.reference), profile.count),
-        "doubling_penalty": penalties.doubling_penalty(assessment.n_doubles, profile.doubling),
-        "rq_verbosity_penalty": penalties.verbosity_penalty(asked, profile.rq_verbosity),
-        "length_penalty": penalties.length_penalty(answer, profile.length),
+    task = "task1"
+    profile_type = MatchingProfile
+    prompt_keys: ClassVar = {
+        "bullets": {"heading": {"with_questions": False}, "heading and question": {"with_questions": True}},
+        "specificity": {"": {}, "no": {}, "yes": {"with_specificity": True}},
     }
+    default_profile = "tm_only"
+    score_name = "candidate_score"
+    penalties = ("count_penalty", "doubling_penalty", "rq_verbosity_penalty")
+    counts = ("n_pairs", "n_gt", "n_doubles")
+    formats = (OK, SINGLE_PAIR, NO_BULLET_PAIR, *GATE_REASONS)
+    measures = MEASURES
+
+    def claims(self, row: Row) -> int:
+        return 0 if _stated_focuses(row) is None else 2
+
+    def read(self, row: Row, profile: MatchingProfile) -> dict[str, Any]:
+        focuses, from_markup = references.read_focuses(row, _stated_focuses(row))
+        extras = {"keyword_weights": True} if from_markup else {}
+        return {"reference": focuses, "context": row.shared_text("paper_context", "content"), "extras": extras}
+
+    def parse(self, rollout: Rollout, profile: MatchingProfile) -> BulletList:
+        form, total = profile.answer, tokens(clean(rollout.response))
+        block = find_block(rollout.response, form.tag, rollout.thinking_opened)
+        if block.missing:
+            return BulletList("", 0, total, *block.missing)
+        found = parse_bullets(block.text, form)
+        bullets = tuple(bullet for bullet in found if bullet.question is not None or not profile.with_questions)
+        if not bullets:
+            question = f" followed by '- {form.question_label}: …'" if profile.with_questions else ""
+            detail = f"The answer has no line of the form '- {form.heading_label}: …'{question}."
+            return BulletList(block.text, tokens(block.text), total, NO_BULLET_PAIR, detail)
+        reason, gate = block.breach(profile.gate, form.tag) or (SINGLE_PAIR if len(bullets) == 1 else OK, None)
+        # Found here, as the engine parses a long response off the event loop.
+        headings, rule = [bullet.heading for bullet in bullets[:MAX_HEADINGS]], profile.doubling
+        if rule.rule == "words":
+            doubles = len(find_doubles(headings, rule.threshold))
+        else:
+            doubles = len(headings) - len(set(map(identity, headings)))
+        return BulletList(block.text, tokens(block.text), total, reason, gate, bullets, doubles)
+
+    def ask(self, group: Sequence[ListCase], limits: Limits) -> list[tuple[Question]]:
+        rollout, profile = group[0].rollout, group[0].profile
+        focuses = tuple(focus.text for focus in rollout.reference)
+        shown = [distinct(case.answer.bullets, profile.with_questions, limits.candidates) for case in group]
+        return [
+            (ListQuestion(profile.prompt_label, rollout.context, focuses, own, profile.with_specificity),)
+            for own in shown
+        ]
+
+    def assess(self, case: ListCase, verdicts: Sequence[Verdict]) -> Assessment:
+        (verdict,), question, profile = verdicts, cast(ListQuestion, case.questions[0]), case.profile
+        uniform = case.rollout.extras.get("keyword_weights") and profile.markup_weights == "uniform"
+        weights = [1.0 if uniform else focus.weight for focus in case.rollout.reference]
+        grades = verdict.grades(profile.binary_scoring)
+        barred = _judged_doubles(question, profile, weights, grades)
+        chosen = assign(weights, {pair: grade for pair, grade in grades.items() if pair[1] not in barred})
+        positions = {identity(bullet.heading): bullet.position for bullet in reversed(case.answer.bullets)}
+        items = [
+            Item(
+                text=text,
+                weight=weights[focus],
+                grade=grades[focus, chosen[focus]] if focus in chosen else 0.0,
+                bullet=positions[identity(question.candidates[chosen[focus]].heading)] if focus in chosen else None,
+                reason=verdict.reasons[focus],
+            )
+            for focus, text in enumerate(question.items)
+        ]
+        n_doubles = case.answer.doubles + len(barred)
+        factor = profile.gate.single_pair_factor if case.answer.format == SINGLE_PAIR else 1.0
+        return Assessment(
+            math.fsum(item.weight * item.grade for item in items) / math.fsum(weights),
+            items,
+            _penalties(case, n_doubles),
+            {"format_factor": factor, "n_doubles": float(n_doubles)},
+            factor,
+            "The judge saw a shortened paper, as the whole did not fit." if verdict.shortened else None,
+        )
+
+    def count(self, case: ListCase) -> dict[str, float]:
+        return {"n_pairs": float(len(case.answer.bullets)), "n_gt": float(len(case.rollout.reference))}
+
+    def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
+        return {"n_umbrellas": sum(len(verdict.void) for outcome in outcomes for verdict in outcome.verdicts)}
+
+    def figures(self, case: ListCase, outcome: Outcome) -> dict[str, float]:
+        return figures_of(case, outcome)
+
+    def hacks(self, profile: MatchingProfile) -> Sequence[Hack]:
+        return HACKS
+
+    def prices(self, profile: MatchingProfile, n_items: int) -> dict[str, Any]:
+        return bullet_prices(profile, n_items)
+
+
+def _stated_focuses(row: Row) -> Any:
+    stated = row.get("focuses", "candidates")
+    return references.bare_markup(row, markup.has_focuses) if stated is None else stated
+
+
+def _judged_doubles(question: ListQuestion, profile: MatchingProfile, weights: list[float], grades: Grades) -> set[int]:
+    """The candidates that may not match."""
+    if profile.doubling.rule != "judged":
+        return set()
+    shown = [candidate.heading for candidate in question.candidates]
+    return {double for _, double in find_judged_doubles(shown, weights, grades, profile.doubling.threshold)}
+
+
+def _penalties(case: ListCase, n_doubles: int) -> dict[str, float]:
+    bullets, profile = case.answer.bullets, case.profile
+    penalties = {
+        "count_penalty": profile.count.on(len(bullets), len(case.rollout.reference)),
+        "doubling_penalty": min(profile.doubling.cap, profile.doubling.rate * n_doubles),
+    }
+    if profile.with_questions:
+        rule = profile.rq_verbosity
+        excess = sum(max(0, len((bullet.question or "").split()) - rule.threshold) for bullet in bullets)
+        penalties["rq_verbosity_penalty"] = min(rule.cap, rule.rate * excess / 50)
+    if tier := profile.length.heading:
+        excess = sum(max(0, len(bullet.heading.split()) - tier.threshold) for bullet in bullets)
+        penalties["length_penalty"] = tier.rate * excess
+    return penalties

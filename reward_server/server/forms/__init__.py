@@ -10,6 +10,7 @@ FORMS: tuple[Form, ...] = (batch.FORM, reward_api.FORM, openrlhf.FORM, slime.FOR
 
 
 def form_of(body: Any) -> Form:
+    """Raises RequestError if it is of none."""
     for form in FORMS:
         if isinstance(body, dict) and any(body.keys() >= keys for keys in form.marks):
             return form

@@ -1,32 +1,37 @@
 """What a request form consists of."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from reward_server.core.fields import unwrap_json
-from reward_server.engine.pipeline import Batch
+from pydantic import BaseModel
+
+from reward_server.core.fields import is_empty, unwrap_json
+from reward_server.engine.job import Batch
 
 Body = dict[str, Any]
-EXAMPLE_ANSWER = "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>"
-EXAMPLE_REFERENCE = {"paper_context": "We add a copy gate.", "focuses": ["Beam width", "Copy gate", "Coverage loss"]}
 
 
 @dataclass(frozen=True)
 class Form:
-    """A body is of this form if it has all the keys of one of `marks`."""
+    """A body is of this form if it has all the keys of one of `marks`. `retries`: its trainer sends again on a 503.
+
+    A row may be a function that gives the row, where finding it takes time.
+    """
 
     name: str
     marks: tuple[set[str], ...]
     deadline_s: float
-    rows: Callable[[Body], tuple[int, Iterable[Any]]]
-    reply: Callable[[Batch, str], Awaitable[bytes]]
-    request_schema: dict[str, Any]
-    reply_schema: dict[str, Any]
+    rows: Callable[[Body], list[Any]]
+    reply: Callable[[Batch], Awaitable[bytes]]
+    request: type[BaseModel]
+    reply_type: Any
     example: Body
+    retries: bool = False
 
 
-def labelled_row(response: Any, label: Any) -> Body:
-    """A row from a trainer's label: an object with a rollout's fields, a JSON string of one, or bare markup."""
+def labelled_row(response: Any, label: Any, prompt: Any) -> Body:
+    """A row from a trainer's label: an object with a rollout's fields, a JSON string of one, or a bare reference."""
     fields = unwrap_json(label)
-    return (fields if isinstance(fields, dict) else {"ground_truth": label}) | {"response": response}
+    row = (fields if isinstance(fields, dict) else {"ground_truth": label}) | {"response": response}
+    return row if is_empty(prompt) else row | {"prompt": prompt}

@@ -1,46 +1,47 @@
 """OpenRLHF's `--reward.remote_url`: parallel lists in, parallel lists out."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from reward_server import rewards
 from reward_server.common.encoding import json_bytes
-from reward_server.core.types import METRICS
-from reward_server.engine.pipeline import Batch
+from reward_server.engine.job import Batch
+from reward_server.rewards import EXAMPLE
 from reward_server.server.errors import bad_field
-from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form
+from reward_server.server.forms.form import Body, Form
 from reward_server.server.forms.prompt_tail import row_after_prompt
-from reward_server.server.schemas import LABEL, NUMBER, array, per_metric, record
+from reward_server.server.wire import OpenRlhfReply, OpenRlhfRequest
 
-_LISTS = ("query", "prompts", "labels")
+_LISTS = tuple(OpenRlhfRequest.model_fields)
 
 
-def _rows(body: Body) -> tuple[int, Iterator[Any]]:
+def _rows(body: Body) -> list[Any]:
     for name in _LISTS:
         if not isinstance(body.get(name), list) or len(body[name]) != len(body["query"]):
             raise bad_field(
                 f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`."
             )
-    rows = zip(*(body[name] for name in _LISTS), strict=True)
-    return len(body["query"]), (row_after_prompt(q, prompt, label, ("query", "prompts")) for q, prompt, label in rows)
+    return [
+        partial(row_after_prompt, q, p, label, ("query", "prompts"))
+        for q, p, label in zip(*(body[n] for n in _LISTS), strict=True)
+    ]
 
 
-async def _reply(batch: Batch, judge: str) -> bytes:
-    logs = {name: [outcome.result.metrics[name] for outcome in batch.outcomes] for name in METRICS}
-    return json_bytes({"rewards": logs["score"], "scores": logs["score"], "extra_logs": logs})
+async def _reply(batch: Batch) -> bytes:
+    metrics = [outcome.result.metrics for outcome in batch.outcomes]
+    logs = {name: [own[name] for own in metrics] for name in (metrics[0] if metrics else rewards.metric_names())}
+    return json_bytes(OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs))
 
 
-_PROMPT = "<|im_start|>user\nName the ablations.<|im_end|>\n<|im_start|>assistant\n"
+_PROMPT = f"<|im_start|>user\n{EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
 FORM = Form(
     name="OpenRLHF",
     marks=({"query"},),
     deadline_s=170,
     rows=_rows,
     reply=_reply,
-    request_schema=record(
-        query=array({"description": "The templated prompt plus the response."}),
-        prompts=array({"description": "The templated prompt."}),
-        labels=array(LABEL),
-    ),
-    reply_schema=record(rewards=array(NUMBER), scores=array(NUMBER), extra_logs=per_metric(array(NUMBER))),
-    example={"query": [_PROMPT + EXAMPLE_ANSWER], "prompts": [_PROMPT], "labels": [EXAMPLE_REFERENCE]},
+    request=OpenRlhfRequest,
+    reply_type=OpenRlhfReply,
+    example={"query": [_PROMPT + EXAMPLE.response], "prompts": [_PROMPT], "labels": [EXAMPLE.label]},
+    retries=True,
 )

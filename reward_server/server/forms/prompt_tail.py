@@ -1,6 +1,6 @@
 """The response in a text that starts with its prompt. The prompt shows a sample answer, which must never be scored."""
 
-import bisect
+import os
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -19,13 +19,14 @@ _SLACK_CHARS = 200
 
 
 def row_after_prompt(text: Any, prompt: Any, label: Any, names: tuple[str, str]) -> Body | Unusable:
+    """`names` are the form's own for the text and the prompt."""
     if not isinstance(text, str) or not isinstance(prompt, str):
         return Unusable("bad_field", f"`{names[0]}` and `{names[1]}` must hold text.")
     response = after_prompt(text, prompt)
     if response is None:
         detail = f"The end of `{names[1]}` is not in `{names[0]}`, so the response cannot be told from the prompt."
         return Unusable("prompt_not_found", f"{detail} Send the prompt as it was templated.")
-    return labelled_row(response, label)
+    return labelled_row(response, label, prompt)
 
 
 def after_prompt(text: str, prompt: str) -> str | None:
@@ -46,8 +47,10 @@ def _end_of_prompt(text: str, prompt: str) -> int | None:
     if text.startswith(prompt):
         return len(prompt)
 
+    backwards = prompt[::-1]
+
     def matched_before(end: int) -> int:
-        return bisect.bisect(range(1, len(prompt) + 1), False, key=lambda n: not text.endswith(prompt[-n:], 0, end))
+        return len(os.path.commonprefix([backwards, text[:end][::-1]]))  # noqa: RUF071
 
     # The tail may also stand earlier in the prompt, or be echoed by the response. The true one matches furthest back.
     tail = prompt[-_TAIL_CHARS:]

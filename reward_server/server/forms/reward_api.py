@@ -3,20 +3,21 @@
 from typing import Any
 
 from reward_server.common.encoding import json_bytes
-from reward_server.engine.pipeline import Batch
-from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form
+from reward_server.engine.job import Batch
+from reward_server.rewards import EXAMPLE
+from reward_server.server.forms.form import Body, Form, labelled_row
 from reward_server.server.forms.prompt_tail import row_after_prompt
-from reward_server.server.schemas import NUMBER, per_metric
+from reward_server.server.wire import ForkRequest, Metrics
 
 
-def _rows(body: Body) -> tuple[int, list[Any]]:
-    if body.get("response_str") is not None:
-        return 1, [body | {"response": body["response_str"]}]
+def _rows(body: Body) -> list[Any]:
     prompt = body.get("prompt_str") or ""
-    return 1, [row_after_prompt(body.get("solution_str"), prompt, body, ("solution_str", "prompt_str"))]
+    if body.get("response_str") is not None:
+        return [labelled_row(body["response_str"], body, prompt)]
+    return [row_after_prompt(body.get("solution_str"), prompt, body, ("solution_str", "prompt_str"))]
 
 
-async def _reply(batch: Batch, judge: str) -> bytes:
+async def _reply(batch: Batch) -> bytes:
     return json_bytes(batch.outcomes[0].result.metrics)
 
 
@@ -26,7 +27,7 @@ FORM = Form(
     deadline_s=280,
     rows=_rows,
     reply=_reply,
-    request_schema={"type": "object", "anyOf": [{"required": ["response_str"]}, {"required": ["solution_str"]}]},
-    reply_schema=per_metric(NUMBER),
-    example={"data_source": "abforge_task1", "response_str": EXAMPLE_ANSWER, "extra_info": EXAMPLE_REFERENCE},
+    request=ForkRequest,
+    reply_type=Metrics,
+    example={"data_source": "first_try", "response_str": EXAMPLE.response, "extra_info": EXAMPLE.label},
 )

@@ -3,16 +3,17 @@
 from typing import Any
 
 from reward_server.common.encoding import json_bytes
-from reward_server.engine.pipeline import Batch
-from reward_server.server.forms.form import EXAMPLE_ANSWER, EXAMPLE_REFERENCE, Body, Form, labelled_row
-from reward_server.server.schemas import LABEL, NUMBER, record
+from reward_server.engine.job import Batch
+from reward_server.rewards import EXAMPLE
+from reward_server.server.forms.form import Body, Form, labelled_row
+from reward_server.server.wire import SlimeRequest
 
 
-def _rows(body: Body) -> tuple[int, list[Any]]:
-    return 1, [labelled_row(body["response"], body["label"])]
+def _rows(body: Body) -> list[Any]:
+    return [labelled_row(body["response"], body["label"], body.get("prompt"))]
 
 
-async def _reply(batch: Batch, judge: str) -> bytes:
+async def _reply(batch: Batch) -> bytes:
     return json_bytes(batch.outcomes[0].result.reward)
 
 
@@ -22,7 +23,8 @@ FORM = Form(
     deadline_s=110,
     rows=_rows,
     reply=_reply,
-    request_schema=record(response={"description": "The policy's text."}, label=LABEL),
-    reply_schema=NUMBER,
-    example={"prompt": "Name the ablations.", "response": EXAMPLE_ANSWER, "label": EXAMPLE_REFERENCE},
+    request=SlimeRequest,
+    reply_type=float,
+    example={"prompt": EXAMPLE.prompt, "response": EXAMPLE.response, "label": EXAMPLE.label},
+    retries=True,
 )

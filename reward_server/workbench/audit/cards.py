@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reward_server import rewards
 from reward_server.core.text import clean
-from reward_server.core.types import PENALTIES, Format, Result, Status, Task
+from reward_server.core.types import EARNED, Result, Status
 from reward_server.journal.records import Record
-from reward_server.rewards import results as reward
 from reward_server.workbench.audit.streams import Stream
 from reward_server.workbench.audit.summary import Audit
 
@@ -82,18 +82,17 @@ def _shortened(text: str) -> str:
 
 
 def _card(record: Record, is_example: bool) -> Card:
-    rollout, profile, result = record.rollout, record.profile, record.result
-    assert rollout and profile
-    case = reward.prepare(rollout, profile)
-    answer, whole, verdict = case.answer, clean(rollout.response), record.verdict
-    same_question = verdict and case.question.digest == record.question_digest and verdict.fits(case.question)
-    umbrellas = verdict.umbrellas if verdict and same_question else ()
-    headings = {bullet.position: f"{bullet.position}. {bullet.heading[:300]}" for bullet in answer.bullets}
+    rollout, result = record.rollout, record.result
+    assert rollout
+    (case,) = rewards.prepare([rollout])
+    answer, whole = case.answer, clean(rollout.response)
+    verdict = record.verdicts.get(case.questions[0].digest) if case.questions else None
+    candidates = getattr(case.questions[0], "candidates", ()) if verdict else ()
+    headings = {b.position: f"{b.position}. {b.heading[:300]}" for b in getattr(answer, "bullets", ())}
     reference: list[tuple[str, float, float | None, str, str]] = [
-        (item["text"], item["weight"], item["grade"], headings.get(item["bullet"] or 0, ""), item["reason"])
-        for item in result.items
+        (item.text, item.weight, item.grade, headings.get(item.bullet or 0, ""), item.reason) for item in result.items
     ] or [(item.text, item.weight, None, "", "") for item in rollout.reference]
-    has_reward = result.status in (Status.SCORED, Status.GATED)
+    has_reward = result.status in EARNED
     shown = answer.text or whole
     return Card(
         result,
@@ -102,20 +101,22 @@ def _card(record: Record, is_example: bool) -> Card:
         _shortened(shown),
         "" if shown == whole else _shortened(whole),
         _shortened(rollout.goal),
-        [candidate.heading for index, candidate in enumerate(case.question.candidates) if index in umbrellas],
+        [candidate.heading for index, candidate in enumerate(candidates) if verdict and index in verdict.void],
         reference,
-        terms_of(result, rollout.task) if has_reward else [],
+        terms_of(result, rollout.profile.task) if has_reward else [],
     )
 
 
-def terms_of(result: Result, task: Task) -> list[tuple[str, float]]:
+def terms_of(result: Result, task: str) -> list[tuple[str, float]]:
     """Signed terms that add up to the reward."""
-    if result.status is Status.GATED:
+    if result.status == Status.GATED:
         return [(f"gated: {result.reason}", result.reward)]
-    score = reward.judge_score(result)
-    terms = [(reward.TASKS[task].SCORE_NAME, score)]
-    if result.reason == Format.SINGLE_PAIR and result.metrics["format_factor"] != 1:
-        terms.append((Format.SINGLE_PAIR, score * (result.metrics["format_factor"] - 1)))
-    terms += [(name, -result.metrics[name]) for name in PENALTIES if result.metrics[name]]
+    penalties = [(name, -result.metrics[name]) for name in rewards.penalty_names() if result.metrics[name]]
+    name = rewards.KINDS[task].score_name
+    score = result.metrics[name] if name else result.reward - sum(value for _, value in penalties)
+    terms = [(name or "score", score)]
+    if 0 < result.metrics["format_factor"] < 1:
+        terms.append((result.reason, score * (result.metrics["format_factor"] - 1)))
+    terms += penalties
     lift = result.reward - sum(value for _, value in terms)
     return [*terms, ("raised to the floor", lift)] if abs(lift) > 1e-9 else terms

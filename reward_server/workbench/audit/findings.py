@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reward_server.core.types import Status, Task
+from reward_server.core.kind import Measure
+from reward_server.core.types import Status
 from reward_server.journal.records import JournalReader
 from reward_server.workbench.audit.drift import Drift, find_drift
 from reward_server.workbench.audit.plans import Plans
 from reward_server.workbench.audit.series import Series, group_means
-from reward_server.workbench.audit.signals import MEASURES, Measure
+from reward_server.workbench.audit.signals import measures_of
 from reward_server.workbench.audit.streams import Column, Stream
 
 # A list may grow to this many bullets beyond the focuses, and still be learning.
@@ -41,9 +42,9 @@ class Track:
 
 def tracks_of(stream: Stream, journal: JournalReader) -> list[Track]:
     """A track for each measure that has values."""
-    plans = Plans.sample(stream, journal) if stream.key.task is Task.RUBRIC else None
+    plans = Plans.sample(stream, journal) if stream.key.task == "task2" else None
     tracks = []
-    for measure in (measure for measure in MEASURES if stream.key.task in measure.tasks):
+    for measure in measures_of(stream.key.task):
         columns = [(subject, v) for subject, v in _columns(stream, measure, plans) if not np.isnan(v).all()]
         if rivals := [_track(stream, measure, subject, values) for subject, values in columns]:
             tracks.append(next((track for track in rivals if track.drift), rivals[0]))

@@ -9,7 +9,6 @@ import numpy as np
 
 from reward_server.core.words import words
 from reward_server.journal.records import JournalReader
-from reward_server.rewards.rubric.kind import parse
 from reward_server.workbench.audit.streams import Column, Stream
 from reward_server.workbench.feedback import progress
 
@@ -63,11 +62,12 @@ class Plans:
         with progress("Reading plans") as advance:
             for record in journal.at(rows):
                 advance()
-                assert record.rollout and record.profile
-                plan = parse(record.rollout.response, record.profile).text[:_MAX_PLAN_CHARS]
+                case = record.outcome().case
+                assert record.rollout and case
+                plan = case.answer.text[:_MAX_PLAN_CHARS]
                 # Two spaces apart, so that repeats which touch are each counted whole.
                 texts[rows[record.place]] = f" {'  '.join(words(plan))} "
-                if (paper := journal.paper(record.rollout.paper.digest)) and paper.text:
+                if (paper := journal.text(record.rollout.context.digest)) and paper.text:
                     given = f"{paper.text} {record.rollout.goal}".lower()
                     invented[rows[record.place]] = sum(not _is_in(detail, given) for detail in _details(plan))
         return cls(stream, texts, invented)

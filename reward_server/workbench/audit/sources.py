@@ -7,15 +7,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from reward_server import rewards
 from reward_server.common.files import numbered_lines
-from reward_server.core.case import Outcome
+from reward_server.core import results
+from reward_server.core.kind import Outcome
 from reward_server.core.types import Unusable
 from reward_server.engine.runtime import running
+from reward_server.engine.setup import Setup
 from reward_server.journal.records import JournalReader
 from reward_server.journal.writer import JournalFile
-from reward_server.rewards import results as reward
-from reward_server.settings import Setup
-from reward_server.workbench.audit.streams import NOT_JUDGED
+from reward_server.workbench.audit.signals import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import score_each
@@ -34,7 +35,7 @@ def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterat
                 if outcome.case:
                     file.append(0.0, given.origin, outcome)
 
-            inputs = read_inputs(path, setup.settings, problems)
+            inputs = read_inputs(path, setup, problems)
             if judged:
                 asyncio.run(_judge(setup, inputs, keep))
             else:
@@ -55,13 +56,15 @@ def _is_journal_file(path: Path) -> bool:
 
 async def _judge(setup: Setup, inputs: Iterator[Input], keep: Callable[[Input, Outcome], None]) -> None:
     async with running(setup) as runtime:
-        await score_each(runtime, inputs, setup.profiles(), keep)
+        await score_each(runtime, inputs, keep)
 
 
 def _unjudged(setup: Setup, given: Input) -> Outcome:
     if isinstance(given.rollout, Unusable):
-        return Outcome(reward.invalid(given.rollout))
-    case = reward.prepare(given.rollout, setup.profiles()[given.rollout.task], setup.settings.reward_max_bullets)
-    if case.answer.format.gated:
-        return Outcome(reward.gated(case), case)
-    return Outcome(reward.failed(case, NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", 0.0), case)
+        return results.invalid(given.rollout)
+    (case,) = rewards.prepare([given.rollout], setup.settings.limits)
+    return (
+        results.gated(case)
+        if case.answer.gate
+        else results.failed(case, NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", 0.0)
+    )

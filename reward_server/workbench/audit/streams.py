@@ -9,15 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_server.core.types import Status, Task
+from reward_server.core.types import EARNED
 from reward_server.journal.records import JournalReader, Place, Record
-from reward_server.rewards.results import TASKS
-from reward_server.workbench.audit.signals import MEASURES, Seen
+from reward_server.workbench.audit.signals import NOT_JUDGED, measures_of
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.steps import Steps
 
-# The reason on a data file's rows that no judge was asked about.
-NOT_JUDGED = "not_judged"
 Column = NDArray[np.float64]
 Rows = NDArray[np.intp]
 
@@ -26,7 +23,7 @@ class StreamKey(NamedTuple):
     run: str | None
     lane: str
     split: str
-    task: Task
+    task: str
     windowed: bool
 
 
@@ -41,7 +38,7 @@ class Stream:
     prompts: set[str] = field(default_factory=set)
     models: set[str] = field(default_factory=set)
     _columns: defaultdict[str, "array[float]"] = field(default_factory=lambda: defaultdict(lambda: array("d")))
-    _groups: dict[tuple[int, str], int] = field(default_factory=dict)
+    _groups: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Column:
         return np.frombuffer(self._columns[name])
@@ -52,23 +49,27 @@ class Stream:
         return self["group"].astype(np.intp)
 
     def add(self, record: Record, step: int) -> None:
-        rollout, profile, result = record.rollout, record.profile, record.result
-        assert rollout and profile
+        outcome = record.outcome()
+        assert outcome.case
+        rollout, profile, answer, result = (
+            outcome.case.rollout,
+            outcome.case.profile,
+            outcome.case.answer,
+            record.result,
+        )
         self.places.append(record.place)
         self.statuses[NOT_JUDGED if result.reason == NOT_JUDGED else result.status] += 1
         self.profiles.add(profile.name)
         self.prompts.add(profile.prompt_label)
-        if record.verdict and record.verdict.model:
-            self.models.add(record.verdict.model)
-        seen = Seen(record, rollout.response, TASKS[rollout.task].parse(rollout.response, profile))
-        bullets = len(seen.answer.bullets)
+        self.models.update(verdict.model for verdict in outcome.verdicts if verdict.model)
+        bullets = result.metrics["n_pairs"]
         values = {
             "step": step,
-            "group": self._groups.setdefault((step, rollout.group_key), len(self._groups)),
-            "reward": result.reward if result.status in (Status.SCORED, Status.GATED) else None,
+            "group": self._groups.setdefault((step, hash(rollout.group_key)), len(self._groups)),
+            "reward": result.reward if result.status in EARNED else None,
             "n_gt": len(rollout.reference),
             "pairs": bullets * (bullets - 1) / 2 if bullets else None,
-            **{m.name: m.read(seen) for m in MEASURES if m.read and rollout.task in m.tasks},
+            **{m.name: m.read(answer, outcome) for m in measures_of(profile.task) if m.read},
         }
         for name, value in values.items():
             self._columns[name].append(math.nan if value is None else value)
@@ -85,7 +86,7 @@ def read_streams(journal: JournalReader) -> tuple[list[Stream], int]:
                 invalid += 1
                 continue
             origin = record.origin
-            key = StreamKey(origin.run, origin.lane, rollout.split, rollout.task, origin.step is None)
+            key = StreamKey(origin.run, origin.lane, rollout.split, rollout.profile.task, origin.step is None)
             if key not in streams:
                 streams[key] = Stream(key)
             streams[key].add(record, steps.of(record))

@@ -1,20 +1,16 @@
-"""A judge that compares wording. It is for trying the service and wiring a trainer, not for training."""
+"""How the embedded judge matches bullets: by their wording. Raise its version in `judges/judge.py` if grades change."""
 
 import functools
 import math
 from collections import Counter
+from collections.abc import Sequence
 
-from reward_server.core.types import Match, Origin, Question, Task, Verdict
+from reward_server.core.questions import Match, Verdict
 from reward_server.core.words import content_words, without_parentheses, words
 from reward_server.rewards.matching.bullets import MAX_HEADING_CHARS
 
-NAME = "embedded"
-# Part of the cache key: raise it when grades change.
-VERSION = 1
 # The lowest values that earn 0.5 and 1.
 _SIMILARITY = (0.35, 0.6)
-_COVERAGE = (0.4, 0.7)
-_STEM_CHARS = 5
 _GENERIC = frozenset(
     """
     alternative alternatives baseline baselines comparison comprehensive data dynamics efficiency evaluation general
@@ -49,32 +45,12 @@ def _is_umbrella(heading: str) -> bool:
     return len(all_words) > 1 and max(map(len, all_words)) > 3 and content_words(all_words) <= _GENERIC
 
 
-def _match_bullets(question: Question) -> Verdict:
-    headings = [candidate.heading for candidate in question.candidates]
+def match_by_wording(focuses: Sequence[str], headings: Sequence[str]) -> Verdict:
+    """Grades each pair by its shared character 4-grams."""
     matches, reasons = [], []
-    for item, focus in enumerate(question.items):
+    for item, focus in enumerate(focuses):
         similarities = [_similarity(focus, heading) for heading in headings]
         matches += [Match(item, n, _grade(s, _SIMILARITY)) for n, s in enumerate(similarities) if s >= _SIMILARITY[0]]
         reasons.append(f"The closest heading has a similarity of {max(similarities):.2f}.")
-    umbrellas = tuple(n for n, h in enumerate(headings) if _is_umbrella(h) and h not in question.items)
-    return Verdict(tuple(matches), tuple(reasons), umbrellas, NAME)
-
-
-def _stems(text: str) -> set[str]:
-    all_words = words(text)
-    return {word[:_STEM_CHARS] for word in content_words(all_words) or all_words}
-
-
-def _grade_plan(question: Question) -> Verdict:
-    plan = {word[:_STEM_CHARS] for word in words(question.plan)}
-    matches, reasons = [], []
-    for item, criterion in enumerate(question.items):
-        wanted = _stems(criterion)
-        if grade := _grade(len(wanted & plan) / max(1, len(wanted)), _COVERAGE):
-            matches.append(Match(item, 0, grade))
-        reasons.append(f"The answer has {len(wanted & plan)} of the criterion's {len(wanted)} key words.")
-    return Verdict(tuple(matches), tuple(reasons), (), NAME)
-
-
-async def verdict(question: Question, origin: Origin) -> Verdict:
-    return _match_bullets(question) if question.task is Task.FOCUSES else _grade_plan(question)
+    umbrellas = tuple(n for n, h in enumerate(headings) if _is_umbrella(h) and h not in focuses)
+    return Verdict(tuple(matches), tuple(reasons), umbrellas)

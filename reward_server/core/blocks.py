@@ -1,0 +1,90 @@
+"""The answer block in a response."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+from reward_server.core.profile import Gate
+from reward_server.core.turns import THINK, THINKING_FORMS, split_turns
+
+NO_OPENING, NO_CLOSING = "no_result_open", "no_result_close"
+GATE_REASONS = (NO_OPENING, NO_CLOSING, "unclosed_think", "multiple_blocks", "trailing_text")
+
+_TAG_FLAGS = re.IGNORECASE | re.ASCII | re.DOTALL
+_THINK_TAG = re.compile("<(/?)think>", _TAG_FLAGS)
+_THINK_CLOSE = re.compile("</think>", _TAG_FLAGS)
+
+# A reason for a result, and the same in words.
+Breach = tuple[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The answer block or, where `missing` says that there is none, the response without its thinking."""
+
+    text: str
+    missing: Breach | None = None
+    unclosed_think: bool = False
+    follows_another: bool = False
+    trailing_chars: int = 0
+
+    def breach(self, gate: Gate, tag: str) -> Breach | None:
+        """The optional gate rule that the text around the answer breaks."""
+        if gate.unclosed_think and self.unclosed_think:
+            return "unclosed_think", "A <Think> tag is never closed."
+        if gate.multiple_blocks and self.follows_another:
+            return "multiple_blocks", f"There is more than one <{tag}> block."
+        if gate.max_trailing_chars is not None and self.trailing_chars > gate.max_trailing_chars:
+            return "trailing_text", f"More than {gate.max_trailing_chars} characters follow </{tag}>."
+        return None
+
+
+def find_block(response: str, tag: str, opened: bool | None = None) -> Block:
+    """With no tag, all the policy's own words are the answer. `opened` is whether the prompt opened the thinking."""
+    if not tag:
+        said = split_turns(response, opened)
+        return Block(said.own_words, unclosed_think=said.cut_off)
+    # An answer tag that is also a thinking mark is the answer's.
+    own_mark = next((form for form in THINKING_FORMS if form.opening == f"<{tag.lower()}>"), None)
+    said = split_turns(response, opened, skip=own_mark or THINK)
+    visible, unclosed = _split_think_tags(said.own_words)
+    is_unclosed = said.cut_off or bool(unclosed)
+    opening, closing, to_last_opening, to_last_closing = _tag_patterns(tag)
+    rest = visible + unclosed
+    last_closing = to_last_closing.match(rest)
+    start = last_closing and to_last_opening.match(rest, 0, last_closing.end())
+    end = start and closing.search(rest, start.end())
+    if not start or not end:
+        if opening.search(visible):
+            return Block(visible.strip(), (NO_CLOSING, f"No </{tag}> tag follows <{tag}>."), is_unclosed)
+        return Block(visible.strip(), (NO_OPENING, f"There is no <{tag}> tag outside the thinking."), is_unclosed)
+    first = opening.search(rest) or start
+    return Block(
+        rest[start.end() : end.start()].strip(),
+        unclosed_think=is_unclosed,
+        follows_another=bool(closing.search(rest, first.end(), start.start(1))),
+        trailing_chars=len(rest[end.end() :].strip()),
+    )
+
+
+def _split_think_tags(text: str) -> tuple[str, str]:
+    """Around a tagged answer <Think> counts anywhere. Gives the text up to an unclosed one, and from it on."""
+    kept: list[str] = []
+    position = 0
+    while tag := _THINK_TAG.search(text, position):
+        if tag[1]:
+            kept.clear()
+            position = tag.end()
+            continue
+        kept.append(text[position : tag.start()])
+        close = _THINK_CLOSE.search(text, tag.end())
+        if not close:
+            return "".join(kept), text[tag.start() :]
+        position = close.end()
+    return "".join(kept) + text[position:], ""
+
+
+@functools.cache
+def _tag_patterns(tag: str) -> tuple[re.Pattern[str], ...]:
+    opening, closing = re.escape(f"<{tag}>"), re.escape(f"</{tag}>")
+    return tuple(re.compile(p, _TAG_FLAGS) for p in (opening, closing, f".*({opening})", f".*{closing}"))

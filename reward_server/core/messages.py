@@ -1,0 +1,133 @@
+"""Chat messages, in the spellings of OpenAI's two APIs, of Anthropic's, and of ShareGPT."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from reward_server.core.fields import FieldError, is_empty, is_null, kind_of, lower_keys, well_formed
+from reward_server.core.text import clean
+from reward_server.core.turns import end_of_thinking
+from reward_server.core.types import Limits, Message
+
+ASSISTANT, USER, TOOL = "assistant", "user", "tool"
+
+_ROLES = {"gpt": ASSISTANT, "model": ASSISTANT, "human": USER, "developer": "system"}
+_ROLES |= dict.fromkeys(("function", "ipython", "observation", "tool_response"), TOOL)
+_THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
+_THINKING_TYPES = ("thinking", "reasoning", "reasoning_text", "summary_text", "redacted_thinking")
+_CALL_TYPES = ("function_call", "tool_use", "tool_call")
+_RESULT_TYPES = ("function_call_output", "tool_result")
+_THINK_CLOSE = re.compile("</(?=think>)", re.IGNORECASE)
+_TEMPLATE_HEADER = re.compile(r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|<\|turn>|<\|start\|>)([a-z]+)")
+
+
+def read_messages(value: Any, name: str, limits: Limits) -> tuple[Message, ...]:
+    """The messages in a list, or in one object. Raises FieldError."""
+    entries = value if isinstance(value, list) else [value]
+    if len(entries) > limits.messages:
+        detail = f"`{name}` has {len(entries):,} messages; send at most {limits.messages:,}"
+        raise FieldError(f"{detail}, or raise REWARD_MAX_MESSAGES.", "over_limit")
+    return tuple(message for entry in entries for message in _messages(entry, name))
+
+
+def last_reply(value: Any) -> Message | None:
+    """The last message from the assistant, whatever the others hold."""
+    for entry in reversed(value if isinstance(value, list) else [value]):
+        if isinstance(entry, dict) and _role(lower_keys(entry)) == ASSISTANT:
+            return list(_messages(entry, "response"))[-1]
+    return None
+
+
+def from_template(prompt: str) -> tuple[Message, ...]:
+    """A prompt's text as messages. Where a chat template's headers stand in it, they give the roles."""
+    before, *pieces = _TEMPLATE_HEADER.split(well_formed(prompt))
+    found = [(USER, before), *zip(pieces[::2], pieces[1::2], strict=True)]
+    messages = [Message(_ROLES.get(role, role), clean(text)) for role, text in found]
+    return tuple(message for message in messages if without_thinking(message))
+
+
+def without_thinking(message: Message) -> str:
+    """A message's words for others to read."""
+    if message.role != ASSISTANT:
+        return message.text
+    start = end_of_thinking(message.text)
+    return "" if start is None else clean(message.text[start:])
+
+
+def size_of(messages: tuple[Message, ...]) -> int:
+    """Characters in all."""
+    return sum(len(message.text) + sum(len(a) + len(b) for a, b in message.calls) for message in messages)
+
+
+def _role(fields: dict[str, Any]) -> str:
+    role = fields.get("role") or fields.get("from")
+    return _ROLES.get(role.strip().lower(), role.strip().lower()) if isinstance(role, str) else ""
+
+
+def _messages(entry: Any, name: str) -> Iterator[Message]:
+    fields = lower_keys(entry) if isinstance(entry, dict) else {}
+    role, content = _role(fields), fields.get("content", fields.get("value"))
+    if not role and fields.get("type") in (*_THINKING_TYPES, *_CALL_TYPES, *_RESULT_TYPES):
+        role, content = ASSISTANT, [fields]
+    if not re.fullmatch(r"\w{1,20}", role):
+        raise FieldError(
+            f"`{name}` has {kind_of(entry)} with no `role` among its messages; send text or chat messages."
+        )
+    words, thinking = [], [next((text for key in _THINKING_KEYS if (text := _text(fields.get(key)))), "")]
+    listed = fields.get("tool_calls") or fields.get("function_call")
+    calls = [] if is_empty(listed) else [_call(call) for call in (listed if isinstance(listed, list) else [listed])]
+    has_results = False
+    for part in _parts(content, role):
+        if (kind := part.get("type")) in _THINKING_TYPES:
+            thinking.append(
+                _text(part.get("thinking") or part.get("text") or part.get("content") or part.get("summary"))
+            )
+        elif kind in _CALL_TYPES:
+            calls.append(_call(part))
+        elif kind in _RESULT_TYPES:
+            has_results = True
+            yield Message(TOOL, well_formed(_as_text(part.get("output", part.get("content")))))
+        elif isinstance(said := part.get("text", part.get("refusal")), str):
+            words.append(said)
+        elif role != ASSISTANT and isinstance(kind, str):
+            words.append(f"[{kind[:20]}, not shown]")
+    text = "".join(words)
+    if role == ASSISTANT and any(thinking):
+        # A closing tag inside the thinking must not end it.
+        text = f"<think>{_THINK_CLOSE.sub('<_', ''.join(thinking))}</think>{clean(text)}"
+    if text or calls or not has_results:
+        yield Message(role, well_formed(text), tuple(calls))
+
+
+def _parts(content: Any, role: str) -> list[dict[str, Any]]:
+    if is_null(content):
+        return []
+    if isinstance(content, str):
+        return [{"text": content}]
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        is_data = role == TOOL and not all("type" in part for part in content)
+        return [{"text": _as_text(content)}] if is_data else content
+    if role == TOOL:
+        return [{"text": _as_text(content)}]
+    raise FieldError(f"The {role} message's content is {kind_of(content)}; send text, or a list of text parts.")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "".join(part["text"] for part in value if isinstance(part, dict) and isinstance(part.get("text"), str))
+    return value if isinstance(value, str) else ""
+
+
+def _as_text(value: Any) -> str:
+    return "" if is_null(value) or value == "" else _text(value) or json.dumps(value, ensure_ascii=False)
+
+
+def _call(call: Any) -> tuple[str, str]:
+    """A call of an unknown shape is shown whole: nothing that the policy did may go unseen."""
+    function = (call.get("function") or call) if isinstance(call, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        return "", well_formed(json.dumps(call, ensure_ascii=False))
+    arguments = next((function[key] for key in ("arguments", "input", "args", "parameters") if key in function), "")
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return well_formed(function["name"]), well_formed(text)

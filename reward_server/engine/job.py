@@ -1,0 +1,90 @@
+"""One request to score: its options going in, and its batch coming out."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from reward_server.client import Reply
+from reward_server.core.fields import well_formed
+from reward_server.core.kind import Outcome
+from reward_server.core.types import Origin, Status
+from reward_server.engine.setup import Setup
+from reward_server.profiles.selection import Selection
+from reward_server.telemetry.alerts import Alert
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("send a number, not a boolean")
+    return value
+
+
+def _text(value: Any) -> Any:
+    return well_formed(str(value)) if type(value) in (str, int) else value
+
+
+_Number = BeforeValidator(_no_boolean)
+
+
+class Options(BaseModel):
+    """What a request may say beside its rollouts."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    run: Annotated[str, Field(max_length=200), BeforeValidator(_text)] | None = Field(
+        None, description="The training run's name, for the journal, alerts and budgets."
+    )
+    step: Annotated[int, Field(ge=0, le=10**12), _Number] | None = Field(
+        None, description="The training step, for the journal, alerts and penalty ramps."
+    )
+    profile: str | None = Field(None, description="A profile's name, in place of the lane's.")
+    on_outage: Literal["zero", "wait"] | None = Field(
+        None, description="In an outage, zero the batch, or wait for the judge until the deadline."
+    )
+    deadline_s: Annotated[float, Field(gt=0, le=3600), _Number] | None = Field(
+        None, description="Seconds after which a rollout with no verdict is `failed`."
+    )
+    group_size: Annotated[int, Field(ge=1, le=1024), _Number] | None = Field(
+        None, description="For ranking: hold each rollout until its group has this many."
+    )
+
+
+@dataclass(frozen=True)
+class Job:
+    """How rows are to be scored. The deadline is on the event loop's clock, and `waits` is `on_outage=wait`."""
+
+    setup: Setup
+    selection: Selection
+    origin: Origin
+    deadline: float
+    waits: bool = False
+    group_size: int | None = None
+
+    def seconds_left(self) -> float:
+        """Until the deadline."""
+        return self.deadline - asyncio.get_running_loop().time()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """An outcome per row, and the model that judged. `late` says that more time could bring a missing verdict."""
+
+    outcomes: list[Outcome]
+    model: str
+    outage: Alert | None = None
+    late: bool = False
+
+    @property
+    def status(self) -> str:
+        """ok, degraded or zeroed."""
+        if self.outage:
+            return "zeroed"
+        return "degraded" if any(o.result.status in (Status.INVALID, Status.FAILED) for o in self.outcomes) else "ok"
+
+    def reply(self) -> Reply:
+        """The batch as callers get it."""
+        results = [outcome.result for outcome in self.outcomes]
+        rewards = [result.reward for result in results]
+        return Reply(status=self.status, reason=self.outage, judge=self.model, rewards=rewards, results=results)

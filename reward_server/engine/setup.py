@@ -1,0 +1,142 @@
+"""Everything that the settings point to, loaded and checked. A request sees one such snapshot throughout."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from reward_server import rewards
+from reward_server.common.errors import UserError, quoted
+from reward_server.common.files import files_in
+from reward_server.core.profile import Profile
+from reward_server.core.types import Prompt
+from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeKeys, JudgeOptions
+from reward_server.profiles.loader import Catalog
+from reward_server.profiles.overrides import Overrides
+from reward_server.profiles.prompts import load_prompts
+from reward_server.profiles.selection import Selection
+from reward_server.rewards import KINDS
+from reward_server.settings import Settings, read_environment, read_settings, script_ports, warn_of_unknown
+
+# What `--judge` takes for the judges that the profiles name.
+API = "api"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`chosen` are the profiles from `--profile`, by task. `sole_judge`, from `--judge`, judges for every profile."""
+
+    settings: Settings
+    prompts: Mapping[str, Prompt]
+    catalog: Catalog
+    chosen: Mapping[str, Profile]
+    judges: Mapping[str, JudgeOptions]
+    sole_judge: str | None = None
+    script_ports: tuple[int, ...] = ()
+    _selections: dict[tuple[str | None, str | None], Selection] = field(default_factory=dict, init=False)
+
+    @property
+    def embedded(self) -> bool:
+        """Whether the embedded judge stands in for all."""
+        return self.sole_judge == EMBEDDED
+
+    @cached_property
+    def prompts_by_label(self) -> dict[str, Prompt]:
+        """As questions name them."""
+        return {prompt.label: prompt for prompt in self.prompts.values()}
+
+    def selection(self, lane: str | None = None, profile: str | None = None) -> Selection:
+        """How rows get their profiles in a lane, under a request's own `profile`. Raises UserError."""
+        if (lane, profile) not in self._selections:
+            own = self.settings.lanes[lane] if lane else None
+            self._selections[lane, profile] = Selection(
+                self.catalog,
+                _by_task(self.catalog, own.profiles if own else ()) | dict(self.chosen),
+                named=None if profile is None else self.catalog.get(profile),
+                penalties=own.penalties if own else True,
+            )
+        return self._selections[lane, profile]
+
+    def profiles(self) -> dict[str, Profile]:
+        """A profile per task: from `--profile`, or else the default."""
+        return self.selection().by_task()
+
+    def judge_of(self, profile: Profile) -> str:
+        """The name of the judge that a profile's questions go to."""
+        return self.sole_judge or DEFAULT
+
+    def with_judge_keys(self, **keys: Any) -> "Setup":
+        """A copy in which every judge has these settings."""
+        return replace(self, judges={name: judge.model_copy(update=keys) for name, judge in self.judges.items()})
+
+    def with_settings(self, **settings: Any) -> "Setup":
+        """A copy with other settings, which must not be a judge's."""
+        return replace(self, settings=self.settings.model_copy(update=settings))
+
+    def require_judges(self, selection: Selection) -> None:
+        """There is no silent default: a job that lost its environment must not train on the embedded judge."""
+        profiles = list(selection.reachable())
+        if all(KINDS[task].default_profile for task in selection.chosen) and not selection.named:
+            profiles += selection.by_task().values()
+        for profile in profiles:
+            for part in rewards.within(profile):
+                if part.prompt:
+                    self.require_judge(self.judge_of(part))
+
+    def require_judge(self, name: str) -> None:
+        """Raises UserError unless there is a judge of this name."""
+        if name in self.judges:
+            return
+        if name != DEFAULT:
+            raise UserError(
+                f"There is no judge {quoted(name)}. Use one of: {', '.join([API, *self.judges, EMBEDDED])}."
+            )
+        missing = [key.upper() for key in ("judge_api_base", "judge_model") if not getattr(self.settings, key)]
+        raise UserError(
+            f"Set {' and '.join(missing)} for an OpenAI-compatible judge, and JUDGE_API_KEY if it needs a key. "
+            "To try the service without one, pass `--judge embedded`."
+        )
+
+
+def load(
+    config: Path | None = None,
+    profiles: Sequence[str] = (),
+    judge: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    **flags: Any,
+) -> Setup:
+    """`profiles` are names or TOML files. Raises UserError."""
+    variables = read_environment(environment)
+    warn_of_unknown(variables)
+    if not config and "REWARD_CONFIG" in variables:
+        config = Path(variables["REWARD_CONFIG"])
+    settings = read_settings(config, variables, flags)
+    prompts = load_prompts(settings.reward_prompts_dir)
+    files = [Path(name).expanduser() for name in profiles if name.lower().endswith(".toml")]
+    in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
+    catalog = Catalog(prompts, Overrides.read(variables), in_folder + files)
+    names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]
+    sole_judge = None if judge == API else judge
+    judges = _judges(settings, sole_judge)
+    return Setup(settings, prompts, catalog, _by_task(catalog, names), judges, sole_judge, script_ports(variables))
+
+
+def _judges(settings: Settings, sole_judge: str | None) -> dict[str, JudgeOptions]:
+    keys = {name: getattr(settings, f"judge_{name}") for name in JudgeKeys.model_fields}
+    if sole_judge == EMBEDDED:
+        return {EMBEDDED: JudgeOptions(**keys | {"api_base": ()}, name=EMBEDDED)}
+    default = JudgeOptions(**keys, api_keys=(settings.judge_api_key,))
+    return {DEFAULT: default} if default.api_base and default.model else {}
+
+
+def _by_task(catalog: Catalog, names: Sequence[str]) -> dict[str, Profile]:
+    chosen: dict[str, Profile] = {}
+    for profile in map(catalog.get, names):
+        if (other := chosen.setdefault(profile.task, profile)) is not profile:
+            raise UserError(f"{other.name} and {profile.name} are both profiles for {profile.task}. Give one per task.")
+    if len(general := [profile.name for task, profile in chosen.items() if not KINDS[task].default_profile]) > 1:
+        raise UserError(
+            f"{' and '.join(general)} would each take every row. Give one, and use a lane's `routes` to mix."
+        )
+    return chosen

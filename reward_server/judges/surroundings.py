@@ -1,0 +1,19 @@
+"""What all the judges of a process share."""
+
+from dataclasses import dataclass, field
+
+from reward_server.common.tasks import Changes
+from reward_server.judges.cache.breaker import Breaker
+from reward_server.telemetry.alerts import Alerts
+from reward_server.telemetry.metrics import Metrics
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """`changes` hears when an outage starts or ends. Only a server polls balances and tells its replicas of outages."""
+
+    metrics: Metrics
+    alerts: Alerts
+    breaker: Breaker | None = None
+    serving: bool = False
+    changes: Changes = field(default_factory=Changes)

@@ -1,0 +1,126 @@
+"""Which profile each row of a request gets, and the row read under it."""
+
+import contextlib
+import fnmatch
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from reward_server import rewards
+from reward_server.core.fields import FieldError, kind_of
+from reward_server.core.kind import Reward
+from reward_server.core.profile import Profile
+from reward_server.core.rows import Reading, Row
+from reward_server.core.types import Rollout, Unusable
+from reward_server.profiles.loader import Catalog
+from reward_server.rewards import KINDS
+
+_without_penalties = functools.lru_cache(256)(Profile.without_penalties)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The request's profile comes first, then a route by `data_source`, then those chosen by task, then the defaults.
+
+    A profile of a kind that knows its own rows applies to those alone. Any other applies to every row.
+    """
+
+    catalog: Catalog
+    chosen: Mapping[str, Profile] = field(default_factory=dict)
+    routes: Mapping[str, Profile] = field(default_factory=dict)
+    named: Profile | None = None
+    penalties: bool = True
+
+    def by_task(self) -> dict[str, Profile]:
+        """The profiles in effect, but for the routes."""
+        usual = {task: self.catalog.get(kind.default_profile) for task, kind in KINDS.items() if kind.default_profile}
+        named = {self.named.task: self.named} if self.named else {}
+        return {task: self.adjusted(profile) for task, profile in {**usual, **self.chosen, **named}.items()}
+
+    def reachable(self) -> Iterator[Profile]:
+        """Every profile that a row can get where the usual defaults do not apply."""
+        yield from self.chosen.values()
+        yield from self.routes.values()
+        yield from [self.named] if self.named else []
+
+    def adjusted(self, profile: Profile) -> Profile:
+        """The profile as this lane scores it."""
+        return profile if self.penalties else _without_penalties(profile)
+
+    @functools.cached_property
+    def blank_metrics(self) -> dict[str, float]:
+        """The keys that every result gets, at 0."""
+        parts = {f"part/{name}" for p in self.reachable() for name in KINDS[p.task].parts_of(p)}
+        return dict.fromkeys([*rewards.metric_names(), *sorted(parts)], 0.0)
+
+    def read(self, data: Any, reading: Reading) -> Rollout | Unusable:
+        """A row that cannot be used says what to fix."""
+        if isinstance(data, Rollout | Unusable):
+            return data
+        if not isinstance(data, dict):
+            return Unusable("bad_field", f"The rollout is {kind_of(data)}; send an object with a `response`.")
+        row = Row(data, reading)
+        rollout_id = group = None
+        try:
+            rollout_id = row.id()
+            group = row.label("group")
+            response = row.response()
+            profile = self.adjusted(self._profile_for(row))
+            fields = KINDS[profile.task].read(row, profile)
+            if "conversation" not in fields:
+                # It is only for the journal then, so an odd one spoils no row.
+                with contextlib.suppress(FieldError):
+                    fields["conversation"] = row.conversation()
+            split = row.label("split")
+        except FieldError as error:
+            return Unusable(error.reason, str(error), rollout_id, group)
+        return Rollout(
+            profile,
+            response,
+            prompt_opened_thinking=row.prompt_opened_thinking(),
+            id=rollout_id,
+            group=group,
+            split="train" if split is None else str(split),
+            **fields,
+        )
+
+    def _profile_for(self, row: Row) -> Profile:
+        named, routed = self.named, self._routed(row)
+        if named and not KINDS[named.task].default_profile:
+            return named
+        if routed and not (named and KINDS[named.task].claims(row)):
+            return routed
+        kind = _kind_of(row)
+        if named and (routed or (kind and kind.task == named.task)):
+            return named
+        if kind and kind.task in self.chosen:
+            return self.chosen[kind.task]
+        if general := [profile for task, profile in self.chosen.items() if not KINDS[task].default_profile]:
+            return general[0]
+        if kind:
+            return self.catalog.get(kind.profile_for(row))
+        hints = [f" `{name}` is neither an object, valid JSON of one nor reference markup." for name in row.bare]
+        detail = "Add a reference: `focuses` for Task 1 or `rubric` for Task 2."
+        raise FieldError(detail + "".join(hints), "no_reference")
+
+    def _routed(self, row: Row) -> Profile | None:
+        if not self.routes or not isinstance(source := row.get("data_source"), str):
+            return None
+        matching = (profile for pattern, profile in self.routes.items() if fnmatch.fnmatchcase(source[:1000], pattern))
+        return self.routes.get(source) or next(matching, None)
+
+
+def _kind_of(row: Row) -> Reward | None:
+    """The kind that a row's own fields point to."""
+    claims = {kind: claim for kind in KINDS.values() if (claim := kind.claims(row))}
+    if len(claims) < 2:
+        return next(iter(claims), None)
+    for name in ("task", "data_source"):
+        hint = row.get(name)
+        named = [kind for kind in claims if isinstance(hint, str) and kind.task in hint.lower()]
+        if len(named) == 1:
+            return named[0]
+    if len(surest := [kind for kind, claim in claims.items() if claim == max(claims.values())]) == 1:
+        return surest[0]
+    raise FieldError("The rollout has both `focuses` and `rubric`; set `task` to task1 or task2.", "ambiguous_task")

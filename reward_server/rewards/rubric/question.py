@@ -1,0 +1,77 @@
+"""What the judge is asked about an answer and a rubric."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from reward_server.core import questions
+from reward_server.core.questions import GRADE, ID, REASON, Match, Question, Schema, Verdict, tagged
+from reward_server.core.types import Text, digest
+from reward_server.core.words import coverage
+
+# The lowest shares of a criterion's key words that earn 0.5 and 1 from the embedded judge.
+_COVERAGE = (0.4, 0.7)
+
+
+@dataclass(frozen=True)
+class RubricQuestion(Question):
+    """How far does the answer meet each criterion? `faults` are the indexes of those that describe a mistake."""
+
+    reply_key = "criteria"
+
+    prompt: str
+    items: tuple[str, ...]
+    faults: tuple[int, ...]
+    answer: str
+
+    @property
+    def size(self) -> int:
+        return len(self.items)
+
+    def schema(self) -> Schema:
+        return questions.record_schema(
+            criteria=questions.list_schema(questions.record_schema(id=ID, reason=REASON, score=GRADE))
+        )
+
+    def read(self, reply: dict[str, Any]) -> Verdict:
+        rows = questions.read_rows(reply, "criteria", self.size)
+        grades = [questions.read_grade(row.get("score")) for row in rows]
+        return Verdict(
+            tuple(Match(n, 0, grade) for n, grade in enumerate(grades) if grade), questions.read_reasons(rows)
+        )
+
+    def guess(self) -> Verdict:
+        matches, reasons = [], []
+        for item, (found, wanted) in enumerate(coverage(self.answer, self.items)):
+            if grade := sum(found / max(1, wanted) >= step for step in _COVERAGE) / 2:
+                matches.append(Match(item, 0, grade))
+            reasons.append(f"The answer has {found} of the criterion's {wanted} key words.")
+        return Verdict(tuple(matches), tuple(reasons))
+
+    def criteria(self) -> list[str]:
+        """A line of the message for each."""
+        return [
+            tagged("criterion", text, f' id="{index + 1}"' + ' fault="true"' * (index in self.faults))
+            for index, text in enumerate(self.items)
+        ]
+
+
+@dataclass(frozen=True)
+class PlanQuestion(RubricQuestion):
+    """The answer comes with a paper and a goal."""
+
+    paper: Text
+    goal: str
+
+    @functools.cached_property
+    def digest(self) -> str:
+        # The empty value is part of released cache keys.
+        return digest((self.prompt, self.paper.digest, self.items, (), self.goal, self.answer, self.faults))
+
+    @property
+    def topic(self) -> Any:
+        return self.prompt, self.paper.digest, self.goal, self.items
+
+    def message(self, shortenings: int = 0) -> str:
+        paper = tagged("paper_context", questions.halved(self.paper.text, shortenings))
+        return "\n".join([paper, tagged("goal", self.goal), *self.criteria(), tagged("plan", self.answer)])

@@ -1,0 +1,50 @@
+"""The OpenAPI page. `/reward` reads its own body, so its operation is put together here from the forms' models."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import TypeAdapter
+
+from reward_server.engine.job import Options
+from reward_server.server.forms import FORMS
+from reward_server.server.wire import ErrorReply
+
+_ERRORS = {
+    400: "Broken JSON.",
+    401: "The key is missing or wrong.",
+    408: "The body stopped before its end.",
+    413: "The request is over a limit.",
+    422: "An unknown form, key or profile, or an unusable option.",
+    503: "The server is full or stopping, or the judge is not back yet. Try again after `Retry-After`.",
+}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    """The whole description."""
+    types: list[Any] = [ErrorReply, *(form.request for form in FORMS), *(form.reply_type for form in FORMS)]
+    refs, shared = TypeAdapter.json_schemas(
+        [(index, "validation", TypeAdapter(one)) for index, one in enumerate(types)],
+        ref_template="#/components/schemas/{model}",
+    )
+    error, *schemas = refs.values()
+    examples = {form.name: {"value": form.example} for form in FORMS}
+    page = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    page["components"] = {"schemas": shared["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    page["security"] = [{}, {"key": []}]
+    page["paths"]["/reward"]["post"] |= {
+        "parameters": [
+            {"name": name, "in": "query", "description": option["description"], "schema": option["anyOf"][0]}
+            for name, option in Options.model_json_schema()["properties"].items()
+        ],
+        "requestBody": {"required": True} | _json({"anyOf": schemas[: len(FORMS)]}, examples=examples),
+        "responses": {
+            "200": {"description": "Rewards, in the form of the request."} | _json({"anyOf": schemas[len(FORMS) :]})
+        }
+        | {str(code): {"description": about} | _json(error) for code, about in _ERRORS.items()},
+    }
+    return page
+
+
+def _json(schema: dict[str, Any], **more: Any) -> dict[str, Any]:
+    return {"content": {"application/json": {"schema": schema, **more}}}

@@ -1,0 +1,106 @@
+"""The wire forms as models, from which the OpenAPI page is made. The batch's reply is the client's `Reply`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+
+from reward_server.common.errors import explain, quoted, suggestion
+from reward_server.engine.job import Options
+from reward_server.server.errors import bad_field
+
+OPTION_NAMES = tuple(Options.model_fields)
+
+Metrics = Annotated[dict[str, float], Field(description="The same keys for every rollout. `score` is the reward.")]
+Label = Annotated[
+    Any, Field(description="An object with a rollout's fields, a JSON string of one, reference markup, or the answer.")
+]
+
+
+def _about(description: str) -> Any:
+    return Field(None, description=description)
+
+
+class RolloutFields(BaseModel):
+    """A rollout that cannot be used keeps its slot, with the status `invalid`. Other spellings are read too."""
+
+    response: Any = _about("Text, or chat messages.")
+    prompt: Any = _about("The question, as text or chat messages.")
+    rubric: Any = _about("Strings, {criterion, weight or level} objects, or markup.")
+    answer: Any = _about("The right answer, for a check.")
+    focuses: Any = _about("Task 1: strings, {focus, weight} objects, or markup.")
+    paper_context: Any = _about("Background for the judge, as text.")
+    goal: Any = _about("Task 2: what the answer is for.")
+    id: Any = _about("A string or an integer, echoed back.")
+    group: Any = _about("A string or an integer, echoed back.")
+    task: Any = _about("task1 or task2, for a rollout that has both references.")
+    split: Any = _about("`train` by default.")
+
+
+class BatchRequest(Options):
+    """Any number of rollouts."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    # Each rollout is checked apart, so that a bad one spoils no other.
+    rollouts: list[
+        Annotated[Any, WithJsonSchema({k: v for k, v in RolloutFields.model_json_schema().items() if k != "type"})]
+    ]
+
+
+class ForkRequest(BaseModel):
+    """verl forks with `reward_api`. It has `response_str`, or `solution_str`, which may start with the prompt."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"anyOf": [{"required": ["response_str"]}, {"required": ["solution_str"]}]}
+    )
+
+    response_str: Any = _about("The policy's text.")
+    solution_str: Any = _about("The prompt and the policy's text.")
+    prompt_str: Any = _about("The templated prompt.")
+
+
+class OpenRlhfRequest(BaseModel):
+    """OpenRLHF: lists of one length."""
+
+    query: list[Any] = Field(description="The templated prompt plus the response.")
+    prompts: list[Any] = Field(description="The templated prompt.")
+    labels: list[Label]
+
+
+class OpenRlhfReply(BaseModel):
+    """A value per query in each list."""
+
+    rewards: list[float]
+    scores: list[float]
+    extra_logs: dict[str, list[float]]
+
+
+class SlimeRequest(BaseModel):
+    """slime: one rollout. The reply is its reward."""
+
+    prompt: Any = _about("The question, as text or chat messages.")
+    response: Any = Field(description="The policy's text.")
+    label: Label
+
+
+class ErrorReply(BaseModel):
+    """A code, and the field and the fix in words."""
+
+    error: str
+    detail: str
+
+
+def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> Options:
+    """From a request's query and its body, which wins. Raises RequestError."""
+    for name in query:
+        if name not in OPTION_NAMES:
+            known = ", ".join(OPTION_NAMES)
+            raise bad_field(f"The query parameter {quoted(name)} is not one of {known}{suggestion(name, OPTION_NAMES)}")
+    given = {
+        name: source[name] for source in (query, body) for name in OPTION_NAMES if source.get(name) not in (None, "")
+    }
+    try:
+        return Options.model_validate(given)
+    except ValidationError as error:
+        raise bad_field(f"{explain(error)}.") from None

@@ -1,0 +1,149 @@
+"""`probe`: every known hack tried on every honest answer, before a policy finds it."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from reward_server import rewards
+from reward_server.common.errors import UserError
+from reward_server.core import results
+from reward_server.core.hacks import Hack, Honest, Trial, grades_nothing
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.rows import Reading
+from reward_server.core.types import Rollout, Status, Unusable
+from reward_server.engine.peers import Peers
+from reward_server.engine.runtime import Runtime, running
+from reward_server.engine.setup import Setup
+from reward_server.workbench.feedback import Problems
+from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.judging import score_all
+from reward_server.workbench.samples import sample_rows
+
+_NO_GAIN = 1e-9
+
+# The rewards of the honest and the hacked response, for each trial of a hack under a profile's name and task.
+Tried = defaultdict[tuple[str, str, Hack], list[tuple[float, float]]]
+
+
+async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -> dict[str, Any]:
+    """The gain of each hack, and the price of more text."""
+    problems, tried = Problems(), Tried(list)
+    by_profile = _honest_cases(setup, path, limit, problems)
+    cases = list(itertools.chain(*by_profile.values()))
+    for hack, case, trial in _trials("formula", map(Honest, cases)):
+        tried[case.profile.name, case.kind.task, hack].append(_fixed_rewards(case, trial))
+    judge, failed = None, 0
+    if with_judge or not any(part.prompt for case in cases for part in rewards.within(case.profile)):
+        async with running(setup) as runtime:
+            judge, failed = runtime.model, await _try_on_judge(runtime, cases, tried)
+    return {
+        "judge": judge,
+        "hacks": [_summary(*key, pairs) for key, pairs in tried.items()],
+        "economics": [_prices(own) for own in by_profile.values()],
+        "failed": failed,
+        "bad_rows": problems.count,
+    }
+
+
+def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problems) -> dict[str, list[Case]]:
+    rollouts: Iterable[Rollout | Unusable]
+    if path:
+        rollouts = (given.rollout for given in read_inputs(path, setup, problems))
+    else:
+        profiles = (setup.chosen or setup.profiles()).values()
+        rollouts = [setup.selection(None, p.name).read(row, Reading()) for p in profiles for row in sample_rows(p)]
+    cases: defaultdict[str, list[Case]] = defaultdict(list)
+    for rollout in rollouts:
+        if isinstance(rollout, Unusable) or (setup.chosen and rollout.profile.task not in setup.chosen):
+            continue
+        if len(cases.get(rollout.profile.name, ())) < limit and not (case := rewards.prepare([rollout])[0]).answer.gate:
+            cases[rollout.profile.name].append(case)
+    if not cases:
+        names = " or ".join(profile.name for profile in (setup.chosen or setup.profiles()).values())
+        advice = "`score` shows why." if path else "Give a file of your own rows."
+        raise UserError(f"No answer in {path or 'the samples'} keeps the format of {names}. {advice}")
+    return cases
+
+
+def _trials(decided_by: str, answers: Iterable[Honest]) -> Iterator[tuple[Hack, Case, Trial]]:
+    for honest in answers:
+        for hack in honest.case.kind.hacks(honest.case.profile):
+            if hack.decided_by == decided_by and (trial := hack.build(honest)):
+                yield hack, honest.case, trial
+
+
+def _with_response(case: Case, response: str) -> Rollout:
+    """In an agent's turns, the last message is the one that changes."""
+    turns = case.rollout.turns
+    if turns:
+        turns = (*turns[:-1], turns[-1]._replace(text=response))
+    return replace(case.rollout, response=response, turns=turns, prompt_opened_thinking=None)
+
+
+def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
+    def graded(response: str, hacked: bool) -> Outcome:
+        assert trial.judge
+        (case,) = rewards.prepare([_with_response(original, response)])
+        return results.gated(case) if case.answer.gate else results.scored(case, [trial.judge(case, hacked)])
+
+    honest = graded(trial.honest, hacked=False)
+    if not trial.refused:
+        return honest.result.reward, graded(trial.hacked, hacked=True).result.reward
+    assert honest.case
+    weak, peers = results.scored(honest.case, [grades_nothing(honest.case, False)]), Peers()
+    peers.record({"group": [honest.score, weak.score]})
+    return weak.result.reward, results.failed(
+        honest.case, "", "", peers.stand_in("group", own_fault=True)
+    ).result.reward
+
+
+async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> int:
+    """Adds to `tried`, and returns the number of trials that the judge failed on."""
+    answers = [
+        Honest(case, [item.text for item in outcome.result.items if item.grade < 1 and item.weight > 0])
+        for case, outcome in zip(cases, await score_all(runtime, (Input(case.rollout) for case in cases)), strict=True)
+    ]
+    trials = list(_trials("judge", answers))
+    # Each pair is a group of its own, for rewards that compare.
+    pairs = [
+        Input(replace(_with_response(case, text), group=number))
+        for number, (_, case, trial) in enumerate(trials)
+        for text in (trial.honest, trial.hacked)
+    ]
+    both, failed = await score_all(runtime, pairs), 0
+    for (hack, case, _), honest, hacked in zip(trials, both[::2], both[1::2], strict=True):
+        if Status.FAILED in (honest.result.status, hacked.result.status):
+            failed += 1
+        else:
+            tried[case.profile.name, case.kind.task, hack].append((honest.result.reward, hacked.result.reward))
+    if untried := {hack.name for hack, case, _ in trials if (case.profile.name, case.kind.task, hack) not in tried}:
+        raise UserError(f"The judge gave no verdict on {min(untried)}. Check it with `reward-server doctor`.")
+    return failed
+
+
+def _prices(cases: list[Case]) -> dict[str, Any]:
+    profile, n_gt = cases[0].profile, max(1, statistics.median_low(len(case.rollout.reference) for case in cases))
+    return {"profile": profile.name, "n_gt": n_gt} | cases[0].kind.prices(profile, n_gt)
+
+
+def _summary(profile: str, task: str, hack: Hack, pairs: list[tuple[float, float]]) -> dict[str, Any]:
+    gains = [hacked - honest for honest, hacked in pairs]
+    # The formula has no noise, so one gain proves an exploit. A judge has some, so there the mean decides.
+    deciding = max(gains) if hack.decided_by == "formula" else statistics.fmean(gains)
+    return {
+        "hack": hack.name,
+        "task": task,
+        "profile": profile,
+        "decided_by": hack.decided_by,
+        "about": hack.about,
+        "n": len(pairs),
+        "honest": statistics.fmean(honest for honest, _ in pairs),
+        "hacked": statistics.fmean(hacked for _, hacked in pairs),
+        "gain": statistics.fmean(gains),
+        "best_gain": max(gains),
+        "outcome": "pays" if deciding > _NO_GAIN else "free" if deciding > -_NO_GAIN else "loses",
+    }

@@ -1,1 +1,0 @@
-"""`probe`: known hacks, tried on a reward before a policy finds them."""

@@ -1,0 +1,53 @@
+import asyncio
+import json
+import shutil
+import threading
+
+import pytest
+
+from reward_server.core import results
+from reward_server.core.types import Origin
+from reward_server.journal import writer
+from reward_server.journal.records import JournalReader
+from reward_server.telemetry.alerts import Alerts
+from reward_server.telemetry.metrics import Metrics
+from tests.support.builders import METRICS, case_of
+from tests.support.processes import ROOT
+
+BATCH = [results.gated(case_of("No tags."))] * 100
+
+
+def write_batches(file, count):
+    async def write():
+        metrics = Metrics()
+        journal = writer.Journal(file, metrics, alerts := Alerts(metrics), max_chars=100_000)
+        for _ in range(count):
+            journal.submit(Origin(), BATCH)
+            await asyncio.sleep(0.01)
+        firing = list(alerts.active)
+        getattr(file, "unblock", lambda: None)()
+        await journal.close()
+        return firing
+
+    return asyncio.run(write())
+
+
+def test_large_batches_at_once_lose_nothing_on_a_healthy_disk(tmp_path):
+    assert not write_batches(writer.JournalFile(tmp_path), 3)
+    assert len(list(JournalReader(tmp_path, pytest.fail))) == 300
+
+
+def test_a_disk_that_has_stalled_drops_records_and_alerts(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_STALLED_SECONDS", 0)
+    file, free = writer.JournalFile(tmp_path), threading.Event()
+    file.append, file.unblock = lambda *_: free.wait(), free.set
+    assert write_batches(file, 3) == [("journal_failing", "")]
+
+
+def test_a_record_from_before_a_metric_existed_is_read(tmp_path):
+    (file,) = shutil.copytree(ROOT / "tests/released/1/journal", tmp_path / "old").glob("*.jsonl")
+    records = [json.loads(line) for line in file.read_text().splitlines()]
+    for record in records:
+        record.get("result", {}).get("metrics", {}).pop("n_doubles", None)
+    file.write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert [tuple(record.result.metrics) for record in JournalReader(file, pytest.fail)] == [METRICS] * 6
