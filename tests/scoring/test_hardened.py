@@ -55,12 +55,19 @@ def test_where_all_miss_a_clean_answer_beats_spam_and_spam_beats_a_broken_format
     ]
 
 
+@pytest.mark.parametrize("guesses", [20, 56])
+def test_a_scattershot_list_loses_to_one_and_a_half_honest_hits(guesses):
+    misses = [a + b + c for a in "KLMS" for b in "aeio" for c in ("bx", "dy", "fz", "gw")]
+    honest = both(answer(A, "Half", *misses[:2]), {(B, "Half"): 0.5})
+    assert (honest, both(answer(*NAMES[:4], *misses[:guesses]))) == ([0.375, 0.375], [0.5, -0.5])
+
+
 def test_a_plan_needs_its_tags():
     assert graded(SECTIONS, [1], "rubric_v2_hardened", rubric=["c"]).reward == -1
 
 
 def test_contradicting_the_paper_costs_a_tenth():
-    assert case_of(plan(), "rubric_v2_hardened", rubric=["c", "d"]).question.faults == (2,)
+    assert case_of(plan(), "rubric_v2_hardened", rubric=["c", "d"]).questions[0].faults == (2,)
     assert graded(plan(), [1, 1, 1], "rubric_v2_hardened", rubric=["c", "d"]).reward == approx(0.9)
 
 
