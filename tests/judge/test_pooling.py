@@ -37,3 +37,14 @@ def test_one_rollout_that_derails_the_judge_does_not_fail_its_group(judge):
     judge.script = lambda call: says("I refuse.") if "Poison" in call.bullets else None
     results = score_once(judge, rollout(answer(A, B)), rollout(answer(C, "Poison")), JUDGE_POOLING="group")
     assert [result.status for result in results] == ["scored", "failed"]
+
+
+@pytest.mark.parametrize("pooling", ["rollout", "group"])
+def test_abforge_multiplies_by_specificity_and_has_its_own_count_penalty(judge, pooling, tmp_path):
+    lists = [rollout(answer(*NAMES[:n], question="Why?"), focuses=NAMES[:3]) for n in (2, 7, 8)]
+    for cached in (0, 1):
+        results = score_once(judge, *lists, profile="abforge", JUDGE_POOLING=pooling, REWARD_CACHE_FILE=tmp_path / "c")
+        assert [result.reward for result in results] == pytest.approx([0.5, 2.5 / 3 - 0.015, 2.5 / 3 - 0.065])
+        assert results[0].metrics["cached"] == cached
+    changed = score_once(judge, lists[2], profile="abforge", TASK1_COUNT_HARD_THRESHOLD=5, TASK1_COUNT_FREE_EXTRA=0)
+    assert changed[0].metrics["count_penalty"] == pytest.approx(2 * 0.005 + 3 * 0.05)
