@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: install demo run test lint test-trainers test-install bench bench-faults bench-journal fuzz constraints
+.PHONY: client-wheel install demo run test lint test-trainers test-install bench bench-faults bench-journal fuzz constraints
 
 install: .venv/installed
 
@@ -20,8 +20,11 @@ demo: install
 run: install
 	@$(BIN)/reward-server serve $(JUDGE)
 
+client-wheel:
+	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist ./packaging/client
+
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3
 
 lint: install
 	$(BIN)/ruff check .

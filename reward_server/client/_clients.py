@@ -1,14 +1,19 @@
 """The two clients."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
 from reward_server.client._call import Call, Target
 from reward_server.client._types import OnOutage, Reply
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 def _http_options(target: Target) -> dict[str, Any]:
@@ -56,6 +61,7 @@ class RewardClient:
             time.sleep(outcome)
 
     def close(self) -> None:
+        """Closes its connections."""
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -106,6 +112,7 @@ class AsyncRewardClient:
             await asyncio.sleep(outcome)
 
     async def close(self) -> None:
+        """Closes its connections."""
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:
