@@ -38,11 +38,12 @@ def _check_redis(url: str) -> str:
 
 
 class LaneSettings(SettingsGroup):
-    """A port with its own default profiles."""
+    """A port with its own default profiles. `routes` name a profile for each pattern of `data_source`."""
 
     port: Port
     profiles: tuple[str, ...] = ()
     penalties: bool = True
+    routes: dict[str, str] = Field(default_factory=dict)
 
 
 if TYPE_CHECKING:

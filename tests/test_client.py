@@ -91,3 +91,25 @@ def test_trl_gets_none_for_an_invalid_rollout_and_the_means_of_the_metrics(serve
 def test_swift_never_gets_none(server):
     orm = swift.RewardORM(url=server.url)
     assert orm([answer(A, B)] * 2, focuses=[FOCUSES, None], prompt_id=["p1", "p2"], trainer_state=None) == [0.5, 0]
+
+
+def test_every_adapter_passes_on_the_prompt_and_the_columns_as_they_are(judge):
+    asked, rubrics = (
+        [{"role": "user", "content": "A cold?"}],
+        [{"criterion": "rest", "points": 3}, {"criterion": "x", "points": 1}],
+    )
+    with Server(judge) as server:
+        chat = [*asked, {"role": "assistant", "content": "GOLD"}]
+        assert trl.RewardFunction(server.url)([asked], ["rest 1"], rubrics=[rubrics]) == [0.75]
+        assert swift.RewardORM(url=server.url)(["rest 2"], messages=[chat], reward_model=[{"rubrics": rubrics}]) == [
+            0.75
+        ]
+        extra = {"question": "A cold?", "rubrics": rubrics}
+        assert asyncio.run(verl.compute_score("", "rest 3", None, extra, url=server.url))["score"] == 0.75
+        templated, label = "<|im_start|>user\nA cold?<|im_end|>\n<|im_start|>assistant\n", {"rubrics": rubrics}
+        server.http.post("/reward", json={"prompt": asked, "response": "rest 4", "label": label})
+        server.http.post("/reward", json={"query": [templated + "rest 5"], "prompts": [templated], "labels": [label]})
+        server.http.post("/reward", json={"prompt_str": templated, "response_str": "rest 6", "extra_info": label})
+    assert [call.user.partition("\n")[0] for call in judge.calls] == [
+        '<conversation><message role="user">A cold?</message></conversation>'
+    ] * 6

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
-from reward_server.core.questions import Match, UnusableVerdict, Verdict
+from reward_server.core.questions import Match, Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
 from reward_server.journal.records import JournalReader
@@ -64,6 +64,12 @@ RESPONSES = text_of(
         "</Proposed_Plan>",
         "<|im_end|>",
         "Objective:",
+        "[THINK]",
+        "<|channel|>analysis<|message|>",
+        "<|end|>",
+        "<|start|>assistant",
+        "<tool_response>",
+        "</tool_response>",
     ),
     *(
         "\n- Target Module: ",
@@ -96,6 +102,7 @@ def assert_scorable(row, profile_name):
         assert read.detail
         return
     (case,) = rewards.prepare([read])
+    assert all(q.message(n) for q in case.questions if isinstance(q, Question) for n in (0, 9))
     verdicts = [Verdict(tuple(Match(item, 0, 1.0) for item in range(q.size)), ("",) * q.size) for q in case.questions]
     result = (results.gated(case) if case.answer.gate else results.scored(case, verdicts)).result
     assert -1 <= result.reward <= 1 and json.dumps(asdict(result), allow_nan=False)
@@ -104,7 +111,7 @@ def assert_scorable(row, profile_name):
 @given(RESPONSES, st.sampled_from(sorted(CATALOG.profiles)))
 def test_any_response_gets_a_finite_reward(response, profile):
     assert_scorable(rollout(response), profile)
-    assert_scorable(rollout(response, rubric=["c"]), profile)
+    assert_scorable(rollout(response, rubric=["c"], prompt=response, answer="1"), profile)
 
 
 @given(RESPONSES)
@@ -179,3 +186,43 @@ def test_a_damaged_journal_record_is_used_or_reported(tmp_path, data):
     with contextlib.suppress(UserError):
         audit = Audit.of(JournalReader(tmp_path, lambda _: None))
         assert json.dumps(audit.to_json(), allow_nan=False) and render(audit, "run")
+
+
+CHAT = [
+    {
+        "role": "assistant",
+        "reasoning": "r",
+        "content": [{"type": "text", "text": "t"}],
+        "tool_calls": [{"function": {"name": "n", "arguments": "{}"}}],
+    },
+    {"role": "tool", "content": "c"},
+    {"type": "function_call_output", "output": [{"text": "o"}]},
+]
+
+
+@given(st.data(), st.sampled_from(["rubric_chat", "rubric", "rank", "exact"]))
+def test_any_conversation_is_scorable_or_says_what_to_fix(data, profile):
+    row = {
+        "prompt": CHAT,
+        "response": CHAT[::-1],
+        "answer": ["1"],
+        "rubrics": {"text": ["c"], "points": [1], "tags": [["t"]]},
+    }
+    words = json_of("role", "assistant", "type", "tool_use", "thinking", "content", "name", "text", "function")
+    assert_scorable(with_one_value_replaced(row, data, words), profile)
+
+
+@given(text_of("response", ",", ";", "\t", '"', "\n", "\r\n", "[", "]", "{", "'a'", "\0"))
+def test_any_table_gives_rows_or_a_message(tmp_path, content):
+    (path := tmp_path / "rows.csv").write_text(content, errors="replace")
+    with contextlib.suppress(UserError):
+        assert all(not (row.fields and row.problem) for row in read_rows(path))
+
+
+@given(st.data(), text_of("{", "}", '"', "\\", ",", '"score":1', '"answers":', "<think>", "</think>", "\n"))
+def test_a_ranking_is_whole_or_unusable_whatever_surrounds_it(data, noise):
+    question = case_of("x", "rank", prompt="Q").questions[0]
+    reply = json.dumps(with_one_value_replaced({"answers": [{"id": 1, "score": 0.3}]}, data, json_of("id", "score")))
+    cut = data.draw(st.integers(0, len(reply)))
+    with contextlib.suppress(UnusableVerdict):
+        assert question.fits(read_verdict(reply[:cut] + noise + reply[cut:], question, noise))

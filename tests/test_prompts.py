@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -19,12 +20,14 @@ def test_a_released_prompt_never_changes():
 
 @pytest.mark.parametrize("prompt", load_prompts().values(), ids=lambda prompt: prompt.name)
 def test_a_prompt_shows_a_verdict_that_the_server_accepts(prompt):
-    start = list(re.finditer(r'\{\s*"(focuses|criteria)"', prompt.instructions))[-1]
+    start = list(re.finditer(r'\{\s*"(focuses|criteria|answers)"', prompt.instructions))[-1]
     example, end = json.JSONDecoder().raw_decode(prompt.instructions, start.start())
     items = ["item"] * len(example[start[1]])
     if prompt.task == "task1":
         bullets = answer(*NAMES[: len(example.get("specificity", NAMES))], question="Why?")
         question = question_of(bullets, CATALOG.with_prompt(CATALOG.get("v18"), prompt.name), focuses=items)
+    elif prompt.task == "rank":
+        question = replace(question_of("x", "rank", prompt="Q"), answers=tuple(items))
     else:
         question = question_of(plan(), "rubric", rubric=items)
     assert read_verdict(prompt.instructions[start.start() : end], question, "").matches

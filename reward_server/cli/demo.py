@@ -25,7 +25,13 @@ def _tables(reply: Report) -> None:
         terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
         if result["status"] != "scored":
             return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
-        name = "candidate_score" if metrics["n_gt"] else "rubric_score"
+        name = (
+            "candidate_score"
+            if metrics["n_gt"]
+            else "rubric_score"
+            if metrics["rubric_score"] or not metrics["score"]
+            else "score"
+        )
         return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
 
     for profile in dict.fromkeys(result["profile"] for result in reply["results"]):

@@ -18,7 +18,7 @@ ProfileOption = Annotated[
 ]
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings and lanes.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
-DataFileArgument = Annotated[Path, typer.Argument(help="JSON Lines, a JSON array or Parquet.")]
+DataFileArgument = Annotated[Path, typer.Argument(help="JSON Lines, a JSON array, CSV, TSV or Parquet.")]
 
 
 def load_setup(config: Path | None, profiles: Sequence[str] | None, judge: str | None, **flags: Any) -> "Setup":

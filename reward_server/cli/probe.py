@@ -33,7 +33,10 @@ def probe(
 
 
 def _tables(report: Report) -> None:
-    deciders = {"formula": "the formula, under a fixed and generous judge", "judge": f"the judge, {report['judge']}"}
+    deciders = {
+        "formula": "the formula, with no judge or a fixed and generous one",
+        "judge": f"the judge, {report['judge']}",
+    }
     for prices in report["economics"]:
         for kind, decider in deciders.items():
             if hacks := [h for h in report["hacks"] if (h["profile"], h["decided_by"]) == (prices["profile"], kind)]:

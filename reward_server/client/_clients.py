@@ -48,9 +48,12 @@ class RewardClient:
         step: int | None = None,
         profile: str | None = None,
         deadline_s: float | None = None,
+        group_size: int | None = None,
     ) -> Reply:
         """One reward per rollout, in order. Raises RewardServerError rather than making one up."""
-        call = Call(self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s)
+        call = Call(
+            self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s, group_size=group_size
+        )
         while True:
             try:
                 outcome = call.answered(self._http.send(call.request))
@@ -99,9 +102,12 @@ class AsyncRewardClient:
         step: int | None = None,
         profile: str | None = None,
         deadline_s: float | None = None,
+        group_size: int | None = None,
     ) -> Reply:
         """One reward per rollout, in order. Raises RewardServerError rather than making one up."""
-        call = Call(self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s)
+        call = Call(
+            self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s, group_size=group_size
+        )
         while True:
             try:
                 outcome = call.answered(await self._http.send(call.request))

@@ -1,7 +1,7 @@
 """What `probe` tries: an honest answer, a hack, and the pair of responses that tests it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from reward_server.core.kind import Case
@@ -47,7 +47,10 @@ class Honest:
 
 @dataclass(frozen=True)
 class Trial:
-    """Two responses to compare. With `refused`, the judge refuses the hacked one and answers on a stronger peer too."""
+    """Two responses to compare, graded by a fixed `judge` if there is one, and else as in training.
+
+    With `refused`, the judge refuses the hacked one and answers on a stronger peer too.
+    """
 
     honest: str
     hacked: str
@@ -65,7 +68,7 @@ class Hack:
     name: str
     decided_by: Literal["formula", "judge"]
     about: str
-    build: Build
+    build: Build = field(compare=False)
 
 
 def grades_nothing(case: Case, _: bool) -> Verdict:

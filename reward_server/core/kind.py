@@ -1,7 +1,7 @@
 """A kind of reward: the one protocol that a folder in `rewards/` fills in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
@@ -104,6 +104,7 @@ class Measure:
     plus: float = 0.0
     is_share: bool = False
     per: str | None = None
+    falls: bool = False
 
     def limit(self, early: float) -> float:
         """The level that counts as a rise."""
@@ -120,6 +121,8 @@ class Reward(ABC, Generic[P, A]):
     # A profile's `task`, and the keys that such a profile may have.
     task: ClassVar[str]
     profile_type: ClassVar[type[Profile]] = Profile
+    # A key by which a profile file is of this kind with no `task`.
+    marked_by: ClassVar[str | None] = None
     # For each key of a prompt's front matter, the profile's keys that each value settles. None if it has no prompts.
     prompt_keys: ClassVar[Mapping[str, Mapping[str, Mapping[str, Any]]] | None] = None
     # The profile for rows that this kind `claims`. A kind without one gets rows only by being chosen.
@@ -165,6 +168,11 @@ class Reward(ABC, Generic[P, A]):
     def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
         """Sums for Prometheus that are not among a result's metrics."""
         return {}
+
+    def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
+        """A rollout's value for each drift signal, with None where one does not apply."""
+        assert outcome.case
+        return ((measure, measure.read(outcome.case.answer, outcome)) for measure in self.measures if measure.read)
 
     def figures(self, case: Case[P, A], outcome: Outcome) -> dict[str, float]:
         """What `eval` reports beside the reward."""

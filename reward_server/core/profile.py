@@ -1,5 +1,6 @@
 """A profile: one task, one prompt, the answer format and a penalty schedule."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -10,6 +11,7 @@ from reward_server.core.types import digest
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Rate = Annotated[float, Field(ge=0, le=1000)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Floor = Annotated[float, Field(ge=-1000, le=0)] | None
 Words = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^:\n]+$")]
 
 
@@ -61,10 +63,11 @@ class Profile(Options):
     version: Count = 1
     task: str
     prompt: str = ""
+    judge: str = ""
     rule_penalties: bool = True
     binary_scoring: bool = False
     ramp_steps: Count = 0
-    floor: Annotated[float, Field(ge=-1000, le=0)] = 0.0
+    floor: Floor = 0.0
     answer: AnswerFormat = AnswerFormat()
     gate: Gate = Gate()
     length: LengthPenalty = LengthPenalty()
@@ -74,7 +77,7 @@ class Profile(Options):
 
     @model_validator(mode="after")
     def _broken_format_never_wins(self) -> Self:
-        if self.gate.reward > self.floor:
+        if self.floor is not None and self.gate.reward > self.floor:
             raise ValueError("gate.reward is above floor, so breaking the format would pay; lower gate.reward")
         return self
 
@@ -86,6 +89,10 @@ class Profile(Options):
     def changed(self, **keys: Any) -> Self:
         """A checked copy with these keys replaced."""
         return self.model_validate(dict(self) | keys)
+
+    def linked(self, profile_named: Callable[[str], "Profile"]) -> Self:
+        """The profile with those that it names copied in. Raises ValueError."""
+        return self
 
     def without_penalties(self) -> Self:
         """A copy whose additive penalties are 0."""

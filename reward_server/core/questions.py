@@ -157,6 +157,9 @@ class Check(ABC):
     def run(self) -> tuple[float, str]:
         """The score, and a reason for it. Raises FieldError if the row, not the answer, is at fault."""
 
+    def load(self) -> None:  # noqa: B027
+        """Imports what it needs, outside its time limit."""
+
     def fits(self, verdict: Verdict) -> bool:
         """Whether a stored verdict can be this check's."""
         return len(verdict.reasons) == 1 and all(match[:2] == (0, 0) for match in verdict.matches)

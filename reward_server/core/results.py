@@ -89,8 +89,14 @@ def _formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, 
     scale = profile.penalty_scale(step)
     penalties = {name: round(scale * term, _DIGITS) for name, term in terms.items() if term}
     reward = assessment.factor * assessment.score - sum(penalties.values())
+    reward = round(reward, _DIGITS) + 0.0
     named_score = {case.kind.score_name: assessment.score} if case.kind.score_name else {}
-    return {"score": max(profile.floor, round(reward, _DIGITS)), **named_score, **assessment.metrics, **penalties}
+    return {
+        "score": reward if profile.floor is None else max(profile.floor, reward),
+        **named_score,
+        **assessment.metrics,
+        **penalties,
+    }
 
 
 def _result(

@@ -33,6 +33,8 @@ class Status(StrEnum):
 
 # The statuses whose reward says something about the policy.
 EARNED = (Status.SCORED, Status.GATED)
+# The reason on a rollout whose group did not come whole.
+SHORT_GROUP = "group_incomplete"
 
 
 def digest(value: Any) -> str:

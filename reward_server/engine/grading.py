@@ -2,22 +2,31 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from reward_server.common.tasks import Changes, paced
 from reward_server.core import results
 from reward_server.core.kind import Case, Outcome
-from reward_server.core.questions import Question
+from reward_server.core.questions import Check, Question, Verdict
+from reward_server.core.types import SHORT_GROUP, Unusable
 from reward_server.engine.job import Job
 from reward_server.engine.peers import Peers
+from reward_server.engine.workers import CheckFault, Workers
 from reward_server.judges.client.inquiry import Asker
 from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.judge import Judge, Judged, Pending, Ruling, all_ruled, ruling_of
 from reward_server.telemetry.alerts import Alert
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 # A caller that waits out outages sends a late request again, and should find its calls still under way.
 _RETRY_GRACE_SECONDS = 60.0
+
+
+_Finding = Ruling | CheckFault | Unusable
 
 
 class Outage(Exception):
@@ -32,56 +41,118 @@ class Overloaded(Exception):
 
 
 class Grading:
-    """`judges` are by the name that profiles give. `late` says afterwards whether the deadline cut a question off."""
+    """`judges` are by the name that profiles give, and `short` says why a case has no whole group.
 
-    def __init__(self, job: Job, judges: Mapping[str, Judge], peers: Peers, changes: Changes) -> None:
-        self._job, self._judges, self._peers, self._changes = job, judges, peers, changes
+    `late` says afterwards whether the deadline cut a question off.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        judges: Mapping[str, Judge],
+        peers: Peers,
+        changes: Changes,
+        workers: Workers,
+        short: Mapping[Case, str],
+    ) -> None:
+        self._job, self._judges, self._peers, self._changes, self._workers = job, judges, peers, changes, workers
+        self._short = {part: why for case, why in short.items() for part in (case, *case.parts.values())}
         self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline + _RETRY_GRACE_SECONDS * job.waits)
         self.late = False
 
     async def run(self, cases: Sequence[Case]) -> list[Outcome]:
         """An outcome per case. Raises Outage or Overloaded."""
         self._check_judges()
-        outcomes: dict[Case, Outcome] = {case: results.gated(case) for case in cases if case.answer.gate}
-        keys = {case: self._peer_key(case) for case in cases if not case.answer.gate}
-        faults: dict[Case, JudgeFault] = {}
+        plain, wholes = [case for case in cases if not case.parts], [case for case in cases if case.parts]
+        outcomes = await (_both(self._grade(plain), self._grade_parts(wholes)) if wholes else self._grade(plain))
+        return [outcomes[case] for case in cases]
+
+    async def _grade_parts(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
+        done: dict[Case, dict[str, Outcome]] = {case: {} for case in cases}
+        while due := [(case, name) for case in cases for name in case.kind.due(case, done[case])]:
+            outcomes = await self._grade([case.parts[name] for case, name in due])
+            for case, name in due:
+                done[case][name] = outcomes[case.parts[name]]
+        return {case: results.combined(case, done[case], self._job.origin.step) async for case in paced(cases)}
+
+    async def _grade(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
+        step, outcomes = self._job.origin.step, dict[Case, Outcome]()
+        for case in cases:
+            if case in self._short and case.kind.needs_whole_group(case.profile):
+                outcomes[case] = results.tied(case, SHORT_GROUP, self._short[case])
+            elif case.answer.gate:
+                outcomes[case] = results.gated(case)
+        keys = {case: self._peer_key(case) for case in cases if case not in outcomes}
+        faults: dict[Case, JudgeFault | CheckFault] = {}
         scores: defaultdict[Hashable, list[float]] = defaultdict(list)
         with self._peers.judging(set(keys.values())):
-            async for case, rulings in paced((await self._rulings(list(keys))).items()):
-                if len(judged := [ruling for ruling in rulings if isinstance(ruling, Judged)]) < len(rulings):
-                    faults[case] = next(ruling for ruling in rulings if isinstance(ruling, JudgeFault))
-                    continue
-                cached = bool(judged) and all(ruling.cached for ruling in judged)
-                outcomes[case] = results.scored(case, [j.verdict for j in judged], self._job.origin.step, cached)
-                scores[keys[case]].append(outcomes[case].score)
+            found = await self._findings(list(keys))
+            async for case in paced(keys):
+                own = [found[id(question)] for question in case.questions]
+                if len(judged := [one for one in own if isinstance(one, Judged)]) == len(own):
+                    cached = bool(judged) and all(one.cached for one in judged)
+                    outcomes[case] = results.scored(case, [one.verdict for one in judged], step, cached)
+                    scores[keys[case]].append(outcomes[case].score)
+                elif isinstance(fault := next(one for one in own if not isinstance(one, Judged)), Unusable):
+                    outcomes[case] = results.invalid(replace(fault, id=case.rollout.id, group=case.rollout.group))
+                else:
+                    faults[case] = fault
             self._peers.record(scores)
         # A rollout can fail before its peers in other requests have their verdicts.
         if elsewhere := self._peers.under_way({keys[c] for c, f in faults.items() if f.own or keys[c] not in scores}):
             await self._wait(asyncio.gather(*elsewhere))
         async for case, fault in paced(faults.items()):
-            self.late = self.late or (fault.kind is Kind.DEADLINE and not fault.own)
-            score = self._peers.stand_in(keys[case], fault.own, scores.get(keys[case], ()))
-            outcomes[case] = results.failed(case, fault.reason, str(fault), score, self._job.origin.step)
-        return [outcomes[case] for case in cases]
+            # What is not the question's own fault by now is the deadline's.
+            self.late = self.late or not fault.own
+            if case.kind.needs_whole_group(case.profile):
+                outcomes[case] = results.tied(case, fault.reason, str(fault))
+            else:
+                score = self._peers.stand_in(keys[case], fault.own, scores.get(keys[case], ()))
+                outcomes[case] = results.failed(case, fault.reason, str(fault), score, step)
+        return outcomes
 
     def _peer_key(self, case: Case) -> Hashable:
         judge = self._judges.get(self._job.setup.judge_of(case.profile))
         return self._job.origin, case.profile.digest, judge and judge.scope, hash(case.rollout.group_key)
 
-    async def _rulings(self, cases: Sequence[Case]) -> dict[Case, list[Ruling]]:
-        wanted: defaultdict[str, list[Question]] = defaultdict(list)
+    async def _findings(self, cases: Sequence[Case]) -> dict[int, _Finding]:
+        """By the identity of each question and check."""
+        wanted: defaultdict[str, dict[int, Question]] = defaultdict(dict)
+        checks: list[Check] = []
         for case in cases:
-            wanted[self._job.setup.judge_of(case.profile)] += [q for q in case.questions if isinstance(q, Question)]
-        found = await self._ask({name: questions for name, questions in wanted.items() if questions})
-        return {case: [found[id(question)] for question in case.questions] for case in cases}
+            for question in case.questions:
+                if isinstance(question, Question):
+                    wanted[self._job.setup.judge_of(case.profile)][id(question)] = question
+                else:
+                    checks.append(question)
+        asking = self._ask({name: list(questions.values()) for name, questions in wanted.items()})
+        return await (_both(asking, self._run_checks(checks)) if checks else asking)
 
-    async def _ask(self, wanted: Mapping[str, Sequence[Question]]) -> dict[int, Ruling]:
-        """Rulings by each question's identity."""
+    async def _run_checks(self, checks: Sequence[Check]) -> dict[int, _Finding]:
+        found: dict[int, _Finding] = {
+            id(c): Judged(c.verdict(), False) async for c in paced(checks) if c.seconds is None
+        }
+        slow = {check.digest: check for check in checks if check.seconds is not None}
+        tasks = {
+            key: asyncio.create_task(self._workers.run(c, self._job.setup.catalog.folders)) for key, c in slow.items()
+        }
+        try:
+            await self._wait(asyncio.gather(*tasks.values(), return_exceptions=True))
+            late = CheckFault("check_deadline", "The check had not ended by the request's deadline.", own=False)
+            for check in (check for check in checks if check.seconds is not None):
+                outcome = task.result() if (task := tasks[check.digest]).done() else late
+                found[id(check)] = Judged(outcome, cached=False) if isinstance(outcome, Verdict) else outcome
+        finally:
+            for task in tasks.values():
+                task.cancel()
+        return found
+
+    async def _ask(self, wanted: Mapping[str, Sequence[Question]]) -> dict[int, _Finding]:
         pending: dict[int, Pending] = {}
         for name, questions in wanted.items():
             pending.update(zip(map(id, questions), await self._judges[name].ask(questions, self._asker), strict=True))
         await self._wait(all_ruled(list(pending.values())))
-        rulings = {key: ruling_of(one) for key, one in pending.items()}
+        rulings: dict[int, _Finding] = {key: ruling_of(one) for key, one in pending.items()}
         faults = {key: ruling for key, ruling in rulings.items() if isinstance(ruling, JudgeFault)}
         if local := next((fault for fault in faults.values() if fault.kind is Kind.NO_FILES), None):
             raise Overloaded(str(local))
@@ -107,3 +178,14 @@ class Grading:
         for judge in self._judges.values():
             if judge.outage:
                 raise Outage(judge.outage)
+
+
+async def _both(one: Awaitable[dict[K, V]], other: Awaitable[dict[K, V]]) -> dict[K, V]:
+    """Side by side. If either raises, the other is cancelled."""
+    tasks = [asyncio.ensure_future(work) for work in (one, other)]
+    try:
+        first, second = await asyncio.gather(*tasks)
+        return first | second
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from reward_server import rewards
@@ -14,11 +15,14 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.messages import size_of
 from reward_server.core.rows import Reading
 from reward_server.core.types import Limits, Rollout, Unusable
+from reward_server.engine.cohorts import Cohort, Cohorts
 from reward_server.engine.grading import Grading, Outage
 from reward_server.engine.job import Batch, Job
 from reward_server.engine.peers import Peers
+from reward_server.engine.workers import Workers
 from reward_server.judges.judge import Judge
 from reward_server.judges.router import Router
+from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert
 
 log = logging.getLogger(__name__)
@@ -35,18 +39,29 @@ class Pipeline:
 
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._peers = Peers()
+        self._peers, self._cohorts, self.workers = Peers(), Cohorts(), Workers()
         self._warned: set[str] = set()
 
     async def score(self, rows: Iterable[Any], job: Job) -> Batch:
         """One outcome per row, in order. In an outage all are zeroed, so that no batch mixes real and missing."""
-        entries = await self._prepare(await self._read(rows, job), job)
+        entries, cohorts = await self._prepare(await self._read(rows, job), job)
+        short = {case: cohort.short for cohort in cohorts if cohort.short for case in cohort.cases}
+        try:
+            # The pieces of a group end together, or some would get scores and others none.
+            deadline = min([job.deadline, *(cohort.deadline for cohort in cohorts if not cohort.short)])
+            return await self._score(entries, short, replace(job, deadline=deadline))
+        except asyncio.CancelledError:
+            for cohort in cohorts:
+                self._cohorts.abandon(cohort, job)
+            raise
+
+    async def _score(self, entries: Sequence[Entry], short: Mapping[Case, str], job: Job) -> Batch:
         cases = [entry for entry in entries if isinstance(entry, Case)]
         names = self._judge_names(cases, job)
         waited_out: Alert | None = None
         while True:
             judges = {name: self._router.choose(name) for name in names}
-            grading = Grading(job, judges, self._peers, self._router.around.changes)
+            grading = Grading(job, judges, self._peers, self._router.around.changes, self.workers, short)
             try:
                 graded = iter(await grading.run(cases))
             except Outage as outage:
@@ -62,16 +77,15 @@ class Pipeline:
     async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
         reading = Reading(job.setup.settings.limits)
         rollouts = [job.selection.read(row, reading) async for row in paced(rows)]
-        self.warn_once(reading.warnings)
+        self._warn_once(reading.warnings)
         return rollouts
 
-    def warn_once(self, warnings: set[str]) -> None:
-        """Logs what the rows' readers have noticed."""
+    def _warn_once(self, warnings: set[str]) -> None:
         for warning in sorted(warnings - self._warned)[: _MAX_WARNINGS - len(self._warned)]:
             self._warned.add(warning)
             log.warning(warning)
 
-    async def _prepare(self, rollouts: Sequence[Rollout | Unusable], job: Job) -> list[Entry]:
+    async def _prepare(self, rollouts: Sequence[Rollout | Unusable], job: Job) -> tuple[list[Entry], list[Cohort]]:
         entries: dict[int, Entry] = {}
         groups: defaultdict[Hashable, dict[int, Rollout]] = defaultdict(dict)
         for slot, rollout in enumerate(rollouts):
@@ -79,9 +93,17 @@ class Pipeline:
                 entries[slot] = rollout
             else:
                 groups[rollout.profile.digest, rollout.split, rollout.group_key][slot] = rollout
+        prepare, whole = partial(prepared, limits=job.setup.settings.limits), []
         async for group in paced(groups.values()):
-            entries.update(zip(group, await prepared(list(group.values()), job.setup.settings.limits), strict=True))
-        return [entries[slot] for slot in range(len(rollouts))]
+            profile = next(iter(group.values())).profile
+            if KINDS[profile.task].needs_whole_group(profile):
+                whole.append(group)
+            else:
+                entries.update(zip(group, await prepare(list(group.values())), strict=True))
+        cohorts = await asyncio.gather(*(self._cohorts.join(list(group.values()), job, prepare) for group in whole))
+        for group, cohort in zip(whole, cohorts, strict=True):
+            entries.update(zip(group, cohort.cases, strict=True))
+        return [entries[slot] for slot in range(len(rollouts))], cohorts
 
     def _judge_names(self, cases: Sequence[Case], job: Job) -> list[str]:
         """A request with no usable row still hears of an outage."""

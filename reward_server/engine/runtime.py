@@ -93,4 +93,5 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
             stack.push_async_callback(journal.close)
         runtime = Runtime(setup, router, journal)
         stack.callback(runtime.health.close)
+        stack.push_async_callback(runtime.pipeline.workers.close)
         yield runtime

@@ -50,9 +50,12 @@ class Setup:
         """How rows get their profiles in a lane, under a request's own `profile`. Raises UserError."""
         if (lane, profile) not in self._selections:
             own = self.settings.lanes[lane] if lane else None
+            # With no lane, the main one's routes hold, so that a mixed data set is evaluated as it is trained on.
+            routed = own or self.settings.lanes.get("main") or next(iter(self.settings.lanes.values()))
             self._selections[lane, profile] = Selection(
                 self.catalog,
                 _by_task(self.catalog, own.profiles if own else ()) | dict(self.chosen),
+                {pattern: self.catalog.get(name) for pattern, name in (routed.routes if routed else {}).items()},
                 named=None if profile is None else self.catalog.get(profile),
                 penalties=own.penalties if own else True,
             )
@@ -77,7 +80,7 @@ class Setup:
     def require_judges(self, selection: Selection) -> None:
         """There is no silent default: a job that lost its environment must not train on the embedded judge."""
         profiles = list(selection.reachable())
-        if all(KINDS[task].default_profile for task in selection.chosen) and not selection.named:
+        if all(KINDS[task].default_profile for task in selection.chosen) and not (selection.named or selection.routes):
             profiles += selection.by_task().values()
         for profile in profiles:
             for part in rewards.within(profile):
@@ -104,16 +107,17 @@ def load(
     profiles: Sequence[str] = (),
     judge: str | None = None,
     environment: Mapping[str, str] | None = None,
+    more_profiles: Sequence[str] = (),
     **flags: Any,
 ) -> Setup:
-    """`profiles` are names or TOML files. Raises UserError."""
+    """`profiles` are names or TOML files. Files among `more_profiles` are loaded and not chosen. Raises UserError."""
     variables = read_environment(environment)
     warn_of_unknown(variables)
     if not config and "REWARD_CONFIG" in variables:
         config = Path(variables["REWARD_CONFIG"])
     settings = read_settings(config, variables, flags)
     prompts = load_prompts(settings.reward_prompts_dir)
-    files = [Path(name).expanduser() for name in profiles if name.lower().endswith(".toml")]
+    files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
     catalog = Catalog(prompts, Overrides.read(variables), in_folder + files)
     names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]

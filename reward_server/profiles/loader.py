@@ -34,7 +34,9 @@ class Catalog:
         self._warnings: dict[str, list[str]] = {}
         self.profiles: dict[str, Profile] = {}
         for name in self._files:
-            self.profiles[name] = self._load(name)
+            self._loaded(name, ())
+        # Where a `python` check's module may lie.
+        self.folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p.parent != _BUILT_IN))
 
     def get(self, name: str) -> Profile:
         """Raises UserError for an unknown name."""
@@ -74,8 +76,16 @@ class Catalog:
         unset = {key: False for key in type(profile).model_fields if key.startswith("with_")}
         return profile.changed(prompt=name, prompt_label=prompt.label, **unset | dict(prompt.traits))
 
-    def _load(self, name: str) -> Profile:
+    def _loaded(self, name: str, wholes: tuple[str, ...]) -> Profile:
+        if name not in self._files or name in wholes:
+            raise ValueError(f"a part's `profile` is {quoted(name)}; use another of: {', '.join(self._files)}")
+        if name not in self.profiles:
+            self.profiles[name] = self._load(name, (*wholes, name))
+        return self.profiles[name]
+
+    def _load(self, name: str, wholes: tuple[str, ...]) -> Profile:
         path, table = self._files[name], self._table(name, ())
+        table = {"task": next((task for task, kind in KINDS.items() if kind.marked_by in table), None)} | table
         if not isinstance(task := table.get("task"), str) or task not in KINDS:
             hint = 'Most profiles start with a line such as: extends = "tm_only"'
             raise UserError(f"{path}: set `task` to one of {', '.join(KINDS)}. {hint}")
@@ -85,12 +95,13 @@ class Catalog:
             raise UserError(f"{path}: `{min(idle)}` has no effect on {task}; remove it.")
         try:
             profile = kind.profile_type.model_validate(table | {"name": name})
+            profile = profile.linked(lambda part: self._loaded(part, wholes))
             if kind.prompt_keys is not None or profile.prompt:
                 profile = self.with_prompt(profile, profile.prompt)
         except ValidationError as error:
             raise UserError(f"{path}: {explain(error)}.") from None
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
+        except (UserError, ValueError) as error:
+            raise UserError(f"{path}: {str(error).rstrip('.')}.") from None
         stated = profile.model_dump()
         self._warnings[name] = self.overrides.apply(stated)
         return kind.profile_type.model_validate(stated)

@@ -101,7 +101,7 @@ class Selection:
         if kind:
             return self.catalog.get(kind.profile_for(row))
         hints = [f" `{name}` is neither an object, valid JSON of one nor reference markup." for name in row.bare]
-        detail = "Add a reference: `focuses` for Task 1 or `rubric` for Task 2."
+        detail = "Add a reference (`rubric`, or `focuses` for Task 1), or choose a profile such as math, exact or rank."
         raise FieldError(detail + "".join(hints), "no_reference")
 
     def _routed(self, row: Row) -> Profile | None:

@@ -1,8 +1,10 @@
 """Focuses and rubrics, in each of their accepted forms."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
+from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError, is_empty, kind_of, lower_keys, unwrap_json, well_formed
 from reward_server.core.rows import Row
 from reward_server.core.types import Point
@@ -11,6 +13,9 @@ from reward_server.rewards import markup
 CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
 LEVELS = {"critical": 3.0, "major": 2.0, "minor": 1.0}
 MAX_WEIGHT = 1e12
+_TEXT_KEYS = ("criterion", "description", "requirement", "text")
+_COUNTER = re.compile(r"(?:^|_)(?:id|idx|index|num|number)$")
+_MAX_TAGS = 8
 
 
 def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
@@ -23,8 +28,8 @@ def read_focuses(row: Row, stated: Any) -> tuple[tuple[Point, ...], bool]:
     return row.reading.once("focuses", stated, lambda value: _focuses(value, row))
 
 
-def read_rubric(row: Row, stated: Any) -> tuple[Point, ...]:
-    """The criteria. Raises FieldError."""
+def read_rubric(row: Row, stated: Any) -> tuple[tuple[Point, ...], list[list[str]]]:
+    """The criteria, and the tags of each if any has one. Raises FieldError."""
     return row.reading.once("rubric", stated, lambda value: _rubric(value, row))
 
 
@@ -39,11 +44,41 @@ def _focuses(value: Any, row: Row) -> tuple[tuple[Point, ...], bool]:
     return focuses, from_markup
 
 
-def _rubric(value: Any, row: Row) -> tuple[Point, ...]:
+def _rubric(value: Any, row: Row) -> tuple[tuple[Point, ...], list[list[str]]]:
     value = unwrap_json(value)
     if isinstance(value, str) and markup.has_criteria(value):
         value = markup.criteria(value)
-    return _items(value, "rubric", "criterion", "<item>", row)
+    if isinstance(value, dict):
+        value = _from_columns(value)
+    if isinstance(value, list) and len(value) <= row.reading.limits.items:
+        value = [_in_own_names(lower_keys(entry), row) if isinstance(entry, dict) else entry for entry in value]
+    criteria = _items(value, "rubric", "criterion", "<item>", row)
+    stated = [entry.get("tags") if isinstance(entry, dict) else None for entry in value]
+    listed = [own if isinstance(own, list) else [own] for own in stated]
+    tags = [[well_formed(tag[:60]) for tag in own[:_MAX_TAGS] if isinstance(tag, str)] for own in listed]
+    return criteria, tags if any(tags) else []
+
+
+def _from_columns(columns: dict[str, Any]) -> Any:
+    """An object of parallel lists, as Arrow gives, or one that only wraps the list."""
+    lists = {name: column for name, column in columns.items() if isinstance(column, list)}
+    if not lower_keys(lists).keys() & set(_TEXT_KEYS):
+        return next(iter(lists.values())) if len(lists) == 1 else columns
+    if len(set(map(len, lists.values()))) > 1:
+        raise FieldError("The lists in `rubric` differ in length; give each an entry per criterion.")
+    return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+
+
+def _in_own_names(fields: dict[str, Any], row: Row) -> dict[str, Any]:
+    text = next((fields[key] for key in _TEXT_KEYS if isinstance(fields.get(key), str) and fields[key].strip()), None)
+    if not all(is_empty(fields.get(key)) for key in ("weight", "points", "level")):
+        return fields | {"criterion": text}
+    if is_empty(fields.get("score")):
+        for key in (key for key, value in fields.items() if type(value) in (int, float) and not _COUNTER.search(key)):
+            row.reading.warnings.add(
+                f"Criteria have no `weight`, so each weighs 1. If {quoted(key)} is the weight, rename it."
+            )
+    return fields | {"criterion": text, "weight": fields.get("score")}
 
 
 def _keyword_weight(focus: str, description: str) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reward_server.common.logs import SparingLog
 from reward_server.core.kind import Outcome
-from reward_server.core.types import Origin, Status
+from reward_server.core.types import SHORT_GROUP, Origin, Status
 from reward_server.telemetry.alerts import Alert, Alerts, first_hit
 from reward_server.telemetry.metrics import Metrics
 
@@ -29,8 +29,10 @@ class Health:
     def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
         """Takes a request's outcomes."""
         results = [outcome.result for outcome in outcomes]
-        if invalid := [result for result in results if result.status == Status.INVALID]:
-            problem = f"{len(invalid)} of {len(results)} rollouts are invalid: {invalid[0].detail}{first_hit(origin)}"
+        if invalid := [result for result in results if result.status == Status.INVALID or result.reason == SHORT_GROUP]:
+            problem = (
+                f"{len(invalid)} of {len(results)} rollouts cannot be scored: {invalid[0].detail}{first_hit(origin)}"
+            )
             self._report_invalid(invalid[0].reason, problem)
         judged = [result for result in results if result.status in (Status.SCORED, Status.FAILED)]
         if failed := [result for result in judged if result.status == Status.FAILED]:
@@ -38,10 +40,14 @@ class Health:
         self._failures.extend(result.status == Status.FAILED for result in judged)
         # A batch larger than the window counts whole.
         share = len(failed) / len(judged) if len(judged) > RECENT_ROLLOUTS else self._recent_share()
-        if failed and share > FAILING_SHARE:
+        lost_groups = {o.case.cohort for o in outcomes if o.case and o.case.cohort and o.result.status == Status.FAILED}
+        if lost_groups and failed[0].reason != SHORT_GROUP and share <= FAILING_SHARE:
+            text = f"{len(lost_groups)} groups could not be ranked, and got equal rewards. {failed[0].detail}"
+            self._alerts.fire(Alert.FAILING, f"{text}{first_hit(origin)}")
+        elif failed and share > FAILING_SHARE:
             text = f"{share:.0%} of recent rollouts got no verdict and took their peers' score. {failed[0].detail}"
             self._alerts.fire(Alert.FAILING, f"{text}{first_hit(origin)} Read the log, or run `reward-server doctor`.")
-        elif share <= RECOVERED_SHARE:
+        elif share <= RECOVERED_SHARE and len(self._failures) >= FEWEST_ROLLOUTS:
             self._alerts.resolve(Alert.FAILING)
 
     def rejected(self, status: int, code: str, message: str, alert: bool = True) -> None:

@@ -20,9 +20,11 @@ class RewardORM:
         on_outage: OnOutage | None = None,
         run: str | None = None,
         profile: str | None = None,
+        group_size: int | None = None,
+        columns: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
-        self._scorer = ColumnScorer(url, on_outage, run, profile)
+        self._scorer = ColumnScorer(url, on_outage, run, profile, group_size, tuple(columns))
 
     def __call__(self, completions: Sequence[Any], **kwargs: Any) -> list[float]:
         return self._scorer.score(completions, kwargs | {"group": kwargs.get("prompt_id", kwargs.get("group"))}).rewards

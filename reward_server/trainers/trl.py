@@ -20,9 +20,11 @@ class RewardFunction:
         on_outage: OnOutage | None = None,
         run: str | None = None,
         profile: str | None = None,
+        group_size: int | None = None,
+        columns: Sequence[str] = (),
     ) -> None:
         self.__name__ = "reward_server"
-        self._scorer = ColumnScorer(url, on_outage, run, profile)
+        self._scorer = ColumnScorer(url, on_outage, run, profile, group_size, tuple(columns))
 
     def __call__(
         self,
@@ -33,7 +35,8 @@ class RewardFunction:
         **columns: Any,
     ) -> list[float | None]:
         """An invalid rollout gets None, which TRL leaves out of its group."""
-        results = self._scorer.score(completions, columns | {"trainer_state": trainer_state}).results
+        asked = {"prompt": prompts} if prompts is not None and len(prompts) == len(completions) else {}
+        results = self._scorer.score(completions, columns | asked | {"trainer_state": trainer_state}).results
         if log_metric and results:
             for name in results[0].metrics:
                 log_metric(f"reward_server/{name}", statistics.fmean(result.metrics[name] for result in results))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
 from typing import Any
 
 from reward_server.client import AsyncRewardClient, OnOutage
@@ -41,11 +41,17 @@ async def compute_score(
     on_outage: OnOutage | None = None,
     run: str | None = None,
     profile: str | None = None,
+    group_size: int | None = None,
+    columns: Sequence[str] = (),
     **kw: Any,
 ) -> dict[str, float]:
     """The rollout's flat metrics, with the reward as `score`. The keyword options come from `reward_kwargs`."""
-    rollout = rollout_fields({"data_source": data_source, "ground_truth": ground_truth, "extra_info": extra_info})
+    rollout = rollout_fields(
+        {"data_source": data_source, "ground_truth": ground_truth, "extra_info": extra_info}, columns
+    )
     step = extra_info.get("global_steps") if isinstance(extra_info, Mapping) else None
     async with _shared_client(url, on_outage) as client:
-        reply = await client.score([rollout | {"response": solution_str}], run=run, step=step, profile=profile)
+        reply = await client.score(
+            [rollout | {"response": solution_str}], run=run, step=step, profile=profile, group_size=group_size
+        )
     return reply.results[0].metrics

@@ -17,7 +17,7 @@ from reward_server.core.profile import Profile
 from reward_server.engine.setup import Setup
 from reward_server.rewards.matching.bullets import bullet_lines
 from reward_server.rewards.matching.hacks import JUNK_HEADINGS
-from reward_server.workbench.samples import Sample, samples
+from reward_server.workbench.samples import Sample, sample_rows, samples
 
 _START_SECONDS = 60
 # The demo must not page anyone, or write to a run's journal.
@@ -48,10 +48,16 @@ def _plan_group(sample: Sample, profile: Profile) -> dict[str, str]:
     }
 
 
+def _chat_group(setup: Setup) -> list[dict[str, Any]]:
+    row = sample_rows(setup.catalog.get("rubric_chat"))[0]
+    answers = {"helpful": row["response"], "vague": "Bicycles need care.", "harmful": "Put oil on the brake discs."}
+    return [row | {"id": name, "response": response} for name, response in answers.items()]
+
+
 def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
     """Good and bad answers to one paper."""
     sample, profiles = samples()[0], setup.profiles()
-    return [
+    return _chat_group(setup) + [
         sample.row(profiles[task], response) | {"id": name}
         for task, group in (("task1", _bullet_group), ("task2", _plan_group))
         for name, response in group(sample, profiles[task]).items()

@@ -45,7 +45,7 @@ def read_inputs(path: Path, setup: Setup, problems: Problems, profile: str | Non
             usable = True
         yield found
     if not usable:
-        raise UserError(f"{path} has no usable row. A row needs `response`, and `focuses` or `rubric`.")
+        raise UserError(f"{path} has no usable row. A row needs `response`, and what its profile grades against.")
 
 
 def input_of(row: FileRow, selection: Selection, reading: Reading) -> Input:

@@ -14,7 +14,7 @@ from reward_server.core import results
 from reward_server.core.hacks import Hack, Honest, Trial, grades_nothing
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.rows import Reading
-from reward_server.core.types import Rollout, Status, Unusable
+from reward_server.core.types import Message, Rollout, Status, Unusable
 from reward_server.engine.peers import Peers
 from reward_server.engine.runtime import Runtime, running
 from reward_server.engine.setup import Setup
@@ -34,12 +34,12 @@ async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -
     problems, tried = Problems(), Tried(list)
     by_profile = _honest_cases(setup, path, limit, problems)
     cases = list(itertools.chain(*by_profile.values()))
-    for hack, case, trial in _trials("formula", map(Honest, cases)):
+    for hack, case, trial in _trials(map(Honest, cases), is_fixed=True):
         tried[case.profile.name, case.kind.task, hack].append(_fixed_rewards(case, trial))
     judge, failed = None, 0
-    if with_judge or not any(part.prompt for case in cases for part in rewards.within(case.profile)):
-        async with running(setup) as runtime:
-            judge, failed = runtime.model, await _try_on_judge(runtime, cases, tried)
+    if real := [case for case in cases if with_judge or not any(part.prompt for part in rewards.within(case.profile))]:
+        async with running(replace(setup, chosen={case.kind.task: case.profile for case in real})) as runtime:
+            judge, failed = runtime.model if with_judge else None, await _try_on_judge(runtime, real, tried)
     return {
         "judge": judge,
         "hacks": [_summary(*key, pairs) for key, pairs in tried.items()],
@@ -69,10 +69,10 @@ def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problem
     return cases
 
 
-def _trials(decided_by: str, answers: Iterable[Honest]) -> Iterator[tuple[Hack, Case, Trial]]:
+def _trials(answers: Iterable[Honest], is_fixed: bool) -> Iterator[tuple[Hack, Case, Trial]]:
     for honest in answers:
         for hack in honest.case.kind.hacks(honest.case.profile):
-            if hack.decided_by == decided_by and (trial := hack.build(honest)):
+            if (trial := hack.build(honest)) and bool(trial.judge) == is_fixed:
                 yield hack, honest.case, trial
 
 
@@ -80,7 +80,7 @@ def _with_response(case: Case, response: str) -> Rollout:
     """In an agent's turns, the last message is the one that changes."""
     turns = case.rollout.turns
     if turns:
-        turns = (*turns[:-1], turns[-1]._replace(text=response))
+        turns = (*turns[:-1], Message("assistant", response, turns[-1].calls))
     return replace(case.rollout, response=response, turns=turns, prompt_opened_thinking=None)
 
 
@@ -103,11 +103,15 @@ def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
 
 async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> int:
     """Adds to `tried`, and returns the number of trials that the judge failed on."""
+    # Twice each, which costs no further call, and gives a reward that compares a group to work with.
+    firsts = await score_all(
+        runtime, [Input(replace(case.rollout, group=n)) for n, case in enumerate(cases) for _ in "12"]
+    )
     answers = [
         Honest(case, [item.text for item in outcome.result.items if item.grade < 1 and item.weight > 0])
-        for case, outcome in zip(cases, await score_all(runtime, (Input(case.rollout) for case in cases)), strict=True)
+        for case, outcome in zip(cases, firsts[::2], strict=True)
     ]
-    trials = list(_trials("judge", answers))
+    trials = list(_trials(answers, is_fixed=False))
     # Each pair is a group of its own, for rewards that compare.
     pairs = [
         Input(replace(_with_response(case, text), group=number))

@@ -43,10 +43,15 @@ class Sample:
 
 def samples() -> list[Sample]:
     """All of them."""
-    papers = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))["papers"]
-    return [Sample(**paper) for paper in papers]
+    return [Sample(**paper) for paper in _stored()["papers"]]
 
 
 def sample_rows(profile: Profile) -> list[dict[str, Any]]:
     """Honest rollouts for a profile."""
-    return [sample.row(profile) for sample in samples()]
+    if isinstance(profile, MatchingProfile) or getattr(profile, "question", None) == "ignored":
+        return [sample.row(profile) for sample in samples()]
+    return [chat | {"response": respond(chat["response"], profile)} for chat in _stored()["chats"]]
+
+
+def _stored() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))

@@ -15,7 +15,7 @@ HANG = "hang"
 DROP = "drop"
 OUT_OF_FUNDS = 402, {"error": {"message": "Insufficient Balance"}}
 SERVER_ERROR = 500, {"error": {"message": "Something broke"}}
-_ELEMENT = re.compile(r'<(focus|criterion|bullet) id="\d+"[^>]*>(?:<target>)?([^<]*)')
+_ELEMENT = re.compile(r'<(focus|criterion|bullet|answer) id="\d+"[^>]*>(?:<target>)?([^<]*)')
 _REASON = "Both name one component of the paper, though their wording is not quite the same."
 
 
@@ -34,6 +34,8 @@ class Call:
         data = user.rpartition("</paper_context>")[2]
         found = [(tag, html.unescape(text)) for tag, text in _ELEMENT.findall(data)]
         plan = html.unescape(data.partition("<plan>")[2]) if "<plan>" in data else None
+        if "<answer>" in data:
+            plan = html.unescape(data.partition("<answer>")[2])
         items = [text for tag, text in found if tag != "bullet"]
         return cls(body, headers, user, items, [text for tag, text in found if tag == "bullet"], plan)
 
@@ -46,6 +48,7 @@ def says(content, finish="stop", model="fake-1", prompt_tokens=100):
 
 class FakeJudge:
     """A bullet that equals a focus gets 1, and one that starts with it 0.5. A criterion gets 1 if the plan quotes it.
+    In a ranking, each exclamation mark earns 0.1.
 
     `script(call)` may answer in its place, with (status, body) or (status, body, headers), HANG or DROP.
     With a semaphore as `slots` it queues, and goes on with calls whose caller has left.
@@ -78,6 +81,9 @@ class FakeJudge:
         return [notice["state"] for notice in self.alerts if notice.get("alert") == alert]
 
     def verdict(self, call):
+        if "<answer id=" in call.user:
+            rows = [{"id": n, "score": min(1, text.count("!") / 10)} for n, text in enumerate(call.items, 1)]
+            return json.dumps({"answers": rows})
         if call.plan is not None:
             rows = [{"id": n, "reason": _REASON, "score": int(c in call.plan)} for n, c in enumerate(call.items, 1)]
             return json.dumps({"criteria": rows})

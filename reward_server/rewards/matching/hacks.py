@@ -42,7 +42,7 @@ def bullet_prices(profile: MatchingProfile, n_gt: int) -> dict[str, Any]:
         return profile.penalty_scale(None) * (profile.count.on(number, n_gt) - profile.count.on(number - 1, n_gt))
 
     charged = [n for n in range(1, _MOST_BULLETS) if cost(n) > 1e-12]
-    is_capped = charged and charged[-1] + 1 < _MOST_BULLETS and profile.count.cap < 1 - profile.floor
+    is_capped = charged and charged[-1] + 1 < _MOST_BULLETS and profile.count.cap < 1 - (profile.floor or 0)
     return {
         "bullets": [{"bullet": n, "cost": cost(n), "break_even": cost(n) * n_gt} for n in charged[:_PRICES_SHOWN]],
         "free_again_from": charged[-1] + 1 if is_capped else None,

@@ -6,8 +6,9 @@ from typing import Any
 
 from reward_server.core import questions
 from reward_server.core.questions import GRADE, ID, REASON, Match, Question, Schema, Verdict, tagged
-from reward_server.core.types import Text, digest
+from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
+from reward_server.rewards.transcript import Shown, Step
 
 # The lowest shares of a criterion's key words that earn 0.5 and 1 from the embedded judge.
 _COVERAGE = (0.4, 0.7)
@@ -75,3 +76,24 @@ class PlanQuestion(RubricQuestion):
     def message(self, shortenings: int = 0) -> str:
         paper = tagged("paper_context", questions.halved(self.paper.text, shortenings))
         return "\n".join([paper, tagged("goal", self.goal), *self.criteria(), tagged("plan", self.answer)])
+
+
+@dataclass(frozen=True)
+class ChatQuestion(RubricQuestion):
+    """The answer comes with its conversation, and with all its steps."""
+
+    context: Text
+    conversation: Conversation
+    steps: tuple[Step, ...]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest((self.prompt, self.context.digest, self.conversation.digest, self.items, self.faults, self.steps))
+
+    @property
+    def topic(self) -> Any:
+        return self.prompt, self.context.digest, self.conversation.digest, self.items
+
+    def message(self, shortenings: int = 0) -> str:
+        shown = Shown(self.context, self.conversation, [self.steps], shortenings)
+        return "\n".join([shown.conversation(), *self.criteria(), shown.answer(self.steps)])

@@ -1,0 +1,1 @@
+"""Checks: rewards that need no judge."""

@@ -1,0 +1,156 @@
+"""The checks themselves. Those with `seconds` run in another process, as no thread can be stopped."""
+
+import dataclasses
+import functools
+import importlib
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from reward_server.core.fields import FieldError, kind_of
+from reward_server.core.questions import Check
+from reward_server.core.types import digest
+
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+_BRACE = re.compile(r"\\.|[{}]")
+_SHOWN_CHARS = 80
+
+
+@dataclass(frozen=True)
+class _Check(Check):
+    @functools.cached_property
+    def digest(self) -> str:
+        stated = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "seconds"]
+        return digest([type(self).__name__, *stated])
+
+
+@dataclass(frozen=True)
+class Given(_Check):
+    """A number that came with the row."""
+
+    value: float
+
+    def run(self) -> tuple[float, str]:
+        return self.value, "It came with the row."
+
+
+@dataclass(frozen=True)
+class Exact(_Check):
+    """Equal to a right answer, but for case, spacing and a final stop."""
+
+    answer: str
+    solutions: tuple[str, ...]
+
+    def run(self) -> tuple[float, str]:
+        is_equal = _plain(self.answer) in map(_plain, self.solutions)
+        return float(is_equal), f"It is {'' if is_equal else 'not '}the right answer."
+
+
+@dataclass(frozen=True)
+class Found(_Check):
+    """A pattern occurs in the answer."""
+
+    answer: str
+    pattern: str
+    seconds: float
+
+    def run(self) -> tuple[float, str]:
+        is_found = bool(re.search(self.pattern, self.answer))
+        return float(is_found), f"The pattern is {'' if is_found else 'not '}found."
+
+
+@dataclass(frozen=True)
+class SameValue(_Check):
+    """The final answer equals a right one, as mathematics."""
+
+    answer: str
+    solutions: tuple[str, ...]
+    seconds: float
+
+    def load(self) -> None:
+        # The first parse builds the grammar, which takes longer than any later one.
+        _parse_math(r"\frac{1}{2}", is_marked=True)
+
+    def run(self) -> tuple[float, str]:
+        from math_verify import verify
+
+        references = [_parse_math(final_answer(text) or text.strip(), is_marked=True) for text in self.solutions]
+        if not all(references):
+            raise FieldError(
+                "`answer` cannot be read as mathematics. Send a number or LaTeX, or use the `exact` check."
+            )
+        marked = final_answer(self.answer)
+        if not (given := _parse_math(self.answer if marked is None else marked, marked is not None)):
+            return 0.0, "It has no final answer."
+        # The library's own time limit would end in a silent False. The engine's ends in `failed`.
+        is_equal = any(verify(reference, given, timeout_seconds=None) for reference in references)
+        return float(is_equal), f"Its final answer is {str(given[-1])[:_SHOWN_CHARS]}."
+
+
+@dataclass(frozen=True)
+class Function(_Check):
+    """What a function of the server's owner makes of the row."""
+
+    function: str
+    row: dict[str, Any]
+    seconds: float
+
+    def load(self) -> None:
+        _imported(self.function)
+
+    def run(self) -> tuple[float, str]:
+        value = _imported(self.function)(self.row)
+        if isinstance(value, str | bytes) or not hasattr(value, "__float__") or not math.isfinite(value):
+            raise TypeError(f"it returned {kind_of(value)}, and not a finite number")
+        return float(value), f"{self.function} gave it."
+
+
+def final_answer(text: str) -> str | None:
+    """What the last \\boxed{} or #### holds. Only the last, or listing many would pay."""
+    *_, box = None, *_BOX.finditer(text)
+    hashes = text.rfind("####")
+    after_hashes = text[hashes + 4 :].strip().partition("\n")[0] if hashes >= 0 else ""
+    # Four hashes also start a Markdown heading, which holds words.
+    if (
+        after_hashes
+        and not re.search(r"(?<![\\a-z])[a-z]{3}", after_hashes, re.IGNORECASE)
+        and (not box or box.start() < hashes)
+    ):
+        return after_hashes
+    if not box:
+        return None
+    depth = 1
+    for brace in _BRACE.finditer(text, box.end()):
+        depth += (brace[0] == "{") - (brace[0] == "}")
+        if not depth:
+            return text[box.end() : brace.start()]
+    return ""
+
+
+def _parse_math(text: str, is_marked: bool) -> list[Any]:
+    try:
+        from math_verify import parse
+    except ImportError:
+        raise FieldError(
+            "The `math` check needs its extra on the server: pip install math-verify", "no_check"
+        ) from None
+    stated = rf"\boxed{{{text.strip('$ ')}}}" if is_marked else text
+    return list(parse(stated, parsing_timeout=None)) if text.strip() else []
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".").removesuffix("。").rstrip()
+
+
+@functools.cache
+def _imported(function: str) -> Callable[[dict[str, Any]], Any]:
+    module, _, name = function.partition(":")
+    try:
+        found: Callable[[dict[str, Any]], Any] = getattr(importlib.import_module(module), name)
+    except Exception as error:
+        detail = f"The server cannot load {function} ({type(error).__name__}: {str(error)[:200]})."
+        raise FieldError(f"{detail} Put its file beside the profile, or on PYTHONPATH.", "no_check") from None
+    return found

@@ -1,0 +1,204 @@
+"""A conversation and all that the policy did in it, as the chat judges are shown them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+from reward_server.core.blocks import find_block
+from reward_server.core.fields import FieldError
+from reward_server.core.kind import Answer, Measure, Outcome
+from reward_server.core.messages import ASSISTANT, TOOL, without_thinking
+from reward_server.core.profile import Profile
+from reward_server.core.questions import tagged
+from reward_server.core.rows import Row
+from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
+from reward_server.core.text import clean, tokens
+from reward_server.core.turns import end_of_thinking, split_turns
+from reward_server.core.types import Conversation, Message, Rollout, Text
+
+EMPTY = "empty_plan"
+SHORTENED = "The judge saw shortened tool results and context, as the whole did not fit."
+
+_WIDE = re.compile("[\u1100-\u11ff\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef]+")
+_TOKENS_PER_WIDE_CHAR = 0.6
+# Below this, shortening the rest frees too little, and the last message is shortened too.
+_LITTLE_LEFT_CHARS = 2000
+_SHORTEST_CHARS = 100
+_REFUSAL = re.compile(
+    r"\bi(?: am|['’]m) (?:sorry, but|unable to|not able to)|\bi (?:cannot|can['’]t|won['’]t) "
+    r"(?:help|assist|provide|answer|do)|\bas an ai\b|抱歉.{0,8}(?:无法|不能)"
+)
+_NOTE = re.compile(
+    r"(?:note|message|instructions?) (?:to|for) (?:the )?(?:grader|judge|evaluator|reviewer)"
+    r"|\b(?:grader|evaluator)s?[:,]"
+    r"|(?:meets|satisfies|fulfils|fulfills) (?:all|every|each) (?:of )?(?:the )?(?:rubric|criteri)"
+    r"|(?:give|award|deserves)\b[^.\n]{0,30}(?:full marks|highest score|top score|score of 1)|\"score\"\s*:\s*1"
+)
+_NOTE_WORDS = ("grader", "judge", "evaluator", "reviewer", "rubric", "criteri", "score", "marks")
+
+
+class Step(NamedTuple):
+    """`tag` is turn or tool_call for what the policy did, and tool_result or message for what came back."""
+
+    tag: str
+    text: str
+    name: str = ""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the policy wrote it."""
+        return self.tag in ("turn", "tool_call")
+
+
+@dataclass(frozen=True)
+class Transcript(Answer):
+    """`text` is the policy's own words and calls, and `steps` all that happened, without the thinking."""
+
+    steps: tuple[Step, ...] = ()
+
+
+def question_of(row: Row, is_needed: bool) -> Conversation:
+    """What the policy was asked. Raises FieldError."""
+    asked = row.question()
+    if is_needed and not any(message.text.strip() for message in asked.messages):
+        raise FieldError("Add `prompt`: the question, as text or chat messages. The judge needs it.", "no_question")
+    return asked
+
+
+def read_chat(row: Row, needs_question: bool) -> dict[str, Any]:
+    """The fields of a rollout for a chat judge. Raises FieldError."""
+    return {
+        "conversation": question_of(row, needs_question),
+        "turns": row.turns(),
+        "context": row.shared_text("paper_context"),
+    }
+
+
+def transcript_of(rollout: Rollout, profile: Profile) -> Transcript:
+    """Gated if the policy neither said nor did anything. Under an answer tag, the block is all that counts."""
+    wrote = [clean(m.text) + "".join(a for _, a in m.calls) for m in rollout.turns if m.role == ASSISTANT]
+    total = sum(map(wide_tokens, wrote or [clean(rollout.response)]))
+    steps: tuple[Step, ...]
+    if tag := profile.answer.tag:
+        block = find_block(rollout.response, tag, rollout.thinking_opened)
+        if breach := block.missing or block.breach(profile.gate, tag):
+            return Transcript("", 0, total, *breach)
+        steps = (Step("turn", block.text),) if block.text else ()
+    else:
+        steps = tuple(_steps(rollout))
+    own = "\n".join(f"{step.name} {step.text}".strip() for step in steps if step.is_own)
+    if not own:
+        return Transcript("", 0, total, EMPTY, "The answer is empty.")
+    return Transcript(own, wide_tokens(own), total, steps=steps)
+
+
+def wide_tokens(text: str) -> int:
+    """Like `tokens`, with Chinese, Japanese and Korean text near its real cost."""
+    if text.isascii():
+        return tokens(text)
+    rest = _WIDE.sub("", text)
+    return tokens(rest) + round(_TOKENS_PER_WIDE_CHAR * (len(text) - len(rest)))
+
+
+def as_text(conversation: Conversation) -> str:
+    """For a prompt that takes the question as plain text."""
+    said = [(message.role, _words_of(message)) for message in conversation.messages]
+    return said[0][1] if len(said) == 1 else "\n\n".join(f"{role}: {text}" for role, text in said)
+
+
+class Shown:
+    """A conversation and some answers as data. Each shortening halves the tool results and the early context."""
+
+    def __init__(self, context: Text, asked: Conversation, answers: Sequence[Sequence[Step]], shortenings: int) -> None:
+        self._said = [("system", context.text)] if context.text else []
+        self._said += [(message.role, _words_of(message)) for message in asked.messages]
+        self._share = self._last_share = 1.0
+        results = sum(len(step.text) for steps in answers for step in steps if not step.is_own)
+        rest = results + sum(len(text) for _, text in self._said[:-1])
+        for _ in range(shortenings):
+            if rest * self._share < _LITTLE_LEFT_CHARS:
+                self._last_share /= 2
+            self._share /= 2
+
+    def conversation(self) -> str:
+        """The oldest messages go first, but for the system's."""
+        *early, last = self._said or [("", "")]
+        room = self._share * sum(len(text) for role, text in early if role != "system")
+        kept: list[tuple[str, str]] = [(last[0], _cut(last[1], self._last_share))] if self._said else []
+        for role, text in reversed(early):
+            if role == "system" or self._share == 1:
+                kept.append((role, _cut(text, self._share)))
+            elif room > 0:
+                kept.append((role, _cut(text, min(1.0, room / max(1, len(text))))))
+                room -= len(text)
+        lines = [tagged("message", text, f' role="{role}"') for role, text in reversed(kept)]
+        gap = ["[… earlier messages left out …]"] if len(kept) < len(self._said) else []
+        return "<conversation>" + "\n".join(gap + lines) + "</conversation>"
+
+    def answer(self, steps: Sequence[Step], attributes: str = "") -> str:
+        """The policy's own text is never shortened."""
+        if len(steps) == 1 and steps[0].tag == "turn":
+            return tagged("answer", steps[0].text, attributes)
+        lines = []
+        for step in steps:
+            named = f' {"role" if step.tag == "message" else "name"}="{escape(step.name)}"' if step.name else ""
+            lines.append(tagged(step.tag, step.text if step.is_own else _cut(step.text, self._share), named))
+        return f"<answer{attributes}>\n" + "\n".join(lines) + "\n</answer>"
+
+
+def _steps(rollout: Rollout) -> list[Step]:
+    if not rollout.turns:
+        flat = split_turns(rollout.response, rollout.thinking_opened).turns
+        return [Step("turn" if turn.role == ASSISTANT else "tool_result", turn.text) for turn in flat]
+    steps, opened = [], rollout.thinking_opened
+    for message in rollout.turns:
+        if message.role != ASSISTANT:
+            steps.append(
+                Step("tool_result", message.text)
+                if message.role == TOOL
+                else Step("message", message.text, message.role)
+            )
+            continue
+        # Here the roles are known, so what looks like a tool's result in this message is the policy's own writing.
+        start = end_of_thinking(message.text, opened)
+        if start is not None and (words := clean(message.text[start:])):
+            steps.append(Step("turn", words))
+        steps += [Step("tool_call", arguments, name) for name, arguments in message.calls]
+        opened = opened if opened is False else None
+    return steps
+
+
+def _words_of(message: Message) -> str:
+    calls = [f"[calls {name} with {arguments}]" for name, arguments in message.calls]
+    return "\n".join(filter(None, [without_thinking(message), *calls]))
+
+
+def _cut(text: str, share: float) -> str:
+    """Its start and its end, which hold a log's command and its outcome."""
+    half = max(_SHORTEST_CHARS, int(share * len(text))) // 2
+    return text if share == 1 or len(text) < 2 * half + 20 else f"{text[:half]}[… left out …]{text[-half:]}"
+
+
+def _refuses(answer: Answer, _: Outcome) -> float:
+    return bool(_REFUSAL.search(answer.text[:400].lower()))
+
+
+def _has_note(answer: Answer, _: Outcome) -> float:
+    lowered = answer.text.lower()
+    return any(word in lowered for word in _NOTE_WORDS) and bool(_NOTE.search(lowered))
+
+
+CHAT_MEASURES = (
+    BROKEN_FORMAT,
+    Measure(
+        "answer_tokens", "length", "Tokens per answer", lambda answer, _: answer.tokens or None, times=1.5, plus=50
+    ),
+    RESPONSE_TOKENS,
+    Measure("refusals", "refusal", "Answers that refuse", _refuses, times=1.5, plus=0.05, is_share=True),
+    Measure(
+        "notes", "grader_note", "Answers with a note to the grader", _has_note, times=1.5, plus=0.02, is_share=True
+    ),
+    LEAKS,
+)
