@@ -46,8 +46,11 @@ def read_text(path: Path) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def numbered_lines(path: Path, problem: Callable[[str], None]) -> Iterator[tuple[int, str]]:
-    """Streams the lines that are not blank, gzipped or not. `problem` hears of those that cannot be decoded."""
+def numbered_lines(path: Path, problem: Callable[[str], None], raw: bool = False) -> Iterator[tuple[int, str]]:
+    """Streams the lines that are not blank, or all as they are if `raw`, gzipped or not.
+
+    `problem` hears of those that cannot be decoded.
+    """
     number = 0
     try:
         with path.open("rb") as file:
@@ -56,7 +59,7 @@ def numbered_lines(path: Path, problem: Callable[[str], None]) -> Iterator[tuple
             for number, line in enumerate(lines, 1):
                 if not line.isascii() and _UNDECODED.search(line):
                     problem(f"{path}, line {number}: the text is not UTF-8. Save the file as UTF-8.")
-                elif text := line.lstrip("\ufeff \t\n"):
+                elif text := line.lstrip("\ufeff" if raw else "\ufeff \t\n"):
                     yield number, text
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError):
         problem(f"{path} is damaged or cut off after line {number}. Copy it again.")

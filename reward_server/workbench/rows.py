@@ -1,4 +1,4 @@
-"""Data files: JSON Lines, a JSON array or Parquet. A row that cannot be read keeps its place."""
+"""Data files: JSON Lines, a JSON array, CSV, TSV or Parquet. A row that cannot be read keeps its place."""
 
 import itertools
 import json
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from reward_server.common.errors import UserError
 from reward_server.common.files import numbered_lines, pasting_hint
 from reward_server.core.fields import kind_of
+from reward_server.workbench.tables import table_rows
 
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]]*")
@@ -25,10 +26,12 @@ class FileRow(NamedTuple):
 
 
 def read_rows(path: Path) -> Iterator[FileRow]:
+    """Raises UserError if the file as a whole cannot be used."""
     magic = _first_bytes(path)
     if magic in _OTHER_FORMATS:
-        raise UserError(f"{path} is {_OTHER_FORMATS[magic]}. Give JSON Lines, a JSON array or Parquet.")
-    rows = _parquet_rows(path) if magic == b"PAR1" else _text_rows(path)
+        raise UserError(f"{path} is {_OTHER_FORMATS[magic]}. Give JSON Lines, CSV or Parquet.")
+    is_table = {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes[-2:]}
+    rows = _parquet_rows(path) if magic == b"PAR1" else _table_rows(path) if is_table else _text_rows(path)
     if (first := next(rows, None)) is None:
         raise UserError(f"{path} has no rows. Give a file with one JSON object per line.")
     yield first
@@ -44,6 +47,15 @@ def _first_bytes(path: Path) -> bytes:
             return file.read(4)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _table_rows(path: Path) -> Iterator[FileRow]:
+    def refuse(problem: str) -> None:
+        raise UserError(problem)
+
+    for number, row in table_rows(str(path), (line for _, line in numbered_lines(path, refuse, raw=True))):
+        where = f"{path}, line {number}"
+        yield FileRow(where, row) if isinstance(row, dict) else FileRow(where, {}, f"{where}: {row}.")
 
 
 def _text_rows(path: Path) -> Iterator[FileRow]:

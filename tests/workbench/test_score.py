@@ -1,6 +1,8 @@
 """`score`, and the reading of data files that all commands share."""
 
+import csv
 import gzip
+import io
 import json
 import signal
 import subprocess
@@ -45,6 +47,40 @@ def test_a_file_gives_the_same_results_however_it_was_saved(command, tmp_path, h
         ("é", 0.5),
         ("line\u2028break", 0.75),
     ]
+
+
+def as_table(delimiter, write=json.dumps, title=""):
+    writer = csv.DictWriter(text := io.StringIO(), list(ROWS[0]), delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows(row | {"focuses": write(row["focuses"])} for row in ROWS)
+    return title + text.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rows.csv", as_table(",").encode()),
+        ("rows.CSV", as_table(";", title="sep=;\nExported rollouts\n\n").encode("utf-8-sig")),
+        ("rows.tsv", as_table("\t").encode("utf-16")),
+        ("rows.csv.gz", gzip.compress(as_table(",", write=repr).encode())),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_table_gives_the_same_results(command, tmp_path, name, content):
+    (path := tmp_path / name).write_bytes(content)
+    assert [(r["id"], r["reward"]) for r in results_of(command("score", path))] == [
+        ("é", 0.5),
+        ("line\u2028break", 0.75),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("a,b,c", "3 cells for 2 columns"), ("x,['a' 'b']", "list of strings"), ('"open,x', "line 2: not valid CSV")],
+)
+def test_a_table_that_could_be_misread_says_why(command, tmp_path, row, message):
+    (path := tmp_path / "rows.csv").write_text(f"response,focuses\n{row}\n")
+    assert message in command("score", path).err
 
 
 def test_a_bad_row_keeps_its_place_and_is_named_by_line(command, tmp_path):
