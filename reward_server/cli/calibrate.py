@@ -2,15 +2,26 @@
 
 import asyncio
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, JudgeOption, load_setup
 from reward_server.cli.output import Report, counted, number, show, table
-from reward_server.common.errors import UserError
 
-_FIGURES = ("precision", "recall", "f1", "half_share", "labelled_half_share", "reward_correlation")
+_FIGURES = (
+    "accuracy",
+    "ties",
+    "macro_f1",
+    "kappa",
+    "precision",
+    "recall",
+    "f1",
+    "half_share",
+    "labelled_half_share",
+    "reward_correlation",
+)
 
 
 class Pooling(StrEnum):
@@ -20,23 +31,23 @@ class Pooling(StrEnum):
 
 def calibrate(
     file: DataFileArgument,
-    profile: Annotated[list[str] | None, typer.Option(help="A Task 1 profile. Repeat it to compare.")] = None,
+    profile: Annotated[list[str] | None, typer.Option(help="A profile. Repeat it to compare.")] = None,
     prompt: Annotated[list[str] | None, typer.Option(help="A prompt for the profile. Repeat it to compare.")] = None,
     pooling: Annotated[list[Pooling] | None, typer.Option(help="A pooling mode. Repeat it to compare.")] = None,
     judge: JudgeOption = "api",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure a judge and a prompt against rows with labelled `matches`."""
+    """Measure a judge and a prompt against labelled matches, grades or preferences."""
     from reward_server.workbench import calibration
 
-    setups = [load_setup(config, [name], judge) for name in profile or ()] or [load_setup(config, None, judge)]
-    if any("task2" in setup.chosen for setup in setups):
-        raise UserError("calibrate measures Task 1. Give a --profile for that task, such as tm_only.")
-    profiles = [setup.profiles()["task1"] for setup in setups]
-    profiles = [setups[0].catalog.with_prompt(own, name) for own in profiles for name in prompt or [own.prompt]]
-    modes = [mode.value for mode in pooling or ()]
-    show(asyncio.run(calibration.calibrate(setups[0], file, profiles, modes)), as_json, _tables)
+    setup, names = load_setup(config, None, judge, more_profiles=profile or ()), [_name(one) for one in profile or ()]
+    work = calibration.calibrate(setup, file, names or [None], prompt or [], [mode.value for mode in pooling or ()])
+    show(asyncio.run(work), as_json, _tables)
+
+
+def _name(profile: str) -> str:
+    return Path(profile).stem if profile.lower().endswith(".toml") else profile
 
 
 def _tables(report: Report) -> None:
@@ -45,7 +56,7 @@ def _tables(report: Report) -> None:
         ["", *(f">{run['prompt']}" for run in runs)],
         [
             *([name, *(run[name] for run in runs)] for name in ("judge", "profile", "pooling", "n", "cached")),
-            *([name, *(number(run[name]) for run in runs)] for name in _FIGURES),
+            *([name, *(number(run.get(name)) for run in runs)] for name in _FIGURES if name in runs[0]),
             *([f"{kind} tokens", *(f"{run['tokens'][kind]:,}" for run in runs)] for kind in ("input", "output")),
             ["left out", *(counted(run["left_out"] | {"bad rows": report["bad_rows"]}) for run in runs)],
         ],

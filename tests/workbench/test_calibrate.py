@@ -28,3 +28,18 @@ def test_prompts_and_pooling_modes_stand_side_by_side(command, tmp_path):
     assert [(run["prompt"][:3], run["f1"]) for run in runs] == [("v15", 1)] * 2 + [("tm_", 1)] * 2
     assert runs[0]["tokens"]["input"] > 2 * runs[1]["tokens"]["input"]
     assert "reward_correlation" in command("calibrate", rows).out
+
+
+def test_rubric_labels_give_accuracy_f1_and_kappa(command, tmp_path):
+    said = ("[a]", [1, 0]), ("[b]", [True, True]), ("[a] [b]", [1, None]), ("none", [0, 0]), ("[a]", [1])
+    rows = [{"prompt": "Q", "rubric": ["[a]", "[b]"], "response": text, "labels": labels} for text, labels in said]
+    done = command("calibrate", write_rows(tmp_path / "rows", rows), "--json")
+    (run,) = done.json()["runs"]
+    assert [run[name] for name in ("n", "accuracy", "macro_f1", "kappa")] == approx([4, 6 / 7, 6 / 7, 0.72])
+    assert run["profile"] == "rubric_chat" and "list of 2 grades" in done.err
+
+
+def test_preferences_count_a_tie_as_half(command, tmp_path):
+    rows = [{"prompt": "Q", "chosen": chosen, "rejected": "Fair!"} for chosen in ("Good!!", "Good!!!", "Same!", "Poor")]
+    (run,) = command("calibrate", write_rows(tmp_path / "rows", rows), "--json").json()["runs"]
+    assert (run["profile"], run["accuracy"], run["ties"]) == ("rank", 2.5 / 4, 0.25)
