@@ -14,7 +14,7 @@ from reward_server.common.errors import UserError, explain, quoted, suggestion
 from reward_server.common.files import read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
 from reward_server.core.types import Limits
-from reward_server.judges.options import AnyCase, JudgeKeys
+from reward_server.judges.options import AnyCase, JudgeKeys, JudgeTable
 from reward_server.profiles.overrides import VARIABLES
 from reward_server.telemetry.sinks import AlertSettings
 
@@ -82,6 +82,9 @@ class Settings(_JudgeVariables, AlertSettings):
     reward_max_messages: Positive = Limits().messages
     reward_max_held_rollouts: Positive = 65_536
     reward_max_held_bytes: Positive = 1 << 30
+    reward_budget: Amount | None = None
+    reward_run_budget: Amount | None = None
+    judges: dict[Name, JudgeTable] = Field(default_factory=dict)
     lanes: dict[Name, LaneSettings] = Field(
         min_length=1,
         default={
@@ -97,7 +100,7 @@ class Settings(_JudgeVariables, AlertSettings):
         return Limits(self.reward_max_chars, self.reward_max_items, self.reward_max_bullets, self.reward_max_messages)
 
 
-_TABLES = ("lanes",)
+_TABLES = ("lanes", "judges", "second_opinion")
 NAMES = [name.upper() for name in Settings.model_fields if name not in _TABLES]
 # The ports that launch scripts name. The server listens on each that is set.
 SCRIPT_PORTS = ("TASK1_REWARD_PORT", "TASK2_REWARD_PORT", "COMBINED_REWARD_PORT")
@@ -111,7 +114,14 @@ _PER_TASK = (
     "EXTRA_BODY",
 )
 _ALIASES = {f"JUDGE_{name}": [f"TASK1_JUDGE_{name}", f"TASK2_JUDGE_{name}"] for name in _PER_TASK}
-_KNOWN = {*NAMES, *VARIABLES, *SCRIPT_PORTS, *(alias for aliases in _ALIASES.values() for alias in aliases)}
+_KNOWN = {
+    "REWARD_CONFIG",
+    "REWARD_SERVER_URL",
+    *NAMES,
+    *VARIABLES,
+    *SCRIPT_PORTS,
+    *(alias for aliases in _ALIASES.values() for alias in aliases),
+}
 
 
 def read_environment(environment: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -149,10 +159,11 @@ def script_ports(variables: Mapping[str, str]) -> tuple[int, ...]:
     )
 
 
-def warn_of_unknown(variables: Mapping[str, str]) -> None:
+def warn_of_unknown(variables: Mapping[str, str], settings: Settings) -> None:
     """A misspelt variable would otherwise be lost without a word."""
+    keys = {variable for table in settings.judges.values() for variable in table.api_key_env}
     for name in variables:
-        if name.startswith(("TASK1_", "TASK2_", "JUDGE_")) and name not in _KNOWN:
+        if name.startswith(("TASK1_", "TASK2_", "JUDGE_", "REWARD_")) and name not in _KNOWN | keys:
             log.warning(
                 "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
             )

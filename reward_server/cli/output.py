@@ -15,10 +15,17 @@ def inert(value: object) -> str:
 
 
 def number(value: float | None, form: str = ".3f") -> str:
+    """A dash for none."""
     return "-" if value is None else format(value, form)
 
 
+def money(cost: float | None) -> str:
+    """Without prices a cost is unknown, and not 0."""
+    return "unknown" if cost is None else f"{cost:,.2f}" if cost >= 1 else f"{cost:.4f}"
+
+
 def counted(counts: Mapping[str, int]) -> str:
+    """Counts in a line."""
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
@@ -41,6 +48,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show(report: Report, as_json: bool, as_tables: Callable[[Report], None]) -> None:
+    """A command's report, in the form that was asked for."""
     if as_json:
         print(json.dumps(report, indent=2, allow_nan=False))
     else:

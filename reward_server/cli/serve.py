@@ -15,6 +15,9 @@ def serve(
     url_file: Annotated[Path | None, typer.Option(help="Write the address here once it listens.")] = None,
     journal: Annotated[Path | None, typer.Option(help="Keep every rollout in this folder.")] = None,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow other machines with no key.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Reload when a profile, a prompt or the config changes.")
+    ] = False,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
     config: ConfigOption = None,
@@ -27,4 +30,5 @@ def serve(
         lane,
         url_file,
         no_auth,
+        watch,
     )

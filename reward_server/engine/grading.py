@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from reward_server.common.tasks import Changes, paced
+from reward_server.common.tasks import paced
 from reward_server.core import results
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.questions import Check, Question, Verdict
@@ -17,6 +17,7 @@ from reward_server.engine.workers import CheckFault, Workers
 from reward_server.judges.client.inquiry import Asker
 from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.judge import Judge, Judged, Pending, Ruling, all_ruled, ruling_of
+from reward_server.judges.surroundings import Surroundings
 from reward_server.telemetry.alerts import Alert
 
 K = TypeVar("K")
@@ -51,11 +52,11 @@ class Grading:
         job: Job,
         judges: Mapping[str, Judge],
         peers: Peers,
-        changes: Changes,
+        around: Surroundings,
         workers: Workers,
         short: Mapping[Case, str],
     ) -> None:
-        self._job, self._judges, self._peers, self._changes, self._workers = job, judges, peers, changes, workers
+        self._job, self._judges, self._peers, self._around, self._workers = job, judges, peers, around, workers
         self._short = {part: why for case, why in short.items() for part in (case, *case.parts.values())}
         self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline + _RETRY_GRACE_SECONDS * job.waits)
         self.late = False
@@ -162,7 +163,7 @@ class Grading:
             if routes and routes.silent and not all(faults[id(question)].own for question in unanswered):
                 # The deadline came before the failures had lasted long enough to be called an outage.
                 raise Outage(Alert.UNAVAILABLE)
-            # A shared call may have been dropped in an outage that is over.
+            # A shared call may have been dropped in an outage that is over, or for another run's budget.
             if dropped := [question for question in unanswered if faults[id(question)].kind is Kind.DROPPED]:
                 rulings |= await self._ask({name: dropped})
         return rulings
@@ -171,13 +172,15 @@ class Grading:
         """Until the work is done, the deadline passes or an outage begins. The work itself goes on."""
         while not work.done() and self._job.seconds_left() > 0:
             self._check_judges()
-            await self._changes.wait(self._job.seconds_left(), work)
+            await self._around.changes.wait(self._job.seconds_left(), work)
         self._check_judges()
 
     def _check_judges(self) -> None:
         for judge in self._judges.values():
             if judge.outage:
                 raise Outage(judge.outage)
+        if self._judges and self._around.budgets.is_spent(self._job.origin.run):
+            raise Outage(Alert.BUDGET_SPENT)
 
 
 async def _both(one: Awaitable[dict[K, V]], other: Awaitable[dict[K, V]]) -> dict[K, V]:

@@ -21,6 +21,7 @@ from reward_server.engine.job import Batch, Job
 from reward_server.engine.peers import Peers
 from reward_server.engine.workers import Workers
 from reward_server.judges.judge import Judge
+from reward_server.judges.options import JudgeOptions
 from reward_server.judges.router import Router
 from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert
@@ -57,11 +58,12 @@ class Pipeline:
 
     async def _score(self, entries: Sequence[Entry], short: Mapping[Case, str], job: Job) -> Batch:
         cases = [entry for entry in entries if isinstance(entry, Case)]
-        names = self._judge_names(cases, job)
+        wanted = [job.setup.judges[name] for name in self._judge_names(cases, job)]
+        groups = {(job.origin, hash(case.rollout.group_key)) for case in cases}
         waited_out: Alert | None = None
         while True:
-            judges = {name: self._router.choose(name) for name in names}
-            grading = Grading(job, judges, self._peers, self._router.around.changes, self.workers, short)
+            judges = {options.name: self._router.choose(options, groups) for options in wanted}
+            grading = Grading(job, judges, self._peers, self._router.around, self.workers, short)
             try:
                 graded = iter(await grading.run(cases))
             except Outage as outage:
@@ -71,7 +73,7 @@ class Pipeline:
                 if not (waited_out and grading.late):
                     outcomes = (next(graded) if isinstance(e, Case) else results.invalid(e) for e in entries)
                     return await self._batch(outcomes, job, judges, late=grading.late)
-            if not await self._can_go_on(names, job):
+            if not await self._can_go_on(wanted, job):
                 return await self._batch((results.zeroed(e, waited_out) for e in entries), job, judges, waited_out)
 
     async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
@@ -113,10 +115,11 @@ class Pipeline:
             job.setup.require_judge(name)
         return list(dict.fromkeys(names)) if cases else list(job.setup.judges)[:1]
 
-    async def _can_go_on(self, names: Sequence[str], job: Job) -> bool:
+    async def _can_go_on(self, wanted: Sequence[JudgeOptions], job: Job) -> bool:
         """Whether every judge that the request needs takes questions, now or after a wait."""
         while job.seconds_left() > 0:
-            if not any(self._router.choose(name).outage for name in names):
+            is_spent = wanted and self._router.around.budgets.is_spent(job.origin.run)
+            if not (is_spent or any(self._router.choose(options).outage for options in wanted)):
                 return True
             if not job.waits:
                 break

@@ -1,23 +1,30 @@
 """Builds the running parts from a setup, and takes them down with nothing left unwritten."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import httpx
 
+from reward_server.common.errors import UserError
+from reward_server.common.tasks import Changes
 from reward_server.core.types import Origin
 from reward_server.engine.job import Batch, Job, Options
 from reward_server.engine.pipeline import Pipeline
+from reward_server.engine.reloading import Reloaded, fingerprint, load_again
 from reward_server.engine.setup import Setup
+from reward_server.engine.snapshots import Snapshots
 from reward_server.journal.writer import Journal, JournalFile
+from reward_server.judges.budgets import Budgets
 from reward_server.judges.cache.breaker import Breaker
 from reward_server.judges.cache.stores import RedisStore, SqliteStore, Store
 from reward_server.judges.judge import Judge
+from reward_server.judges.ledger import Ledger
 from reward_server.judges.router import Router
 from reward_server.judges.surroundings import Surroundings
 from reward_server.settings import Settings
-from reward_server.telemetry.alerts import Alerts
+from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.health import Health
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.rewards import RewardMetrics
@@ -26,15 +33,24 @@ from reward_server.telemetry.sinks import configured_sinks
 log = logging.getLogger(__name__)
 
 
+_WATCH_SECONDS = 0.5
+
+
 class Runtime:
     """The judges, the pipeline, and all that hears of a scored batch."""
 
-    def __init__(self, setup: Setup, router: Router, journal: Journal | None) -> None:
-        self.setup, self.router, self._journal = setup, router, journal
-        self.metrics, self.alerts = router.around.metrics, router.around.alerts
+    def __init__(self, setup: Setup, router: Router, journal: Journal | None, lanes: Sequence[str | None]) -> None:
+        self.router, self._journal, self._lanes = router, journal, lanes
+        self.metrics, self.alerts, self.budgets = router.around.metrics, router.around.alerts, router.around.budgets
+        self._snapshots, self._reloading = Snapshots(setup), asyncio.Lock()
         self.pipeline = Pipeline(router)
         self.reward_metrics = RewardMetrics(self.metrics)
         self.health = Health(self.metrics, self.alerts)
+
+    @property
+    def setup(self) -> Setup:
+        """As last loaded."""
+        return self._snapshots.newest
 
     @property
     def judge(self) -> Judge | None:
@@ -50,9 +66,39 @@ class Runtime:
     @contextlib.contextmanager
     def job(self, options: Options, deadline: float, lane: str | None = None) -> Iterator[Job]:
         """A request's snapshot of the setup. Raises UserError for an unknown profile."""
-        setup, origin = self.setup, Origin(lane or Origin().lane, options.run, options.step)
-        waits = (options.on_outage or setup.settings.reward_on_outage) == "wait"
-        yield Job(setup, setup.selection(lane, options.profile), origin, deadline, waits, options.group_size)
+        origin = Origin(lane or Origin().lane, options.run, options.step)
+        with self._snapshots.held(origin) as held:
+            setup = held if options.profile is None or options.profile in held.catalog.profiles else self.setup
+            waits = (options.on_outage or setup.settings.reward_on_outage) == "wait"
+            yield Job(setup, setup.selection(lane, options.profile), origin, deadline, waits, options.group_size)
+
+    async def reload(self) -> Reloaded:
+        """Takes up changed files. Raises UserError if one is broken, and then changes nothing."""
+        async with self._reloading:
+            found = await asyncio.to_thread(load_again, self.setup, self._lanes)
+            self.router.update(found.setup.judges)
+            self._snapshots.replace(found.setup)
+            self.budgets.set_limits(found.setup.settings.reward_budget, found.setup.settings.reward_run_budget)
+        self.alerts.resolve(Alert.RELOAD_FAILED)
+        later = f" These need a restart: {', '.join(found.needs_restart)}." if found.needs_restart else ""
+        log.warning("Reloaded. Changed: %s.%s", ", ".join(found.changed) or "nothing", later)
+        if self._journal and found.changed:
+            self._journal.note("reload", {"changed": found.changed})
+        return found
+
+    async def watch(self) -> None:
+        """Reloads whenever the files have changed and then stayed as they are for a moment."""
+        loaded = last = await asyncio.to_thread(fingerprint, self.setup)
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            before, last = last, await asyncio.to_thread(fingerprint, self.setup)
+            if last == before != loaded:
+                loaded = last
+                try:
+                    await self.reload()
+                except UserError as error:
+                    log.error("%s", error)
+                    self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
 
     def record(self, origin: Origin, batch: Batch, seconds: float) -> None:
         """Counts and journals a batch that its caller has got."""
@@ -85,13 +131,16 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         if breaker:
             stack.push_async_callback(breaker.close)
         stack.push_async_callback(alerts.close)
-        router = Router(setup.judges, Surroundings(metrics, alerts, breaker, live))
+        budgets = Budgets(Ledger(breaker), metrics, alerts, changes := Changes())
+        stack.push_async_callback(budgets.close)
+        await budgets.open(settings.reward_budget, settings.reward_run_budget)
+        router = Router(setup.judges, Surroundings(metrics, alerts, changes, budgets, breaker, live))
         stack.push_async_callback(router.close)
         journal = None
         if live and settings.reward_journal:
             journal = Journal(JournalFile(settings.reward_journal), metrics, alerts)
             stack.push_async_callback(journal.close)
-        runtime = Runtime(setup, router, journal)
+        runtime = Runtime(setup, router, journal, lanes)
         stack.callback(runtime.health.close)
         stack.push_async_callback(runtime.pipeline.workers.close)
         yield runtime

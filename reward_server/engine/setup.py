@@ -1,8 +1,8 @@
 """Everything that the settings point to, loaded and checked. A request sees one such snapshot throughout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,14 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import files_in
 from reward_server.core.profile import Profile
 from reward_server.core.types import Prompt
-from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeKeys, JudgeOptions
+from reward_server.engine.judge_tables import API, read_judges, require_defined
+from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeOptions
 from reward_server.profiles.loader import Catalog
 from reward_server.profiles.overrides import Overrides
 from reward_server.profiles.prompts import load_prompts
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import KINDS
 from reward_server.settings import Settings, read_environment, read_settings, script_ports, warn_of_unknown
-
-# What `--judge` takes for the judges that the profiles name.
-API = "api"
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,8 @@ class Setup:
     catalog: Catalog
     chosen: Mapping[str, Profile]
     judges: Mapping[str, JudgeOptions]
+    load_again: Callable[[], "Setup"]
+    files: tuple[Path, ...]
     sole_judge: str | None = None
     script_ports: tuple[int, ...] = ()
     _selections: dict[tuple[str | None, str | None], Selection] = field(default_factory=dict, init=False)
@@ -67,7 +67,7 @@ class Setup:
 
     def judge_of(self, profile: Profile) -> str:
         """The name of the judge that a profile's questions go to."""
-        return self.sole_judge or DEFAULT
+        return self.sole_judge or profile.judge or DEFAULT
 
     def with_judge_keys(self, **keys: Any) -> "Setup":
         """A copy in which every judge has these settings."""
@@ -112,26 +112,33 @@ def load(
 ) -> Setup:
     """`profiles` are names or TOML files. Files among `more_profiles` are loaded and not chosen. Raises UserError."""
     variables = read_environment(environment)
-    warn_of_unknown(variables)
     if not config and "REWARD_CONFIG" in variables:
         config = Path(variables["REWARD_CONFIG"])
     settings = read_settings(config, variables, flags)
+    warn_of_unknown(variables, settings)
     prompts = load_prompts(settings.reward_prompts_dir)
     files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
     catalog = Catalog(prompts, Overrides.read(variables), in_folder + files)
     names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]
     sole_judge = None if judge == API else judge
-    judges = _judges(settings, sole_judge)
-    return Setup(settings, prompts, catalog, _by_task(catalog, names), judges, sole_judge, script_ports(variables))
-
-
-def _judges(settings: Settings, sole_judge: str | None) -> dict[str, JudgeOptions]:
-    keys = {name: getattr(settings, f"judge_{name}") for name in JudgeKeys.model_fields}
-    if sole_judge == EMBEDDED:
-        return {EMBEDDED: JudgeOptions(**keys | {"api_base": ()}, name=EMBEDDED)}
-    default = JudgeOptions(**keys, api_keys=(settings.judge_api_key,))
-    return {DEFAULT: default} if default.api_base and default.model else {}
+    judges = read_judges(settings, variables, sole_judge == EMBEDDED)
+    for profile in (part for whole in catalog.profiles.values() for part in rewards.within(whole)):
+        if profile.judge not in ("", DEFAULT) and not sole_judge:
+            require_defined(profile.judge, judges, f"The profile {profile.name}")
+    again = partial(load, config, profiles, judge, variables, more_profiles, **flags)
+    sources = (*filter(None, [config]), *files)
+    return Setup(
+        settings,
+        prompts,
+        catalog,
+        _by_task(catalog, names),
+        judges,
+        again,
+        sources,
+        sole_judge,
+        script_ports(variables),
+    )
 
 
 def _by_task(catalog: Catalog, names: Sequence[str]) -> dict[str, Profile]:

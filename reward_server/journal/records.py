@@ -165,6 +165,8 @@ class JournalReader:
                 if data["kind"] == "profile":
                     self._profiles[data["digest"]] = _profile(data["settings"])
                     continue
+                if data["kind"] == "reload":
+                    continue
                 record = self._record(data, (file, number))
             except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
                 torn = not text.endswith("\n")

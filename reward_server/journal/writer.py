@@ -7,16 +7,16 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_atomically
 from reward_server.core.kind import Outcome
 from reward_server.core.messages import size_of
 from reward_server.core.types import Origin
-from reward_server.journal.records import TEXTS_FOLDER, profile_line, rollout_line, shared_texts, text_path
+from reward_server.journal.records import TEXTS_FOLDER, line, profile_line, rollout_line, shared_texts, text_path
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
@@ -42,13 +42,13 @@ class JournalFile:
         except OSError as error:
             raise UserError(f"Cannot write the journal to {folder}: {error.strerror}. Choose another folder.") from None
 
-    def append(self, when: float, origin: Origin, outcome: Outcome) -> None:
-        """Raises OSError."""
+    def append(self, when: float, origin: Origin, outcome: Outcome | bytes) -> None:
+        """Adds a rollout, or a record that is ready. Raises OSError."""
         try:
             # A file that was deleted under us would swallow records without an error.
             file = self._file if self._file and os.fstat(self._file.fileno()).st_nlink else self._open()
-            lines = rollout_line(when, origin, outcome)
-            if case := outcome.case:
+            lines = outcome if isinstance(outcome, bytes) else rollout_line(when, origin, outcome)
+            if not isinstance(outcome, bytes) and (case := outcome.case):
                 for digest, text in shared_texts(case.rollout):
                     if not (path := text_path(self._folder, digest)).exists():
                         write_atomically(path, text())
@@ -83,7 +83,7 @@ class JournalFile:
 class _Entry(NamedTuple):
     time: float
     origin: Origin
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[Outcome | bytes]
     chars: int
 
 
@@ -114,6 +114,13 @@ class Journal:
         self._queued_chars += chars
         self._queued_rollouts += len(outcomes)
         self._queue.put(_Entry(time.time(), origin, outcomes, chars))
+
+    def note(self, kind: str, fields: Mapping[str, Any]) -> None:
+        """Adds a record that is no rollout."""
+        record = line(kind, {"time": round(now := time.time(), 3), **fields})
+        self._queued_chars += len(record)
+        self._queued_rollouts += 1
+        self._queue.put(_Entry(now, Origin(), [record], len(record)))
 
     async def close(self) -> None:
         """Writes what is waiting, for as long as the disk takes records."""

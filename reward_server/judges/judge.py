@@ -70,7 +70,7 @@ class Judge:
     def __init__(self, options: JudgeOptions, around: Surroundings) -> None:
         self.options, self.name = options, options.name
         metrics = around.metrics.of_judge(self.name)
-        self.usage = Usage(options, metrics)
+        self.usage = Usage(options, metrics, around.budgets)
         self.cache = VerdictCache(options, metrics, around.breaker)
         self.routes = Routes(options, around, self.usage) if options.api_base else None
         self.scope = cache_scope(options)
@@ -114,6 +114,11 @@ class Judge:
         """For `/status`."""
         address = origin(self.options.api_base[0]) if self.routes else None
         return {"model": self.model, "origin": address, "pooling": self.options.pooling}
+
+    def retire(self) -> None:
+        """It ends the work that it has, and raises no more alerts: those are its successor's."""
+        if self.routes:
+            self.routes.retire()
 
     async def close(self) -> None:
         """Cancels its calls, and stores the verdicts that it has."""

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from reward_server.common.options import Amount, Positive, Seconds, SettingsGroup
 from reward_server.common.urls import HttpUrl
@@ -63,12 +63,29 @@ class JudgeKeys(SettingsGroup):
     cache_memory_bytes: Positive = 64 << 20
 
 
+class JudgeTable(JudgeKeys):
+    """A judge in the config file. `api_key_env` names the variables that hold its keys."""
+
+    api_key_env: Annotated[tuple[str, ...], OneOrMore] = ()
+    fallback: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_key(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "api_key" in table:
+            raise ValueError("keys are never written here; put it in a variable, and name that as `api_key_env`")
+        return table
+
+
 class JudgeOptions(JudgeKeys):
     """One judge, with its keys looked up. With no address it is the embedded one."""
 
     name: str = DEFAULT
     api_keys: tuple[str, ...] = Field(("",), repr=False)
     fallback: str | None = None
+    priced: bool = False
+    # Whether only the second opinion asks it, so that its outages cost no reward.
+    advises: bool = False
 
     @property
     def subject(self) -> str:

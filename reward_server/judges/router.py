@@ -1,24 +1,71 @@
 """The judges of a process by name, and which of them takes a request's questions."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Collection, Hashable, Mapping
 
+from cachetools import TTLCache
+
+from reward_server.common.tasks import Background
 from reward_server.judges.judge import Judge
 from reward_server.judges.options import JudgeOptions
 from reward_server.judges.surroundings import Surroundings
 
+# How long the further pieces of a group follow its first to a fallback.
+_GROUP_SECONDS = 120.0
+_MAX_GROUPS = 100_000
+# How long a judge that a reload has replaced goes on serving the steps that had begun.
+_RETIRED_SECONDS = 3700.0
+
 
 class Router:
-    """Owns the judges."""
+    """Two judges differ, and GRPO would learn the difference. So one judge takes a request whole."""
 
     def __init__(self, options: Mapping[str, JudgeOptions], around: Surroundings) -> None:
         self.around = around
-        self.judges = {name: Judge(own, around) for name, own in options.items()}
+        self.judges: dict[str, Judge] = {}
+        self._retired: list[Judge] = []
+        self._handed_over: TTLCache[Hashable, str] = TTLCache(_MAX_GROUPS, _GROUP_SECONDS)
+        self._background = Background()
+        self.update(options)
 
-    def choose(self, name: str) -> Judge:
-        """The judge for a whole request. It is in an outage only if none can take over."""
-        return self.judges[name]
+    def choose(self, wanted: JudgeOptions, groups: Collection[Hashable] = ()) -> Judge:
+        """The judge for a request with these groups. It is in an outage only if none can take over."""
+        chain = [judge for judge in self._retired if judge.options == wanted][-1:]
+        name: str | None = wanted.name
+        while name in self.judges:
+            chain.append(judge := self.judges[name])
+            name = judge.options.fallback
+        # A judge whose verdicts have not changed gives way to its new self at once.
+        if len(chain) > 1 and chain[0].name == chain[1].name and chain[0].scope == chain[1].scope:
+            del chain[0]
+        if len(chain) == 1:
+            return chain[0]
+        usable = [judge for judge in chain if not judge.outage]
+        earlier = {self._handed_over.get((wanted.name, group)) for group in groups}
+        chosen = next((judge for judge in usable if judge.name in earlier), (usable or chain)[0])
+        if chosen.name != wanted.name:
+            for group in groups:
+                if self._handed_over.get((wanted.name, group)) != chosen.name:
+                    self._handed_over[wanted.name, group] = chosen.name
+        return chosen
+
+    def update(self, options: Mapping[str, JudgeOptions]) -> None:
+        """Keeps each judge whose settings are the same, with its health and its cache."""
+        kept = {name: judge for name, judge in self.judges.items() if judge.options == options.get(name)}
+        for judge in (judge for name, judge in self.judges.items() if name not in kept):
+            judge.retire()
+            self._retired.append(judge)
+            self._background.start(self._close_later(judge))
+        self.judges = {name: kept.get(name) or Judge(own, self.around) for name, own in options.items()}
+        self.around.changes.notify()
 
     async def close(self) -> None:
         """Closes every judge."""
-        for judge in self.judges.values():
+        await self._background.stop()
+        for judge in (*self.judges.values(), *self._retired):
             await judge.close()
+
+    async def _close_later(self, judge: Judge) -> None:
+        await asyncio.sleep(_RETIRED_SECONDS)
+        self._retired.remove(judge)
+        await judge.close()

@@ -1,8 +1,9 @@
 """What all the judges of a process share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reward_server.common.tasks import Changes
+from reward_server.judges.budgets import Budgets
 from reward_server.judges.cache.breaker import Breaker
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
@@ -14,6 +15,7 @@ class Surroundings:
 
     metrics: Metrics
     alerts: Alerts
-    breaker: Breaker | None = None
-    serving: bool = False
-    changes: Changes = field(default_factory=Changes)
+    changes: Changes
+    budgets: Budgets
+    breaker: Breaker | None
+    serving: bool

@@ -6,16 +6,19 @@ import logging
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from reward_server import __version__
+from reward_server.common.errors import UserError
 from reward_server.server.auth import RequireKey
 from reward_server.server.errors import RequestError
 from reward_server.server.openapi import document
 from reward_server.server.service import Service
 from reward_server.server.status import status
+from reward_server.server.wire import ReloadReply
 
 log = logging.getLogger(__name__)
 _OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2")
@@ -41,6 +44,17 @@ def create_app(service: Service) -> FastAPI:
 
     for path in _OTHER_NAMES:
         app.post(path, include_in_schema=False)(reward)
+
+    @app.post(
+        "/reload", summary="Take up changed profiles, prompts, routes, judges and budgets", response_model=ReloadReply
+    )
+    async def reload() -> Response:
+        """A broken file is a 422 that names it, and the old set stays. A step that has begun keeps its profile."""
+        try:
+            found = await runtime.reload()
+        except UserError as error:
+            return RequestError(422, "bad_config", str(error)).response()
+        return JSONResponse(ReloadReply(changed=found.changed, needs_restart=found.needs_restart).model_dump())
 
     @app.get("/health", summary="200 while the process serves, outage or not")
     async def health() -> Response:

@@ -30,7 +30,10 @@ def document(app: FastAPI) -> dict[str, Any]:
     error, *schemas = refs.values()
     examples = {form.name: {"value": form.example} for form in FORMS}
     page = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    page["components"] = {"schemas": shared["$defs"], "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    page["components"] = {
+        "schemas": page["components"]["schemas"] | shared["$defs"],
+        "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+    }
     page["security"] = [{}, {"key": []}]
     page["paths"]["/reward"]["post"] |= {
         "parameters": [

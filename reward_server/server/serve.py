@@ -15,6 +15,7 @@ import uvloop
 
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
+from reward_server.common.tasks import Background
 from reward_server.common.urls import is_loopback
 from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
@@ -76,7 +77,7 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool) -> None:
+def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool, watch: bool) -> None:
     """Serves until a signal stops it."""
     host, lanes = setup.settings.reward_host, choose_lanes(setup, lane_name)
     for lane, _ in lanes:
@@ -86,7 +87,7 @@ def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: b
             f"The host {quoted(host)} lets other machines spend the judge's balance. "
             "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
         )
-    uvloop.run(_run(setup, lanes, url_file))
+    uvloop.run(_run(setup, lanes, url_file, watch))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -100,7 +101,7 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None) -> None:
+async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool) -> None:
     settings = setup.settings
     async with running(setup, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
         # Only now, so that a start which a bad setting stops has never seemed to listen.
@@ -115,7 +116,11 @@ async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None
                 await asyncio.to_thread(_write_url, url_file, listeners[0].url)
             gc.freeze()
             gc.set_threshold(_GC_THRESHOLD)
+            background = Background()
+            if watch:
+                background.keep(runtime.watch)
             await server.serve([listener.socket for listener in listeners])
+            await background.stop()
 
 
 def _write_url(path: Path, url: str) -> None:

@@ -21,6 +21,9 @@ def status(runtime: Runtime, lane: str) -> dict[str, Any]:
         "lane": lane,
         **(_of_default(runtime.judge) if runtime.judge else {}),
         "alerts": [notice.to_json() for notice in runtime.alerts.active.values()],
+        "judges": {name: _of_any(judge) for name, judge in runtime.router.judges.items()},
+        "budgets": runtime.budgets.describe() if runtime.budgets.is_set else None,
+        "runs": runtime.budgets.ledger.runs(),
         "default_profiles": {task: profile.name for task, profile in selection.by_task().items()},
         "profiles": {name: _described(selection.adjusted(p)) for name, p in selection.catalog.profiles.items()},
     }
@@ -39,6 +42,15 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
             yield "Judge: embedded. It compares wording, and is for trying the service, NOT for training."
     if runtime.judge:
         yield f"Cache: {runtime.judge.cache.describe()['store']}"
+    if runtime.budgets.is_set:
+        limits = {"in all": settings.reward_budget, "a run": settings.reward_run_budget}
+        lasting = (
+            ""
+            if runtime.budgets.ledger.breaker
+            else ". Without REDIS_URL or REWARD_CACHE_FILE, a restart forgets the spend"
+        )
+        amounts = ", ".join(f"{limit:g} {name}" for name, limit in limits.items() if limit is not None)
+        yield f"Budget: {amounts}{lasting}"
     if settings.reward_journal:
         yield f"Journal: {settings.reward_journal}"
     for variable, value in setup.catalog.overrides.values.items():
@@ -59,6 +71,16 @@ def _of_default(judge: Judge) -> dict[str, Any]:
         "judge": judge.describe(),
         "cache": judge.cache.describe(),
         "watchdog": {"outage": judge.outage, "balance": judge.routes.balance.amounts if judge.routes else {}},
+        "usage": judge.usage.to_json(),
+    }
+
+
+def _of_any(judge: Judge) -> dict[str, Any]:
+    return judge.describe() | {
+        "outage": judge.outage,
+        "fallback": judge.options.fallback,
+        "balance": judge.routes.balance.amounts if judge.routes else {},
+        "addresses": judge.routes.describe() if judge.routes else [],
         "usage": judge.usage.to_json(),
     }
 

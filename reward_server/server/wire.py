@@ -84,6 +84,13 @@ class SlimeRequest(BaseModel):
     label: Label
 
 
+class ReloadReply(BaseModel):
+    """What a reload has changed, and the settings that it could not."""
+
+    changed: list[str]
+    needs_restart: list[str]
+
+
 class ErrorReply(BaseModel):
     """A code, and the field and the fix in words."""
 

@@ -35,10 +35,13 @@ class Alert(StrEnum):
     CACHE_UNAVAILABLE = "cache_unavailable"
     JOURNAL_FAILING = "journal_failing"
     ADDRESS_DOWN = "judge_address_down"
+    BUDGET_LOW = "budget_low"
+    BUDGET_SPENT = "budget_spent"
+    RELOAD_FAILED = "reload_failed"
 
 
 # These lose no reward, and a released alert command may stop a job on any alert that it hears.
-ADVISORY = frozenset({Alert.ADDRESS_DOWN})
+ADVISORY = frozenset({Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED})
 
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?
@@ -167,6 +170,7 @@ class Topic:
     alerts: Alerts
     subject: str = ""
     advisory: bool = False
+    is_muted: bool = False
 
     @property
     def aside(self) -> str:
@@ -175,11 +179,13 @@ class Topic:
 
     def fire(self, alert: Alert, text: str, claim: Claim | None = None) -> None:
         """Does nothing if it is firing already."""
-        self.alerts.fire(alert, text, claim, self.subject, self.advisory)
+        if not self.is_muted:
+            self.alerts.fire(alert, text, claim, self.subject, self.advisory)
 
     def resolve(self, alert: Alert) -> None:
         """Does nothing if it is not firing."""
-        self.alerts.resolve(alert, self.subject)
+        if not self.is_muted:
+            self.alerts.resolve(alert, self.subject)
 
     def is_firing(self, alert: Alert) -> bool:
         """Whether it has fired and is not resolved."""

@@ -28,7 +28,11 @@ class Metrics:
         self.cache = self._counter("judge_cache", "Verdict lookups.", "judge", "result")
         self.concurrency = self._gauge("judge_concurrency", "Calls allowed, active and queued.", "judge", "kind")
         self.out_of_funds = self._gauge("judge_out_of_funds", "1 while the judge's account is empty.", "judge")
+        self.outage = self._gauge("judge_outage", "1 while the judge is in an outage of any cause.", "judge")
         self.balance = self._gauge("judge_balance", "The judge's balance at the last poll.", "judge", "currency")
+        self.budget_used = self._gauge(
+            "budget_used", "The share that is spent: in all, or by the fullest run.", "budget"
+        )
         self.alerts = self._gauge("alert_active", "1 while an alert of the server's own is firing.", "alert")
         self.journal_dropped = self._counter("journal_dropped", "Rollouts that the journal could not keep.")
         self._judges: dict[str, JudgeMetrics] = {}
@@ -71,5 +75,6 @@ class JudgeMetrics:
         self.balance = partial(metrics.balance.labels, name)
         self.forget_balance = partial(metrics.balance.remove, name)
         self.call_seconds = metrics.call_seconds.labels(name)
+        self.outage = metrics.outage.labels(name)
         self.spend = metrics.spend.labels(name)
         self.out_of_funds = metrics.out_of_funds.labels(name)

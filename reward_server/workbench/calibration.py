@@ -15,14 +15,13 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.questions import Match, Verdict
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import EARNED, Rollout, Unusable
-from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
 from reward_server.rewards.matching.bullets import identity, parse_bullets
 from reward_server.rewards.matching.question import ListQuestion
 from reward_server.workbench import agreement
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import judging, score_each
 from reward_server.workbench.rows import FileRow, read_rows
 
 _FORM = 'give `matches` as a list of {"focus", "bullet", "score"}, counted from 1, and [] where nothing matches'
@@ -188,7 +187,7 @@ async def calibrate(
 
 async def _run(setup: Setup, labels: _Labels | _Preferences, inputs: list[Input], path: Path) -> dict[str, Any]:
     profile = cast(Rollout, inputs[0].rollout).profile
-    async with running(replace(setup, chosen={profile.task: profile})) as runtime:
+    async with judging(replace(setup, chosen={profile.task: profile})) as runtime:
         await score_each(runtime, inputs, labels.add)
     if not labels.rewards:
         why = ", ".join(f"{n} {status}" for status, n in labels.left_out.items())

@@ -13,19 +13,21 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.common.urls import origin
 from reward_server.core.rows import Reading
 from reward_server.core.types import Status
-from reward_server.engine.runtime import Runtime, open_store, running
+from reward_server.engine.runtime import Runtime, open_store
 from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
+from reward_server.judges.budgets import LOW_SHARE
 from reward_server.judges.cache.breaker import Breaker, StoreError
 from reward_server.judges.health.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.judges.judge import Judge
+from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT
 from reward_server.settings import Settings
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
 from reward_server.workbench.inputs import Input
-from reward_server.workbench.judging import score_all
+from reward_server.workbench.judging import judging, score_all
 from reward_server.workbench.samples import samples
 
 # A tiny call can succeed on an empty account.
@@ -54,6 +56,7 @@ async def examine(setup: Setup, test_alert: bool) -> list[Check]:
         Check("settings", "ok", f"Profiles: {profiles}."),
         *[check for name in setup.judges or [setup.sole_judge or DEFAULT] for check in await _judge(setup, name)],
         await _cache(setup.settings),
+        *await _budgets(setup.settings),
         _journal(setup.settings),
         *[check async for check in _alerts(setup.settings, test_alert)],
     ]
@@ -76,10 +79,12 @@ async def _judge(setup: Setup, name: str) -> list[Check]:
     for address, (number, key) in ways:
         alone: dict[str, object] = {"api_base": (address,), "api_keys": (key,), "fallback": None, "pooling": "rollout"}
         alone |= {"max_retries": 1, "validation_retries": 0}
-        uncached = setup.with_settings(redis_url=None, reward_cache_file=None)
+        uncached = setup.with_settings(
+            redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None
+        )
         where = f"{origin(address)}, key {number}: " if len(ways) > 1 else ""
         try:
-            async with running(
+            async with judging(
                 replace(uncached, judges={name: options.model_copy(update=alone)}, sole_judge=name)
             ) as runtime:
                 state, detail = await _one_call(runtime)
@@ -141,6 +146,33 @@ async def _cache(settings: Settings) -> Check:
     finally:
         await breaker.close()
     return Check("cache", "ok", f"{store.name} takes writes.")
+
+
+async def _budgets(settings: Settings) -> list[Check]:
+    total, per_run = settings.reward_budget, settings.reward_run_budget
+    if total is None and per_run is None:
+        return []
+    try:
+        if not (store := open_store(settings)):
+            return [Check("budget", "warning", "A restart forgets the spend. Set REDIS_URL or REWARD_CACHE_FILE.")]
+        ledger = Ledger(breaker := Breaker(store, Alerts(Metrics())))
+        try:
+            await ledger.exchange({}, 0)
+        finally:
+            await breaker.close()
+    except (UserError, StoreError):
+        return [Check("budget", "failed", "The ledger cannot be read, so nothing may be spent. Mend the cache.")]
+    fullest = max(ledger.runs(), key=ledger.spent, default=None)
+    used = [
+        ("All runs have", ledger.spent(None), total),
+        (f"The run {quoted(fullest)} has", ledger.spent(fullest), per_run if fullest else None),
+    ]
+    checks = [
+        Check("budget", "ok" if spent < LOW_SHARE * limit else "warning", f"{who} spent {spent:.4g} of {limit:g}.")
+        for who, spent, limit in used
+        if limit is not None
+    ]
+    return checks or [Check("budget", "ok", "Nothing is spent yet.")]
 
 
 def _journal(settings: Settings) -> Check:

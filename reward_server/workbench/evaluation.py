@@ -13,12 +13,11 @@ from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Status, digest
-from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.intervals import interval
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import judging, score_each
 
 _FIGURES = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches", "design_score", "reward")
 _COMPARED = ("match_rate", "adj_score", "design_score", "reward")
@@ -81,7 +80,7 @@ async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dic
     if missing := [path for path in paths if not path.exists()]:
         raise UserError(f"Cannot read {missing[0]}: there is no such file.")
     checkpoints = [Checkpoint(path) for path in paths]
-    async with running(setup) as runtime:
+    async with judging(setup) as runtime:
         for checkpoint in checkpoints:
             inputs = read_inputs(checkpoint.path, setup, Problems())
             # Without its step, so that a penalty's ramp cannot favour the earlier checkpoint.

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import itertools
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
 from reward_server.common.errors import UserError
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, Rollout
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Job
-from reward_server.engine.runtime import Runtime
+from reward_server.engine.runtime import Runtime, running
+from reward_server.engine.setup import Setup
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.inputs import Input
@@ -20,6 +22,22 @@ _CHUNK = 512
 _DEADLINE_SECONDS = 86_400
 
 _Scored = list[tuple[Input, Outcome]]
+
+
+@contextlib.asynccontextmanager
+async def judging(setup: Setup) -> AsyncIterator[Runtime]:
+    """A command's runtime. However the command ends, it says what it has spent."""
+    async with running(setup) as runtime:
+        try:
+            yield runtime
+        finally:
+            for judge in (judge for judge in runtime.router.judges.values() if judge.usage.calls):
+                usage = judge.usage
+                cost = (
+                    f"the cost is {usage.spend:.4f}" if judge.options.priced else "the cost is unknown without prices"
+                )
+                tokens = f"{usage.tokens['input']:,} input and {usage.tokens['output']:,} output tokens"
+                print(f"Judge {judge.name}: {usage.calls:,} calls, {tokens}; {cost}.", file=sys.stderr)
 
 
 async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[Input, Outcome], None]) -> None:
@@ -82,6 +100,7 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
             troubles = [j.routes.trouble for j in runtime.router.judges.values() if j.routes and j.outage]
+            troubles.append("Raise REWARD_BUDGET or REWARD_RUN_BUDGET.")
             raise UserError(f"{batch.outage}: {' '.join(troubles[:1])} Then run the command again.")
         outcomes.update(zip(own, batch.outcomes, strict=True))
     return [(given, outcomes[slot]) for slot, given in enumerate(chunk)]

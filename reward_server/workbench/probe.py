@@ -16,11 +16,11 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.rows import Reading
 from reward_server.core.types import Message, Rollout, Status, Unusable
 from reward_server.engine.peers import Peers
-from reward_server.engine.runtime import Runtime, running
+from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
-from reward_server.workbench.judging import score_all
+from reward_server.workbench.judging import judging, score_all
 from reward_server.workbench.samples import sample_rows
 
 _NO_GAIN = 1e-9
@@ -38,7 +38,7 @@ async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -
         tried[case.profile.name, case.kind.task, hack].append(_fixed_rewards(case, trial))
     judge, failed = None, 0
     if real := [case for case in cases if with_judge or not any(part.prompt for part in rewards.within(case.profile))]:
-        async with running(replace(setup, chosen={case.kind.task: case.profile for case in real})) as runtime:
+        async with judging(replace(setup, chosen={case.kind.task: case.profile for case in real})) as runtime:
             judge, failed = runtime.model if with_judge else None, await _try_on_judge(runtime, real, tried)
     return {
         "judge": judge,

@@ -13,13 +13,13 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import EARNED, Rollout, Status
-from reward_server.engine.runtime import Runtime, running
+from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
 from reward_server.journal.records import JournalReader, Place, Record
 from reward_server.workbench.changes import Changes
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import judging, score_each
 from reward_server.workbench.steps import Steps
 
 # The records of rollouts that were graded together are written within this time of each other.
@@ -77,7 +77,7 @@ class Replay:
         """How the rewards move."""
         if self._rejudge:
             # Entered first, so that a missing judge is named before a long read.
-            async with running(self._setup) as self._runtime:
+            async with judging(self._setup) as self._runtime:
                 self._use_stored_verdicts()
                 await score_each(self._runtime, self._inputs_to_judge(), self._take)
         else:

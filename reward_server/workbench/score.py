@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import TextIO
 
 from reward_server.core.kind import Outcome
-from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import judging, score_each
 
 
 async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
@@ -22,6 +21,6 @@ async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
         statuses[outcome.result.status] += 1
         out.write(json.dumps(asdict(outcome.result)) + "\n")
 
-    async with running(setup) as runtime:
+    async with judging(setup) as runtime:
         await score_each(runtime, read_inputs(path, setup, Problems()), write)
     return statuses

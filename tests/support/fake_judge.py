@@ -57,6 +57,7 @@ class FakeJudge:
     def __init__(self):
         self.script = lambda call: None
         self.seconds = lambda output_tokens: 0
+        self.keys, self.tokens = {KEY}, 0
         self.admits = None
         self.slots = None
         self.balance, self.hook_reply = "100.00", "ok"
@@ -134,9 +135,11 @@ class FakeJudge:
         if scripted := self.script(call):
             return scripted
         content = self.verdict(call)
+        reply = says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+        self.tokens += sum(reply[1]["usage"].values())
         work = self._work(self.seconds(len(content) // 4))
         await (asyncio.shield(work) if self.slots else work)
-        return says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+        return reply
 
     async def _work(self, seconds):
         self.active += 1
@@ -148,7 +151,7 @@ class FakeJudge:
             self.active -= 1
 
     async def _chat(self, request):
-        if request.headers.get("Authorization") != f"Bearer {KEY}":
+        if request.headers.get("Authorization", "").removeprefix("Bearer ") not in self.keys:
             return web.json_response({"error": {"message": "Wrong key"}}, status=401)
         reply = await self.reply_to(Call.of(json.loads(await request.read()), request.headers))
         if reply == DROP:

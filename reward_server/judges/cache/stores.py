@@ -1,6 +1,7 @@
 """Persistent key-value stores: Redis, and an SQLite file for jobs that have none."""
 
 import asyncio
+import math
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -25,6 +26,9 @@ class Store(Protocol):
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None: ...
+    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
+        """Writes these fields of a table, and gives all that it has. It lasts for ever, or for so many seconds."""
+
     async def close(self) -> None: ...
 
 
@@ -53,7 +57,7 @@ class RedisStore:
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         names = [_PREFIX + key for key in keys]
         values = await self._run(lambda: (self._redis.mget_nonatomic if self._is_cluster else self._redis.mget)(names))
-        return [value.encode() if isinstance(value, str) else value for value in values]
+        return [None if value is None else _bytes(value) for value in values]
 
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
         def write() -> Any:
@@ -63,6 +67,14 @@ class RedisStore:
             return pipeline.execute()
 
         await self._run(write)
+
+    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
+        if fields:
+            await self._run(lambda: self._redis.hset(_PREFIX + table, mapping=fields))
+            if seconds:
+                await self.renew(table, seconds)
+        stored = await self._run(lambda: self._redis.hgetall(_PREFIX + table))
+        return {_bytes(name).decode(): _bytes(value) for name, value in stored.items()}
 
     async def swap(self, key: str, value: str, seconds: float) -> object:
         return await self._run(lambda: self._redis.set(_PREFIX + key, value, px=_milliseconds(seconds), get=True))
@@ -88,6 +100,10 @@ class RedisStore:
             if not self._is_cluster:
                 self._redis, self._is_cluster = RedisCluster.from_url(self._url), True
             return await command()
+
+
+def _bytes(value: bytes | str) -> bytes:
+    return value.encode() if isinstance(value, str) else value
 
 
 def _milliseconds(seconds: float) -> int:
@@ -137,6 +153,20 @@ class SqliteStore:
                 self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
 
         await self._run(write)
+
+    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
+        if fields:
+            await self.put_many({f"{table}/{name}": value for name, value in fields.items()}, seconds or math.inf)
+
+        def read() -> dict[str, bytes]:
+            # "0" follows "/", so this is a range of the primary key.
+            query = "SELECT key, value FROM entries WHERE key > ? AND key < ? AND expires > ?"
+            return {
+                key[len(table) + 1 :]: value
+                for key, value in self._db.execute(query, (f"{table}/", f"{table}0", time.time()))
+            }
+
+        return await self._run(read)
 
     async def close(self) -> None:
         await self._run(self._db.close)

@@ -22,7 +22,7 @@ from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schem
 from reward_server.judges.client.completions import Completion, parse_body, read_completion
 from reward_server.judges.client.cut_prompts import CutPrompts
 from reward_server.judges.client.dialect import Dialect
-from reward_server.judges.client.usage import PROBES, Usage
+from reward_server.judges.client.usage import PROBES, Tokens, Usage, tokens_in
 from reward_server.judges.faults import REFUSALS, JudgeFault, Kind
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
@@ -46,6 +46,10 @@ class Call(NamedTuple):
     schema: Callable[[], Schema]
     max_tokens: int
     run: str | None
+
+    def input_tokens(self, bytes_per_token: int = 4) -> int:
+        """An estimate."""
+        return tokens_in((message["content"] for message in self.messages), bytes_per_token)
 
 
 class Reply(NamedTuple):
@@ -175,7 +179,10 @@ class Endpoint:
         content = json_bytes(parameters | {"messages": call.messages})
         reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
         tokens = self._usage.count(reply.body, call.run)
-        return read_completion(*reply, sent=call.messages[1]["content"])._replace(tokens=tokens)
+        completion = read_completion(*reply, sent=call.messages[1]["content"])
+        if not any(tokens):
+            self._usage.presume(Tokens(call.input_tokens(), 0, tokens_in([completion.content])), call.run)
+        return completion._replace(tokens=tokens)
 
     async def _send(self, request: httpx.Request) -> Reply:
         request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}

@@ -1,6 +1,7 @@
 """A question put to an API until it has a usable verdict, or until it is clear who is to blame."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
 from reward_server.judges.client.endpoint import Call, Message
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
+from reward_server.judges.client.usage import Tokens
 from reward_server.judges.client.verdicts import read_verdict
 from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.health.limiter import Slot
@@ -89,7 +91,7 @@ class Inquiry:
     async def _call(self, route: Route) -> tuple[Call, Completion]:
         origin, watchdog, ticket = self._asker.origin, route.watchdog, None
         try:
-            async with route.limiter.slot((origin.lane, origin.run)) as slot:
+            async with self._reserved(route), route.limiter.slot((origin.lane, origin.run)) as slot:
                 if watchdog.outage:
                     raise JudgeFault(Kind.DROPPED)
                 self._under_way = ticket, _ = watchdog.begin(), slot
@@ -104,6 +106,10 @@ class Inquiry:
                         # Before the slot is free, so that no queued call takes it.
                         watchdog.failed(ticket, fault, origin)
                     raise
+                except asyncio.CancelledError:
+                    # A provider bills what it has read, whether or not the caller stays.
+                    self._routes.usage.presume(Tokens(call.input_tokens()), origin.run)
+                    raise
                 route.limiter.succeeded(slot)
         except JudgeFault as fault:
             if ticket:
@@ -112,6 +118,13 @@ class Inquiry:
             raise
         watchdog.succeeded(ticket)
         return call, completion
+
+    def _reserved(self, route: Route) -> contextlib.AbstractAsyncContextManager[None]:
+        if not (budgets := self._routes.around.budgets).is_set:
+            return contextlib.nullcontext()
+        call = self._built(route)
+        most = Tokens(call.input_tokens(bytes_per_token=3), 0, call.max_tokens)
+        return budgets.reserving(call.run, most.cost(self._options))
 
     def _built(self, route: Route) -> Call:
         question = self._question
@@ -154,7 +167,9 @@ class Inquiry:
     async def _after(self, fault: JudgeFault, route: Route) -> JudgeFault | _Again:
         """What follows from a failed call."""
         kind = fault.kind
-        if self._routes.outage:
+        if self._routes.outage or (
+            kind is Kind.DROPPED and self._routes.around.budgets.is_spent(self._asker.origin.run)
+        ):
             return JudgeFault(Kind.DROPPED)
         if not self._under_way or kind in (Kind.ADAPTED, Kind.OUT_OF_FUNDS):
             return _Again()

@@ -1,10 +1,13 @@
 """Tokens, spend, and which model answers."""
 
 import logging
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import quoted
-from reward_server.judges.options import JudgeOptions
+from reward_server.judges.budgets import Budgets
+from reward_server.judges.ledger import Line
+from reward_server.judges.options import JudgeKeys, JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
 
 log = logging.getLogger(__name__)
@@ -30,18 +33,24 @@ class Tokens(NamedTuple):
         """The whole prompt, also where a provider counts the cached tokens apart."""
         return self.input + self.cached_input * (self.cached_input > self.input)
 
-    def cost(self, prices: JudgeOptions) -> float:
+    def cost(self, prices: JudgeKeys) -> float:
         """At a judge's prices, which are per million."""
         cached_price = prices.price_input if prices.price_cached_input is None else prices.price_cached_input
         fresh = max(0, self.input - self.cached_input)
         return (fresh * prices.price_input + self.cached_input * cached_price + self.output * prices.price_output) / 1e6
 
 
+def tokens_in(texts: Iterable[str], bytes_per_token: int = 4) -> int:
+    """An estimate, where a provider gives no count."""
+    return sum(len(text.encode()) for text in texts) // bytes_per_token
+
+
 class Usage:
     """One judge's totals in this process."""
 
-    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics) -> None:
-        self._options, self._metrics = options, metrics
+    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, budgets: Budgets) -> None:
+        self._options, self._metrics, self._budgets = options, metrics, budgets
+        self.calls = 0
         self.tokens = dict.fromkeys(Tokens._fields, 0)
         self._counters = [metrics.tokens(kind) for kind in self.tokens]
         self.spend = 0.0
@@ -54,7 +63,8 @@ class Usage:
             return Tokens()
         cached = _count(usage, "prompt_cache_hit_tokens") or _count(usage.get("prompt_tokens_details"), "cached_tokens")
         tokens = Tokens(_count(usage, "prompt_tokens"), cached, _count(usage, "completion_tokens"))
-        self.charge(tokens, run)
+        if any(tokens):
+            self.charge(tokens, run)
         return tokens
 
     def charge(self, tokens: Tokens, run: str | None) -> None:
@@ -64,6 +74,13 @@ class Usage:
             counter.inc(count)
         self.spend += (cost := tokens.cost(self._options))
         self._metrics.spend.inc(cost)
+        self.calls += 1
+        self.presume(tokens, run)
+
+    def presume(self, tokens: Tokens, run: str | None) -> None:
+        """Books in the ledger alone a call whose bill was not seen, as a budget must not take it for free."""
+        line = Line(1, *tokens, tokens.cost(self._options), not self._options.priced)
+        self._budgets.charge(run, self._options.name, line)
 
     def answered_by(self, model: str) -> None:
         """Warns when a name has come to mean another model."""
@@ -80,4 +97,9 @@ class Usage:
 
     def to_json(self) -> dict[str, Any]:
         """For `/status`."""
-        return {"tokens": dict(self.tokens), "spend": self.spend, "models": list(self.models)}
+        return {
+            "tokens": dict(self.tokens),
+            "spend": self.spend,
+            "priced": self._options.priced,
+            "models": list(self.models),
+        }

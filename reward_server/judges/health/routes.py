@@ -1,5 +1,6 @@
 """The ways to one judge, each an address with a key. The judge is in an outage only when all of them are."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Hashable
@@ -82,7 +83,7 @@ class Routes:
                 twins = sum(route.name.startswith(name) for route in self.all)
                 self.all.append(Route(self, f"{name} ({twins + 1})" if twins else name, address, key))
         self.outage: Alert | None = None
-        self.alerts = Topic(around.alerts, options.subject)
+        self.alerts = Topic(around.alerts, options.subject, options.advises)
         self.balance = Balance(options, self.metrics, self.alerts)
         self._alerting: Alert | None = None
         self._sticky: TTLCache[Hashable, Route] = TTLCache(_STICKY_TOPICS, _STICKY_SECONDS, time.monotonic)
@@ -128,6 +129,10 @@ class Routes:
             route.limiter.drop_queued()
         outages = [other.watchdog.outage for other in self.all]
         before, self.outage = self.outage, outages[0] if all(outages) else None
+        self.around.changes.notify()
+        if self.alerts.is_muted:
+            return
+        self.metrics.outage.set(bool(self.outage))
         self.metrics.out_of_funds.set(self.outage is Alert.OUT_OF_FUNDS)
         if len(self.all) > 1:
             self._report_route(route)
@@ -138,7 +143,16 @@ class Routes:
         elif self._alerting and watchdog.state is State.HEALTHY:
             self.alerts.resolve(self._alerting)
             self._alerting = None
-        self.around.changes.notify()
+
+    def retire(self) -> None:
+        """Resolves its alerts, and fires none from now on."""
+        self.metrics.outage.set(0)
+        self.metrics.out_of_funds.set(0)
+        for alert in (*_CAUSES, Alert.BALANCE_LOW):
+            self.around.alerts.resolve(alert, self.alerts.subject, "A reload has changed the judge.")
+        for route in self.all:
+            self._topic_of(route).resolve(Alert.ADDRESS_DOWN)
+        self.alerts.is_muted = True
 
     def total(self, kind: str) -> float:
         """The sum of the limiters' `limit`, `active` or `queued`."""
@@ -146,9 +160,11 @@ class Routes:
 
     def describe(self) -> list[dict[str, Any]]:
         """For `/status`."""
+        now = asyncio.get_running_loop().time()
         return [
             {"address": route.name, "state": route.watchdog.state, "outage": route.watchdog.outage}
             | {"limit": int(route.limiter.limit), "active": route.limiter.active, "queued": route.limiter.queued}
+            | {"seconds_since_success": None if (at := route.watchdog.last_success) is None else round(now - at, 1)}
             for route in self.all
         ]
 
@@ -158,8 +174,11 @@ class Routes:
         for route in self.all:
             await route.endpoint.close()
 
+    def _topic_of(self, route: Route) -> Topic:
+        return Topic(self.around.alerts, f"{self.options.name} at {route.name}")
+
     def _report_route(self, route: Route) -> None:
-        about = Topic(self.around.alerts, f"{self.options.name} at {route.name}")
+        about = self._topic_of(route)
         if route.watchdog.outage and not self.outage:
             about.fire(Alert.ADDRESS_DOWN, f"{route.trouble} Its other addresses and keys take the calls meanwhile.")
         elif route.watchdog.works:
@@ -172,6 +191,8 @@ class Routes:
         effect = "Rewards are zeroed, or held under on_outage=wait."
         if self.options.fallback:
             effect = f"The judge {self.options.fallback} takes over."
+        elif self.options.advises:
+            effect = "There is no second opinion meanwhile, and rewards go on."
         text = (
             f"{self.trouble}{first_hit(last.watchdog.first_hit)} {effect} It is taken back by itself when it answers."
         )

@@ -12,14 +12,13 @@ from reward_server.common.files import numbered_lines
 from reward_server.core import results
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Unusable
-from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
 from reward_server.journal.records import JournalReader
 from reward_server.journal.writer import JournalFile
 from reward_server.workbench.audit.signals import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
-from reward_server.workbench.judging import score_each
+from reward_server.workbench.judging import judging, score_each
 
 
 @contextlib.contextmanager
@@ -55,7 +54,7 @@ def _is_journal_file(path: Path) -> bool:
 
 
 async def _judge(setup: Setup, inputs: Iterator[Input], keep: Callable[[Input, Outcome], None]) -> None:
-    async with running(setup) as runtime:
+    async with judging(setup) as runtime:
         await score_each(runtime, inputs, keep)
 
 

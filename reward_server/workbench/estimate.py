@@ -1,0 +1,117 @@
+"""`estimate`: what a run will cost, from the questions that a file's rows would ask. It calls no judge."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from reward_server import rewards
+from reward_server.common.errors import UserError
+from reward_server.core.fields import lower_keys
+from reward_server.core.hacks import respond
+from reward_server.core.questions import Question
+from reward_server.core.rows import Reading
+from reward_server.core.types import Rollout
+from reward_server.engine.setup import Setup
+from reward_server.judges.client.usage import Tokens
+from reward_server.judges.options import JudgeKeys
+from reward_server.rewards.transcript import wide_tokens
+from reward_server.workbench.feedback import Problems
+from reward_server.workbench.inputs import input_of
+from reward_server.workbench.rows import read_rows
+from reward_server.workbench.samples import samples
+
+_MAX_ROWS = 5000
+_MADE_UP_TOKENS = 400
+# A verdict's frame, a reason and a grade per item, and a match per candidate.
+_OUTPUT_TOKENS = 15, 30, 6
+
+
+def estimate(setup: Setup, path: Path, rollouts: int | None, group_size: int) -> dict[str, Any]:
+    """Rows with no response get a made-up one, and a group of one row counts as `group_size` like it."""
+    problems, groups, made_up = Problems(), defaultdict[Hashable, list[Rollout]](list), 0
+    for rollout, is_made_up in _rollouts(setup, path, problems):
+        groups[rollout.profile.digest, rollout.group_key].append(rollout)
+        made_up += is_made_up
+    if not groups:
+        raise UserError(f"{path} has no usable row. `score` shows why.")
+    totals: dict[str, Counter[str]] = {"rollout": Counter(), "group": Counter()}
+    count, unpriced = 0, False
+    for group in groups.values():
+        count += len(group)
+        for judge, question, copies, peers in _questions(setup, group, group_size):
+            prices = setup.judges.get(judge)
+            unpriced = unpriced or not (prices and prices.priced)
+            for pooling, total in totals.items():
+                calls, tokens = _size(setup, question, peers if pooling == "group" else 1)
+                cost = tokens.cost(prices or JudgeKeys())
+                total.update(
+                    {
+                        "calls": copies * calls,
+                        "input_tokens": copies * tokens.input,
+                        "output_tokens": copies * tokens.output,
+                        "cost": copies * cost,
+                    }
+                )
+
+    def scaled(total: Counter[str]) -> dict[str, Any]:
+        scale = (rollouts or count) / count
+        figures = {name: round(scale * total[name]) for name in ("calls", "input_tokens", "output_tokens")}
+        return figures | {"cost": None if unpriced else scale * total["cost"]}
+
+    pooling = next((judge.pooling for judge in setup.judges.values()), "rollout")
+    return scaled(totals[pooling]) | {
+        "rollouts": rollouts or count,
+        "pooling": pooling,
+        "pooled": scaled(totals["group"]),
+        "made_up_responses": made_up,
+        "bad_rows": problems.count,
+    }
+
+
+def _rollouts(setup: Setup, path: Path, problems: Problems) -> Iterator[tuple[Rollout, bool]]:
+    reading, sample = Reading(setup.settings.limits), samples()[0]
+    for row in islice(read_rows(path), _MAX_ROWS):
+        fields = lower_keys(row.fields)
+        has_none = fields.get("response") is None and not any(name.startswith("infer_") for name in fields)
+        rollout = input_of(
+            row._replace(fields=fields | {"response": ""}) if has_none else row, setup.selection(), reading
+        ).rollout
+        if not isinstance(rollout, Rollout):
+            problems(rollout.detail)
+        elif has_none:
+            text = sample.answer(rollout.profile) if rollout.profile.answer.tag else "word" * _MADE_UP_TOKENS
+            yield replace(rollout, response=respond(text, rollout.profile), prompt_opened_thinking=None), True
+        else:
+            yield rollout, False
+
+
+def _questions(setup: Setup, group: list[Rollout], group_size: int) -> Iterator[tuple[str, Question, float, int]]:
+    """Each distinct question with its judge, how often it counts, and the size of its group."""
+    profile, copies = group[0].profile, 1.0
+    size = len(group) if len(group) > 1 else group_size
+    if len(group) == 1 and rewards.KINDS[profile.task].needs_whole_group(profile):
+        group, copies = (
+            [replace(group[0], response=f"{group[0].response} {n}", turns=()) for n in range(size)],
+            1 / size,
+        )
+    cases = [part for case in rewards.prepare(group, setup.settings.limits) for part in (case, *case.parts.values())]
+    asked = {
+        q.digest: (setup.judge_of(case.profile), q) for case in cases for q in case.questions if isinstance(q, Question)
+    }
+    return ((judge, question, copies, size) for judge, question in asked.values())
+
+
+def _size(setup: Setup, question: Question, sharers: int) -> tuple[float, Tokens]:
+    """The calls and tokens that fall to one question, if so many share the part before the candidates."""
+    frame, per_item, per_candidate = _OUTPUT_TOKENS
+    instructions, singles = wide_tokens(setup.prompts_by_label[question.prompt].instructions), question.singles()
+    whole, output = instructions + wide_tokens(question.message()), frame + per_item * question.size
+    if sharers == 1 or not singles:
+        return 1, Tokens(whole, 0, output + per_candidate * question.width)
+    shared = instructions + wide_tokens(question.pooled([]).message())
+    return 1 / sharers, Tokens(
+        whole - shared + shared // sharers, 0, output // sharers + per_candidate * question.width
+    )

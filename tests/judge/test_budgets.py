@@ -1,0 +1,89 @@
+import asyncio
+
+import pytest
+from pytest import approx
+
+from tests.support.builders import A, B, answer, rollout, write_rows
+from tests.support.fake_judge import says
+from tests.support.in_process import scorer
+from tests.support.processes import Redis, Server
+
+pytestmark = pytest.mark.anyio
+
+PRICES = {"JUDGE_PRICE_INPUT": 1, "JUDGE_PRICE_OUTPUT": 1}
+
+
+def fresh(count, tag=""):
+    return [rollout(answer(A, B), paper_context=f"Paper {tag}{n}") for n in range(count)]
+
+
+async def test_a_runs_budget_holds_for_that_run_alone_and_over_a_restart(judge, tmp_path):
+    judge.seconds = lambda _: 0.05
+    variables = PRICES | {"REWARD_RUN_BUDGET": 0.2, "REWARD_CACHE_FILE": tmp_path / "cache"}
+    async with scorer(judge, **variables) as score:
+        assert (await score.batch(*fresh(512), run="greedy")).outage == "budget_spent"
+        assert 0.18 < (used := judge.tokens / 1e6) <= 0.2
+        assert score.firing == [("budget_low", "run greedy"), ("budget_spent", "run greedy")]
+        # One of them was the other run's to pay for.
+        assert {r.status for r in await score(*fresh(512)[-3:], run="modest")} == {"scored"}
+    async with scorer(judge, **variables) as score:
+        assert (await score.batch(*fresh(8, "again"), run="greedy")).outage == "budget_spent"
+        assert score.runtime.budgets.ledger.runs()["greedy"]["spend"] == approx(used)
+
+
+async def test_replicas_share_one_budget_and_a_shared_call_is_charged_once(judge):
+    judge.seconds = lambda _: 0.05
+    with Redis() as store:
+        variables = PRICES | {"REWARD_BUDGET": 0.4, "REDIS_URL": store.url}
+        async with scorer(judge, **variables) as one, scorer(judge, **variables) as other:
+            await asyncio.gather(one(*fresh(4), run="a"), one(*fresh(4), run="b"))
+            assert sum(run["calls"] for run in one.runtime.budgets.ledger.runs().values()) == 4
+            batches = await asyncio.gather(one.batch(*fresh(256, "a"), run="a"), other.batch(*fresh(256, "b"), run="b"))
+    assert [batch.outage for batch in batches] == ["budget_spent"] * 2 and 0.36 < judge.tokens / 1e6 <= 0.4
+
+
+async def test_while_redis_is_down_a_replica_spends_its_lease_and_then_stops(judge):
+    with Redis() as store:
+        async with scorer(judge, **PRICES, REWARD_BUDGET=0.4, REDIS_URL=store.url) as score:
+            await score(*fresh(2))
+            store.kill()
+            assert (await score.batch(*fresh(8, "a"))).status == "ok"
+            assert (await score.batch(*fresh(150, "b"))).outage == "budget_spent" and judge.tokens / 1e6 < 0.11
+            with Redis(store.port):
+                assert (await score.batch(*fresh(150, "b"), on_outage="wait")).status == "ok"
+
+
+async def test_a_judge_that_reports_no_usage_still_uses_up_the_budget(judge):
+    judge.script = lambda call: (200, says(judge.verdict(call))[1] | {"usage": None})
+    async with scorer(judge, **PRICES, REWARD_BUDGET=0.05) as score:
+        assert (await score.batch(*fresh(100))).outage == "budget_spent" and len(judge.calls) < 35
+
+
+def test_without_prices_the_cost_is_unknown_and_an_unknown_variable_is_named(judge):
+    with Server(judge, REWARD_BUDGIT=5) as server:
+        server.score(*fresh(2), run="r")
+        run = server.http.get("/status").json()["runs"]["r"]
+        assert (run["calls"], run["spend"]) == (2, None) and "did you mean REWARD_BUDGET?" in server.log
+
+
+@pytest.mark.parametrize("pooling", ["rollout", "group"])
+def test_an_estimate_calls_no_judge_and_is_close_to_what_score_then_spends(
+    judge, command, tmp_path, monkeypatch, pooling
+):
+    for name, value in (PRICES | {"JUDGE_POOLING": pooling}).items():
+        monkeypatch.setenv(name, str(value))
+    rows = [rollout(answer(A, f"Guess {n}"), paper_context=f"Paper {n // 4}. " * 900) for n in range(20)]
+    guess = command("estimate", write_rows(tmp_path / "rows", rows), "--rollouts", 2000, "--json").json()
+    assert not judge.calls and guess["pooled"]["calls"] == 500
+    spent = command("score", tmp_path / "rows").err
+    assert (guess["calls"], guess["cost"]) == (100 * len(judge.calls), approx(judge.tokens / 1e4, rel=0.1))
+    assert f"{len(judge.calls)} calls" in spent and f"{judge.tokens / 1e6:.4f}" in spent
+
+
+def test_a_data_set_with_no_responses_can_be_estimated(command, tmp_path):
+    rows = write_rows(tmp_path / "rows", [{"prompt": f"Q{n}", "rubric": ["a"]} for n in range(5)])
+    calls = [
+        command("estimate", rows, "--rollouts", 80, *more, "--json").json()["calls"]
+        for more in ((), ("--profile", "rank"))
+    ]
+    assert calls == [80, 10] and "unknown" in command("estimate", rows).out
