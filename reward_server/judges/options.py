@@ -48,6 +48,7 @@ class JudgeKeys(SettingsGroup):
     max_output_tokens: Positive | None = None
     extra_body: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(default_factory=dict)
     response_format: Annotated[Literal["json_schema", "json_object", "none"], AnyCase] = "json_object"
+    hedge: Annotated[float, Field(ge=0, le=1)] = 0.05
     detect_cut_prompts: bool = True
     pooling: Annotated[Literal["rollout", "group"], AnyCase] = "rollout"
     pooling_window: Seconds = 0.1

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, wait_random_exponential
@@ -20,6 +21,7 @@ from reward_server.judges.client.verdicts import read_verdict
 from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.health.limiter import Slot
 from reward_server.judges.health.routes import Route, Routes
+from reward_server.judges.health.stragglers import Size
 from reward_server.judges.health.watchdog import Ticket
 
 ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
@@ -46,6 +48,16 @@ class _Again(NamedTuple):
     at_least: float = 0.0
 
 
+@dataclass(slots=True)
+class _Race:
+    """An attempt and its hedges. A hedge that wins ends the attempt through `stop`."""
+
+    stop: asyncio.Timeout
+    hedges: list[asyncio.Task[None]] = field(default_factory=list)
+    verdict: Verdict | None = None
+    tokens: Tokens | None = None
+
+
 class Inquiry:
     """One question's attempts. A `pooled` one gives up sooner, as its rollouts can still be asked about alone."""
 
@@ -61,7 +73,7 @@ class Inquiry:
         self._hangs = self._was_cut_off = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
-        self.blamed = False
+        self._is_hedge = self.blamed = False
 
     async def ruling(self) -> Verdict | JudgeFault:
         """The verdict, or the fault that ended the attempts."""
@@ -79,16 +91,55 @@ class Inquiry:
 
     async def _attempt(self) -> Verdict | JudgeFault | _Again:
         route, self._under_way = self._routes.pick(self._question.topic), None
+        race = _Race(asyncio.timeout(None))
         try:
-            call, completion = await self._call(route)
+            call, completion = await self._raced(route, race)
+        except TimeoutError:
+            assert race.verdict
+            return race.verdict
         except JudgeFault as fault:
-            return await self._after(fault, route)
+            return race.verdict or await self._after(fault, route)
         try:
-            return self._read(call, completion, route)
+            return race.verdict or self._read(call, completion, route)
         except UnusableVerdict as problem:
             return self._ask_again(problem, call, completion)
 
-    async def _call(self, route: Route) -> tuple[Call, Completion]:
+    async def _raced(self, route: Route, race: _Race) -> tuple[Call, Completion]:
+        try:
+            async with race.stop:
+                return await self._call(route, race)
+        finally:
+            if race.hedges:
+                for hedge in race.hedges:
+                    hedge.cancel()
+                await asyncio.wait(race.hedges)
+                race.hedges.clear()
+
+    def _start_hedge(self, race: _Race) -> bool:
+        route = self._routes.pick((self._question.topic, "hedge"))
+        if race.verdict or route.limiter.strained or not route.watchdog.works or route.load > 1:
+            return False
+        twin = copy.copy(self)
+        twin._is_hedge = True
+        race.hedges.append(asyncio.create_task(twin._hedge(route, race)))
+        return True
+
+    async def _hedge(self, route: Route, race: _Race) -> None:
+        """One that fails costs the question nothing, as its first call is still under way."""
+        self._routes.metrics.hedges.inc()
+        with contextlib.suppress(JudgeFault, UnusableVerdict):
+            verdict = self._read(*await self._call(route, race), route)
+            if not race.verdict:
+                race.verdict = verdict
+                race.stop.reschedule(0)
+
+    def _watched(self, race: _Race) -> contextlib.AbstractContextManager[None]:
+        if self._is_hedge:
+            return contextlib.nullcontext()
+        size = Size(self._question.prompt, self._question.size * (self._question.width if self._pooled else 1))
+        return self._routes.stragglers.watching(size, lambda: self._start_hedge(race))
+
+    async def _call(self, route: Route, race: _Race) -> tuple[Call, Completion]:
         origin, watchdog, ticket = self._asker.origin, route.watchdog, None
         try:
             async with self._reserved(route), route.limiter.slot((origin.lane, origin.run)) as slot:
@@ -98,7 +149,8 @@ class Inquiry:
                 # Built only now, so that queued calls hold no copy of their text.
                 call = self._built(route)
                 try:
-                    completion = await route.endpoint.complete(call)
+                    with self._watched(race):
+                        completion = await route.endpoint.complete(call)
                 except JudgeFault as fault:
                     if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
                         route.limiter.throttled()
@@ -108,8 +160,12 @@ class Inquiry:
                     raise
                 except asyncio.CancelledError:
                     # A provider bills what it has read, whether or not the caller stays.
-                    self._routes.usage.presume(Tokens(call.input_tokens()), origin.run)
+                    if race.tokens and any(race.tokens):
+                        self._routes.usage.charge(race.tokens, origin.run)
+                    else:
+                        self._routes.usage.presume(Tokens(call.input_tokens()), origin.run)
                     raise
+                race.tokens = completion.tokens
                 route.limiter.succeeded(slot)
         except JudgeFault as fault:
             if ticket:

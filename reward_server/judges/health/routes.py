@@ -17,6 +17,7 @@ from reward_server.judges.faults import Kind
 from reward_server.judges.health.balance import Balance
 from reward_server.judges.health.limiter import Limiter
 from reward_server.judges.health.replicas import Replicas
+from reward_server.judges.health.stragglers import Stragglers
 from reward_server.judges.health.watchdog import State, Watchdog
 from reward_server.judges.options import JudgeOptions
 from reward_server.judges.surroundings import Surroundings
@@ -85,6 +86,7 @@ class Routes:
         self.outage: Alert | None = None
         self.alerts = Topic(around.alerts, options.subject, options.advises)
         self.balance = Balance(options, self.metrics, self.alerts)
+        self.stragglers = Stragglers(options.hedge)
         self._alerting: Alert | None = None
         self._sticky: TTLCache[Hashable, Route] = TTLCache(_STICKY_TOPICS, _STICKY_SECONDS, time.monotonic)
         self._background = Background()
