@@ -187,12 +187,21 @@ def record_schema(**properties: Any) -> Schema:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def list_schema(items: Schema) -> Schema:
-    """A list of any length."""
-    return {"type": "array", "items": items}
+def id_schema(count: int) -> Schema:
+    """An id from 1 to `count`."""
+    return {"type": "integer", "enum": list(range(1, count + 1))}
 
 
-ID: Schema = {"type": "integer"}
+def list_schema(items: Schema, most: int) -> Schema:
+    """A list that may be empty."""
+    return {"type": "array", "items": items, "maxItems": most}
+
+
+def rows_schema(count: int, id_key: str = "id", **properties: Any) -> Schema:
+    """A list with a row for each id."""
+    return list_schema(record_schema(**{id_key: id_schema(count)}, **properties), count) | {"minItems": count}
+
+
 REASON: Schema = {"type": "string"}
 GRADE: Schema = {"type": "number", "enum": [0, 0.5, 1]}
 

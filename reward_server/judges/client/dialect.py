@@ -7,12 +7,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from reward_server.core.questions import Schema
+from reward_server.judges.client.schemas import LOOSER, exactness_for, fitted
 from reward_server.judges.options import JudgeOptions
 
 log = logging.getLogger(__name__)
 _PLAINER_FORMAT = {"json_schema": "json_object", "json_object": "none"}
 _DROPPED = ("thinking", "temperature", "reasoning")
 _FORMAT_WORDS = ("response_format", "json_schema", "json_object")
+_SCHEMA_WORDS = ("schema", "prefixitems", "minitems", "maxitems", "maxlength", "grammar")
 _TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
 _SMALLEST_TOKEN_CAP = 512
 _MAX_TOKENS_REFUSED = re.compile(
@@ -44,6 +46,7 @@ class Dialect:
     def __init__(self, options: JudgeOptions, address: str) -> None:
         self._extra = options.extra_body
         self._format: str = options.response_format
+        self._exactness = exactness_for(address)
         self._token_key = "max_tokens"
         self._token_cap: int | None = None
         self.needed_tokens = 0
@@ -60,13 +63,13 @@ class Dialect:
 
     def named_in(self, complaint: str) -> list[str]:
         """The words in a complaint that could make calls adapt."""
-        return [word for word in (*_DROPPED, *_FORMAT_WORDS, *_TOKEN_KEYS) if word in complaint.lower()]
+        return [word for word in (*_DROPPED, *_FORMAT_WORDS, *_SCHEMA_WORDS, *_TOKEN_KEYS) if word in complaint.lower()]
 
     def parameters(self, schema: Callable[[], Schema], max_tokens: int) -> dict[str, Any]:
         """All of a call's body but its messages."""
         parameters = self._fixed | {self._token_key: min(max_tokens, self._token_cap or max_tokens)}
         if self._format == "json_schema":
-            named = {"name": "verdict", "strict": True, "schema": schema()}
+            named = {"name": "verdict", "strict": True, "schema": fitted(schema(), self._exactness)}
             parameters["response_format"] = {"type": "json_schema", "json_schema": named}
         elif self._format == "json_object":
             parameters["response_format"] = {"type": "json_object"}
@@ -81,6 +84,9 @@ class Dialect:
         elif refused := [key for key in _DROPPED if key in ours and key in complaint]:
             del self._fixed[refused[0]]
             change = f"no {refused[0]}"
+        elif "response_format" in ours and self._can_loosen(complaint, sent):
+            self._exactness = LOOSER[self._exactness]
+            change = "a simpler schema"
         elif "response_format" in ours and any(w in complaint for w in _FORMAT_WORDS):
             self._format = _PLAINER_FORMAT[self._format]
             change = f"the response format {self._format}"
@@ -90,3 +96,7 @@ class Dialect:
         else:
             return
         log.warning("The judge refused a parameter, so calls now have %s.", change)
+
+    def _can_loosen(self, complaint: str, sent: dict[str, Any]) -> bool:
+        is_exact = self._exactness in LOOSER and "maxItems" in str(sent["response_format"])
+        return is_exact and any(word in complaint for word in _SCHEMA_WORDS)

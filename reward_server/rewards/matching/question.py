@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, cast
 
 from reward_server.core import questions
-from reward_server.core.questions import GRADE, ID, REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
+from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
 from reward_server.core.types import Text, digest
 from reward_server.rewards.matching.bullets import Candidate
 from reward_server.rewards.matching.embedded import match_by_wording
@@ -55,10 +55,13 @@ class ListQuestion(Question):
         return "\n".join(lines)
 
     def schema(self) -> Schema:
-        graded = questions.list_schema(questions.record_schema(bullet=ID, score=GRADE))
-        focuses = questions.list_schema(questions.record_schema(id=ID, reason=REASON, matches=graded))
-        more = {"specificity": graded} if self.with_specificity else {}
-        return questions.record_schema(focuses=focuses, umbrella=questions.list_schema(ID), **more)
+        bullet = questions.id_schema(self.width)
+        matches = questions.list_schema(questions.record_schema(bullet=bullet, score=GRADE), self.width)
+        focuses = questions.rows_schema(self.size, reason=REASON, matches=matches)
+        more = (
+            {"specificity": questions.rows_schema(self.width, "bullet", score=GRADE)} if self.with_specificity else {}
+        )
+        return questions.record_schema(focuses=focuses, umbrella=questions.list_schema(bullet, self.width), **more)
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "focuses", self.size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reward_server.core import questions
-from reward_server.core.questions import ID, REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
+from reward_server.core.questions import REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards.transcript import Shown, Step, as_text
@@ -42,8 +42,9 @@ class RankQuestion(Question):
         return "\n".join(lines)
 
     def schema(self) -> Schema:
-        row = questions.record_schema(id=ID, reason=REASON, score={"type": "number"})
-        return questions.record_schema(answers=questions.list_schema(row))
+        return questions.record_schema(
+            answers=questions.rows_schema(self.size, reason=REASON, score={"type": "number"})
+        )
 
     def allows(self, grade: float) -> bool:
         return 0 <= grade <= 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reward_server.core import questions
-from reward_server.core.questions import GRADE, ID, REASON, Match, Question, Schema, Verdict, tagged
+from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards.transcript import Shown, Step
@@ -30,9 +30,7 @@ class RubricQuestion(Question):
         return len(self.items)
 
     def schema(self) -> Schema:
-        return questions.record_schema(
-            criteria=questions.list_schema(questions.record_schema(id=ID, reason=REASON, score=GRADE))
-        )
+        return questions.record_schema(criteria=questions.rows_schema(self.size, reason=REASON, score=GRADE))
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "criteria", self.size)
