@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: client-wheel install demo run test lint test-trainers test-install bench bench-faults bench-journal fuzz constraints
+.PHONY: client-wheel install demo run test lint test-trainers test-judge test-install bench bench-faults bench-journal fuzz constraints
 
 install: .venv/installed
 
@@ -43,6 +43,10 @@ lint: install
 test-trainers: install .venv-trainers/installed
 	.venv-trainers/bin/pytest --override-ini addopts=-raP tests/real_trainers
 
+test-judge: install .venv-trainers/installed
+	bash tests/real_judge/prepare.sh
+	$(BIN)/pytest --override-ini addopts=-raP tests/real_judge
+
 test-install: install
 	PYTHON=$(PYTHON) bash tests/install.sh
 
@@ -51,6 +55,7 @@ bench: install
 
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.judge_faults
 
 bench-journal: install
 	$(BIN)/python -m benchmarks.journal
