@@ -1,16 +1,21 @@
 """The tests' fake judge in a process of its own, with a hosted judge's latency and, on request, its faults."""
 
+import asyncio
 import random
 import signal
+import statistics
 import sys
+import time
 from collections import Counter, deque
-from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
 
-from tests.support.fake_judge import DROP, HANG, SERVER_ERROR, FakeJudge, says
+from tests.support.fake_judge import DROP, HANG, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
 
+# Words in an answer on which the judge fails every time.
+HANGS, REFUSED = "Qhang", "Qrefuse"
+_BLIP_SECONDS = 2.0
 FAULTS = (
     SERVER_ERROR,
     (503, "<html>Bad gateway</html>"),
@@ -26,7 +31,7 @@ FAULTS = (
 
 
 class SimulatedJudge(FakeJudge):  # type: ignore[misc]
-    """POST /reset sets `admits`, `fault_share` and `time_scale`, and answers with the counts since the last one."""
+    """POST /reset sets its options, and answers with the counts since the last one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,24 +44,44 @@ class SimulatedJudge(FakeJudge):  # type: ignore[misc]
 
     async def reply_to(self, call: Any) -> Any:
         self._counts["calls"] += 1
-        if self._rng.random() < self._fault_share:
+        if fault := self._fault(call):
             self._counts["faults"] += 1
-            return self._rng.choice(FAULTS)
-        status, body = await super().reply_to(call)
-        if status == 200:
-            self._counts.update(input_tokens=body["usage"]["prompt_tokens"])
-            self._delays.append(self.seconds(body["usage"]["completion_tokens"]))
-        return status, body
+            return fault
+        # Billed as it is read, whether or not the caller stays.
+        if self.admits is None or self.active < self.admits:
+            self._counts.update(input_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+        return await super().reply_to(call)
+
+    def _fault(self, call: Any) -> Any:
+        options = self._options
+        if self._counts["calls"] == options.get("blip_after"):
+            self._down_until = time.monotonic() + _BLIP_SECONDS
+        if options.get("dead") or time.monotonic() < self._down_until:
+            return DROP
+        if options.get("broke"):
+            return OUT_OF_FUNDS
+        if not options.get("fault_share"):
+            return None
+        if HANGS in call.user:
+            return HANG
+        if REFUSED in call.user:
+            return says("", finish="content_filter")
+        return self._rng.choice(FAULTS) if self._rng.random() < options["fault_share"] else None
+
+    def _seconds(self, output_tokens: int) -> float:
+        slowness = self._rng.uniform(4, 10) if self._rng.random() < self._options.get("tail_share", 0) else 1
+        self._delays.append(self._options.get("time_scale", 1) * (2 + output_tokens / 100) * slowness)
+        return self._delays[-1]
 
     def _set(self, options: dict[str, Any]) -> None:
-        self.admits, self._fault_share = options.get("admits"), options.get("fault_share", 0)
-        scale = options.get("time_scale", 1)
-        self.seconds: Callable[[int], float] = lambda output_tokens: scale * (2 + output_tokens / 100)
+        self._options, self.admits, self.seconds, self._down_until = options, options.get("admits"), self._seconds, 0.0
+        self.slots = asyncio.Semaphore(options["slots"]) if "slots" in options else None
         self._counts: Counter[str] = Counter(calls=0, faults=0, input_tokens=0)
         self._delays: list[float] = []
 
     async def _reset(self, request: web.Request) -> web.Response:
-        counts = {**self._counts, "slowest": max(self._delays, default=0), "busy": sum(self._delays)}
+        delays = self._delays or [0.0]
+        counts = {**self._counts, "slowest": max(delays), "median": statistics.median(delays), "busy": sum(delays)}
         self._set(await request.json())
         return web.json_response(counts)
 

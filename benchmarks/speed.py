@@ -6,95 +6,78 @@ import itertools
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from benchmarks import workload
-from benchmarks.harness import Judge, cpu_seconds, memory_mib, peak_memory, post_at_once, simulated_judge
+from benchmarks import judges, workload
+from benchmarks.harness import Judge, memory_mib, simulated_judge
+from benchmarks.measuring import SEEDS, Figures, Measured, measure, new_step, singles
 from reward_server.cli.output import number, table
 from tests.support.processes import Process, Redis, Server, free_port
 
-Figures = dict[str, float]
-Measured = Iterator[tuple[str, Figures]]
-_SEEDS = itertools.count()
+_RELEASE = "108fa46"
 _COLUMNS = {
     **{"seconds": ".2f", "x floor": ".3f", "CPU ms/rollout": ".2f", "peak MiB": ".0f"},
     **{"calls": ",.0f", "input tokens": ",.0f", "/health p99 ms": ".0f"},
 }
 
 
-def _step() -> list[workload.Rollout]:
-    return workload.step(next(_SEEDS))
-
-
-def _measure(
-    judge: Judge,
-    servers: list[Any],
-    batches: list[list[workload.Rollout]],
-    floor: float | None = None,
-    **options: float,
-) -> tuple[Figures, list[float]]:
-    """The figures and the rewards. The floor is the slowest call, or all calls' time over the judge's slots."""
-    judge.reset(**options)
-    pids = [server.process.pid for server in servers]
-    cpu = sum(map(cpu_seconds, pids))
-    with peak_memory(pids[0]) as peak:
-        seconds, results = post_at_once(list(zip(itertools.cycle(server.port for server in servers), batches)))
-    cpu, counts = sum(map(cpu_seconds, pids)) - cpu, judge.reset()
-    if {result["status"] for result in results} != {"scored", "gated"} or len(results) != sum(map(len, batches)):
-        sys.exit("A rollout failed or was lost, so the figures would mean nothing.")
-    floor = floor or max(counts["slowest"], counts["busy"] / options.get("admits", len(results)))
-    figures = {"seconds": seconds, "x floor": seconds / floor, "CPU ms/rollout": 1000 * cpu / len(results)}
-    figures |= {"peak MiB": peak[0], "calls": counts["calls"], "input tokens": counts["input_tokens"], "floor": floor}
-    return figures, [result["reward"] for result in results]
-
-
-def steps(judge: Judge) -> Measured:
-    with Server(judge) as server:
+def steps(judge: Judge, **variables: str) -> Measured:
+    with Server(judge, PYTHONSAFEPATH=1, **variables) as server:
         # A run has hundreds of steps, so the first of each kind, which grows the process, is shown apart.
-        yield "first step, one batch", _measure(judge, [server], [_step()])[0]
-        yield "first step, 512 single requests", _measure(judge, [server], [[one] for one in _step()])[0]
-        rollouts = _step()
-        yield "cold step, one batch", (cold := _measure(judge, [server], [rollouts])[0])
-        yield "fully cached step", _measure(judge, [server], [rollouts], cold["floor"])[0]
-        yield "cold step, 512 single requests", _measure(judge, [server], [[one] for one in _step()])[0]
+        yield "first step, one batch", measure(judge, [server], [new_step()])[0]
+        yield "first step, 512 single requests", measure(judge, [server], singles(new_step()))[0]
+        rollouts = new_step()
+        yield "cold step, one batch", (cold := measure(judge, [server], [rollouts])[0])
+        yield "fully cached step", measure(judge, [server], [rollouts], cold["floor"])[0]
+        yield "cold step, 512 single requests", measure(judge, [server], singles(new_step()))[0]
 
 
 def baseline(judge: Judge) -> Measured:
     for calls in (512, 64):
         command = [sys.executable, "-m", "uvicorn", "benchmarks.baseline:app", "--port", port := free_port()]
         with Process(command, port, **judge.variables, JUDGE_MAX_CONCURRENT=calls) as server:
-            _measure(judge, [server], [_step()], time_scale=0.1)
-            yield f"baseline at {calls} calls", _measure(judge, [server], [_step()])[0]
+            measure(judge, [server], [new_step()], time_scale=0.1)
+            yield f"baseline at {calls} calls", measure(judge, [server], [new_step()])[0]
 
 
 def redis(judge: Judge) -> Measured:
     with Redis() as store, Server(judge, REDIS_URL=store.url) as one, Server(judge, REDIS_URL=store.url) as other:
-        _measure(judge, [one, other], [_step(), _step()], time_scale=0.1)
-        first, second = (rollouts := _step())[:256], rollouts[256:]
-        yield "two replicas, half a cold step each", _measure(judge, [one, other], [first, second])[0]
-        rollouts = _step()
-        yield "cold step, with Redis", (cold := _measure(judge, [one], [rollouts])[0])
+        measure(judge, [one, other], [new_step(), new_step()], time_scale=0.1)
+        first, second = (rollouts := new_step())[:256], rollouts[256:]
+        yield "two replicas, half a cold step each", measure(judge, [one, other], [first, second])[0]
+        rollouts = new_step()
+        yield "cold step, with Redis", (cold := measure(judge, [one], [rollouts])[0])
         time.sleep(0.5)
-        yield "cached step, read from Redis", _measure(judge, [other], [rollouts], cold["floor"])[0]
+        yield "cached step, read from Redis", measure(judge, [other], [rollouts], cold["floor"])[0]
 
 
 def pooling(judge: Judge) -> Measured:
-    rollouts = _step()
+    rollouts = new_step()
     with Server(judge) as plain, Server(judge, JUDGE_POOLING="group") as pooled:
-        alone, expected = _measure(judge, [plain], [rollouts], time_scale=0.1)
-        figures, rewards = _measure(judge, [pooled], [rollouts])
+        alone, expected = measure(judge, [plain], [rollouts], time_scale=0.1)
+        figures, rewards = measure(judge, [pooled], [rollouts])
         if rewards != expected:
             sys.exit("Pooling changed the rewards.")
         yield "the same step without pooling", {name: alone[name] for name in ("calls", "input tokens")}
         yield "pooled step, one batch", figures
-        yield "pooled step, single requests", _measure(judge, [pooled], [[one] for one in _step()])[0]
+        yield "pooled step, single requests", measure(judge, [pooled], singles(new_step()))[0]
 
 
-def throttled(judge: Judge) -> Measured:
+def kinds(judge: Judge) -> Measured:
     with Server(judge) as server:
-        yield "a judge that admits 32 calls", _measure(judge, [server], [_step()], admits=32)[0]
+        measure(judge, [server], [workload.rubric_step(next(SEEDS))], time_scale=0.1)
+        yield "rubric step on conversations", measure(judge, [server], [workload.rubric_step(next(SEEDS))])[0]
+        yield "512 exact checks", measure(judge, [server], [workload.exact_step()])[0]
+
+
+def release(judge: Judge) -> Measured:
+    """The steps again, with the code of the last release."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", _RELEASE], capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield from ((f"last release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
 
 
 @contextlib.contextmanager
@@ -111,9 +94,9 @@ def _health_latencies(port: int) -> Iterator[list[float]]:
 
 def large(judge: Judge) -> Measured:
     with Server(judge) as server:
-        _measure(judge, [server], [_step()], time_scale=0.1)
+        measure(judge, [server], [new_step()], time_scale=0.1)
         with _health_latencies(server.port) as latencies:
-            figures = _measure(judge, [server], [[one for _ in range(10) for one in _step()]], admits=512)[0]
+            figures = measure(judge, [server], [[one for _ in range(10) for one in new_step()]], admits=512)[0]
         yield "ten steps in one batch", figures | {"/health p99 ms": statistics.quantiles(latencies, n=100)[-1]}
 
 
@@ -125,7 +108,11 @@ def start(judge: Judge) -> Measured:
 
 
 SCENARIOS: dict[str, Callable[[Judge], Measured]] = {
-    scenario.__name__: scenario for scenario in (steps, baseline, redis, pooling, throttled, large, start)
+    scenario.__name__: scenario
+    for scenario in (
+        *(steps, release, baseline, kinds, redis, pooling, large, start),
+        *(judges.tail, judges.throttled, judges.queueing, judges.addresses, judges.oversight),
+    )
 }
 
 

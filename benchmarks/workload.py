@@ -33,3 +33,29 @@ def step(seed: int) -> list[Rollout]:
             names_of = {"id": len(rollouts), "group": number}
             rollouts.append(names_of | {"response": response, "focuses": focuses, "paper_context": paper})
     return rollouts
+
+
+def rubric_step(seed: int) -> list[Rollout]:
+    """Conversations of three turns, each with 8 criteria and 8 answers of 2,000 characters."""
+    rng = random.Random(seed)
+    vocabulary = _words(rng, 1000)
+    rollouts: list[Rollout] = []
+    for _ in range(PAPERS):
+        prompt = [{"role": role, "content": _prose(rng, vocabulary, 600)} for role in ("user", "assistant", "user")]
+        rubric = [" ".join(_words(rng, 10)) for _ in range(8)]
+        for _ in range(GROUP):
+            response = " ".join([*rng.sample(rubric, 3), _prose(rng, vocabulary, 1800)])
+            rollouts.append({"prompt": prompt, "rubric": rubric, "response": response})
+    return rollouts
+
+
+def exact_step() -> list[Rollout]:
+    return [
+        {
+            "profile": "exact",
+            "prompt": f"Question {n // GROUP}",
+            "response": f"<answer>{n % 3}</answer>",
+            "solution": "1",
+        }
+        for n in range(PAPERS * GROUP)
+    ]
