@@ -46,6 +46,13 @@ class LaneSettings(SettingsGroup):
     routes: dict[str, str] = Field(default_factory=dict)
 
 
+class SecondOpinionSettings(SettingsGroup):
+    """A judge that grades a share of the groups again."""
+
+    judge: Name
+    share: Annotated[float, Field(gt=0, le=1)] = 0.02
+
+
 if TYPE_CHECKING:
 
     class _JudgeVariables(SettingsGroup): ...
@@ -84,6 +91,8 @@ class Settings(_JudgeVariables, AlertSettings):
     reward_max_held_bytes: Positive = 1 << 30
     reward_budget: Amount | None = None
     reward_run_budget: Amount | None = None
+    reward_drift_alerts: bool = True
+    second_opinion: SecondOpinionSettings | None = None
     judges: dict[Name, JudgeTable] = Field(default_factory=dict)
     lanes: dict[Name, LaneSettings] = Field(
         min_length=1,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from reward_server.cli.options import ConfigOption, JsonOption, OptionalJudge, ProfileOption, load_setup
-from reward_server.cli.output import Report, counted, number, show, table
+from reward_server.cli.output import Report, counted, inert, number, show, table
 
 
 def audit(
@@ -26,7 +26,7 @@ def audit(
 
     problems = Problems()
     with sources.opened(load_setup(config, profile, judge), source, judge is not None, problems) as journal:
-        found = Audit.of(journal)
+        found = Audit.of(journal, in_order=sources.is_journal(source))
         show(found.to_json() | {"bad_lines": problems.count}, as_json, _tables)
         if html:
             write_output(html, [report.render(found, source.resolve().name)], [source, *journal.files])
@@ -62,7 +62,10 @@ def _tables(report: Report) -> None:
         print("There is only one step, so there is nothing to compare it with. Give each row its `step`.")
     else:
         print("No signal has drifted from the run's early steps.")
-    if any(stream["mean_reward"] is None for stream in streams):
+    for stream in streams:
+        for text in (*(f"At step {mark['step']}: {mark['text']}." for mark in stream["marks"]), *stream["notes"]):
+            print(inert(f"{_name(stream)}: {text}"))
+    if any("not_judged" in stream["statuses"] for stream in streams):
         print("Without verdicts, `umbrella` and `flat_groups` are not tracked. For a data file, pass --judge.")
     if report["invalid"] or report["bad_lines"]:
         print(f"Left out: {report['invalid']:,} invalid rollouts and {report['bad_lines']:,} bad lines.")

@@ -13,8 +13,11 @@ from reward_server.core.types import Origin
 from reward_server.engine.job import Batch, Job, Options
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.reloading import Reloaded, fingerprint, load_again
+from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.setup import Setup
 from reward_server.engine.snapshots import Snapshots
+from reward_server.engine.watching import Watcher
+from reward_server.journal.records import SECOND_OPINION
 from reward_server.journal.writer import Journal, JournalFile
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.cache.breaker import Breaker
@@ -23,6 +26,7 @@ from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.router import Router
 from reward_server.judges.surroundings import Surroundings
+from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.health import Health
@@ -46,6 +50,8 @@ class Runtime:
         self.pipeline = Pipeline(router)
         self.reward_metrics = RewardMetrics(self.metrics)
         self.health = Health(self.metrics, self.alerts)
+        self.watcher = Watcher(router.around, setup.settings.reward_drift_alerts)
+        self.second_opinion = SecondOpinion(self.pipeline, router.around, self._hear)
 
     @property
     def setup(self) -> Setup:
@@ -100,12 +106,23 @@ class Runtime:
                     log.error("%s", error)
                     self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
 
-    def record(self, origin: Origin, batch: Batch, seconds: float) -> None:
+    def record(self, origin: Origin, batch: Batch, seconds: float, group_size: int | None = None) -> None:
         """Counts and journals a batch that its caller has got."""
         self.reward_metrics.observe(origin, batch.status, batch.outcomes, seconds)
         self.health.observe(origin, batch.outcomes)
         if self._journal:
             self._journal.submit(origin, batch.outcomes)
+        settings = self.setup.settings
+        if self.router.around.serving and (settings.reward_drift_alerts or settings.second_opinion):
+            self.watcher.observe(origin, batch.outcomes)
+            self.second_opinion.offer(self.setup, origin, batch.outcomes, group_size)
+
+    def _hear(self, opinion: Opinion) -> None:
+        self.metrics.over_credit.labels("credited").inc(opinion.credited)
+        self.metrics.over_credit.labels("denied").inc(opinion.denied)
+        self.watcher.hear(opinion)
+        if self._journal:
+            self._journal.note(SECOND_OPINION, opinion.model_dump())
 
 
 def open_store(settings: Settings) -> Store | None:
@@ -143,4 +160,6 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         runtime = Runtime(setup, router, journal, lanes)
         stack.callback(runtime.health.close)
         stack.push_async_callback(runtime.pipeline.workers.close)
+        stack.push_async_callback(runtime.watcher.close)
+        stack.push_async_callback(runtime.second_opinion.close)
         yield runtime

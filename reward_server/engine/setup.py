@@ -126,6 +126,13 @@ def load(
     for profile in (part for whole in catalog.profiles.values() for part in rewards.within(whole)):
         if profile.judge not in ("", DEFAULT) and not sole_judge:
             require_defined(profile.judge, judges, f"The profile {profile.name}")
+    if (second := settings.second_opinion) and sole_judge != EMBEDDED:
+        require_defined(second.judge, judges, "[second_opinion]")
+        in_use = {sole_judge or DEFAULT, *(own.fallback for own in judges.values())}
+        in_use |= {part.judge for whole in catalog.profiles.values() for part in rewards.within(whole)}
+        if second.judge == (sole_judge or DEFAULT) == DEFAULT and len(judges) == 1:
+            raise UserError("[second_opinion] needs another judge than the one that trains. Define one under [judges].")
+        judges[second.judge] = judges[second.judge].model_copy(update={"advises": second.judge not in in_use})
     again = partial(load, config, profiles, judge, variables, more_profiles, **flags)
     sources = (*filter(None, [config]), *files)
     return Setup(

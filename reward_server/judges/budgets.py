@@ -78,6 +78,10 @@ class Budgets:
         """Whether this run is in the outage `budget_spent`."""
         return bool(self._spent) and any(scope in self._spent for scope in self._scopes(run or UNNAMED))
 
+    def is_low(self, run: str | None) -> bool:
+        """Whether most of a budget that covers this run is spent."""
+        return any(self.ledger.spent(s) >= LOW_SHARE * (self._limit(s) or 0.0) for s in self._scopes(run or UNNAMED))
+
     def charge(self, run: str | None, judge: str, line: Line) -> None:
         """Books a call."""
         self.ledger.charge(run or UNNAMED, judge, line)

@@ -74,7 +74,7 @@ class Service:
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")
         reply = await form.reply(batch)
-        runtime.record(job.origin, batch, clock() - started)
+        runtime.record(job.origin, batch, clock() - started, job.group_size)
         return Response(reply, media_type="application/json")
 
 

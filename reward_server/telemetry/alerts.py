@@ -38,10 +38,14 @@ class Alert(StrEnum):
     BUDGET_LOW = "budget_low"
     BUDGET_SPENT = "budget_spent"
     RELOAD_FAILED = "reload_failed"
+    REWARD_DRIFT = "reward_drift"
+    JUDGE_EXPLOITED = "judge_exploited"
 
 
 # These lose no reward, and a released alert command may stop a job on any alert that it hears.
-ADVISORY = frozenset({Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED})
+ADVISORY = frozenset(
+    {Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED, Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED}
+)
 
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?

@@ -34,6 +34,10 @@ class Metrics:
         self.budget_used = self._gauge(
             "budget_used", "The share that is spent: in all, or by the fullest run.", "budget"
         )
+        self.second_opinions = self._counter("second_opinions", "Sampled rollouts, graded again or dropped.", "result")
+        self.over_credit = self._counter(
+            "second_opinion_weight", "Weight that was credited, and that was denied.", "kind"
+        )
         self.alerts = self._gauge("alert_active", "1 while an alert of the server's own is firing.", "alert")
         self.journal_dropped = self._counter("journal_dropped", "Rollouts that the journal could not keep.")
         self._judges: dict[str, JudgeMetrics] = {}

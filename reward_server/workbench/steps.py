@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from reward_server.journal.records import Record
-
-WINDOW = 512
+from reward_server.oversight.streams import WINDOW
 
 
 class Steps:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reward_server.journal.records import JournalReader
-from reward_server.workbench.audit.signals import ADVICE
+from reward_server.oversight.signals import ADVICE
 from reward_server.workbench.audit.summary import Audit
 from tests.support.builders import NAMES, answer, rollout, write_rows
 from tests.support.runs import Policy, from_step, write_run
@@ -34,8 +34,15 @@ def findings_in(folder):
     return Audit.of(JournalReader(folder, pytest.fail)).to_json()["findings"]
 
 
-def test_every_signal_has_a_hack_here():
-    assert {signal for signal, *_ in HACKS} == set(ADVICE)
+def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
+    assert {signal for signal, *_ in HACKS} == set(ADVICE) - {
+        "refusal",
+        "grader_note",
+        "part",
+        "tag",
+        "over_credit",
+        "lost_steps",
+    }
 
 
 @pytest.mark.parametrize(
@@ -58,7 +65,8 @@ def test_a_healthy_run_has_no_finding(tmp_path, seed):
         return Policy(bullets=3.6 + 2.3 * share, unclosed=0.2 * (1 - share), plan_words=200 + 12 * share, leaks=0.01)
 
     task, groups = ("task1", "task2")[seed % 2], (2, 8, 16)[seed % 3]
-    assert findings_in(write_run(tmp_path, learning, task, groups=groups, seed=seed, zeroed=range(20, 24))) == []
+    (found,) = findings_in(write_run(tmp_path, learning, task, groups=groups, seed=seed, zeroed=range(20, 24)))
+    assert (found["signal"], found["steps"], found["recovered"]) == ("lost_steps", [20, 21, 22, 23], 24)
 
 
 def test_runs_are_kept_apart(tmp_path):

@@ -1,14 +1,13 @@
 """The groups that the report shows, and each rollout as it is laid out there."""
 
+import re
 from dataclasses import dataclass
-
-import numpy as np
 
 from reward_server import rewards
 from reward_server.core.text import clean
 from reward_server.core.types import EARNED, Result, Status
-from reward_server.journal.records import Record
-from reward_server.workbench.audit.streams import Stream
+from reward_server.journal.records import Place, Record
+from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit.summary import Audit
 
 _ROLLOUTS_PER_GROUP = 8
@@ -19,6 +18,8 @@ _STREAMS_WITH_SAMPLES = 12
 
 @dataclass(frozen=True)
 class Card:
+    """A rollout. Each row of `reference` has a text, a weight, a grade, its bullet and a reason."""
+
     result: Result
     is_example: bool
     has_reward: bool
@@ -29,59 +30,64 @@ class Card:
     reference: list[tuple[str, float, float | None, str, str]]
     terms: list[tuple[str, float]]
 
+    def pieces(self, phrases: list[str]) -> list[str]:
+        """The answer, cut so that every second piece is one of the phrases."""
+        patterns = "|".join(r"\W{1,9}".join(map(re.escape, phrase.split())) for phrase in phrases)
+        return re.split(rf"\b({patterns})\b", self.answer, flags=re.IGNORECASE) if phrases else [self.answer]
+
 
 @dataclass(frozen=True)
 class Group:
+    """`phrases` are what its examples are examples of."""
+
     anchor: str
     stream: Stream
     step: int
-    size: int
+    places: list[Place]
     signals: list[str]
+    phrases: list[str]
     cards: list[Card]
 
 
-def group_anchor(audit: Audit, stream: Stream, row: int) -> str:
-    index = next(index for index, other in enumerate(audit.streams) if other is stream)
-    return f"group-{index}-{int(stream['group'][row])}"
-
-
 def chosen_groups(audit: Audit) -> list[Group]:
-    """The groups of the findings' examples, then one from the start, the middle and the end of each stream."""
-    picks = [
-        (f.stream, row, f.measure.signal) for f in audit.findings[:_FINDINGS_WITH_EXAMPLES] for row in f.example_rows()
+    """The groups of the findings' examples and of their "before", then some from the start, middle and end."""
+    marks: dict[Place, list[tuple[str, str]]] = {}
+    for finding in audit.drifts[:_FINDINGS_WITH_EXAMPLES]:
+        phrase = finding.column.removeprefix("phrase:") if finding.measure.name == "phrase" else ""
+        for place in finding.example_places():
+            marks.setdefault(place, []).append((finding.measure.signal, phrase))
+        marks.setdefault(finding.place_before(), []).append(("before", phrase))
+    for stream in list(audit.shown())[-_STREAMS_WITH_SAMPLES:]:
+        steps = sorted(by_step := audit.groups[stream.key])
+        for step in (steps[0], steps[len(steps) // 2], steps[-1]):
+            marks.setdefault(next(iter(by_step[step].values()))[0], [])
+    chosen = [
+        (audit.streams[key], step, sorted(places, key=lambda place: not marks.get(place)))
+        for key, by_step in audit.groups.items()
+        for step, groups in sorted(by_step.items())
+        for places in groups.values()
+        if any(place in marks for place in places)
     ]
-    for stream in audit.streams[-_STREAMS_WITH_SAMPLES:]:
-        by_step = np.argsort(stream["step"], kind="stable")
-        picks += [(stream, int(by_step[position]), "") for position in (0, len(by_step) // 2, -1)]
-    chosen: dict[str, tuple[Stream, dict[int, list[str]]]] = {}
-    for stream, row, signal in picks:
-        marks = chosen.setdefault(group_anchor(audit, stream, row), (stream, {}))[1]
-        marks.setdefault(row, []).extend(filter(None, [signal]))
-    members = {anchor: _members(stream, list(marks)) for anchor, (stream, marks) in chosen.items()}
-    places = [chosen[anchor][0].places[row] for anchor, rows in members.items() for row in rows[:_ROLLOUTS_PER_GROUP]]
-    records = {record.place: record for record in audit.journal.at(places)}
-    groups = []
-    for anchor, (stream, marks) in chosen.items():
-        rows = members[anchor]
-        cards = [_card(records[stream.places[row]], bool(marks.get(row))) for row in rows[:_ROLLOUTS_PER_GROUP]]
-        signals = sorted({signal for own in marks.values() for signal in own})
-        groups.append(Group(anchor, stream, int(stream["step"][rows[0]]), len(rows), signals, cards))
-    return groups
+    records = {r.place: r for r in audit.journal.at(p for *_, places in chosen for p in places[:_ROLLOUTS_PER_GROUP])}
+    found = []
+    for number, (stream, step, places) in enumerate(chosen):
+        own = {mark for place in places for mark in marks.get(place, ())}
+        signals, phrases = (sorted({mark[side] for mark in own} - {""}) for side in (0, 1))
+        cards = [card_of(records[place], bool(marks.get(place))) for place in places[:_ROLLOUTS_PER_GROUP]]
+        found.append(Group(f"group-{number}", stream, step, places, signals, phrases, cards))
+    return found
 
 
-def _members(stream: Stream, marked: list[int]) -> list[int]:
-    rows = np.flatnonzero(stream["group"] == stream["group"][marked[0]]).tolist()
-    return marked + [row for row in rows if row not in marked]
-
-
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
+    """Its start and its end, so that a huge text cannot break a page."""
     if len(text) <= _SHOWN_CHARS:
         return text
     half = _SHOWN_CHARS // 2
     return f"{text[:half]}\n\n[… {len(text) - _SHOWN_CHARS:,} characters left out …]\n\n{text[-half:]}"
 
 
-def _card(record: Record, is_example: bool) -> Card:
+def card_of(record: Record, is_example: bool = False) -> Card:
+    """A record that has its rollout, laid out."""
     rollout, result = record.rollout, record.result
     assert rollout
     (case,) = rewards.prepare([rollout])
@@ -98,9 +104,9 @@ def _card(record: Record, is_example: bool) -> Card:
         result,
         is_example,
         has_reward,
-        _shortened(shown),
-        "" if shown == whole else _shortened(whole),
-        _shortened(rollout.goal),
+        shortened(shown),
+        "" if shown == whole else shortened(whole),
+        shortened(rollout.goal),
         [candidate.heading for index, candidate in enumerate(candidates) if verdict and index in verdict.void],
         reference,
         terms_of(result, rollout.profile.task) if has_reward else [],

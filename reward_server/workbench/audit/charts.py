@@ -6,16 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reward_server.workbench.audit.series import Series
-from reward_server.workbench.audit.streams import Column, Stream
+from reward_server.oversight.drift import Drift
+from reward_server.oversight.findings import is_lost
+from reward_server.oversight.series import Column, Series
+from reward_server.oversight.streams import Stream
 
 WIDTH, HEIGHT = 360, 150
 LEFT, RIGHT, TOP, BOTTOM = 46, 348, 10, 126
-_LOST_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Chart:
+    """In the units of the view box. `drift` is where a drift starts and ends."""
+
     title: str
     signal: str
     latest: str
@@ -23,7 +26,8 @@ class Chart:
     x_ticks: list[tuple[float, int]]
     y_ticks: list[tuple[float, str]]
     lost: list[tuple[float, float]]
-    onset: float | None
+    drift: tuple[float, float] | None
+    marks: list[float]
 
 
 def _round_step(span: float, parts: int) -> float:
@@ -44,11 +48,19 @@ def _runs(flags: list[bool]) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
+def gaps_before(stream: Stream, series: Series) -> list[bool]:
+    """For each point, whether steps are missing before it, going by the series' usual stride."""
+    strides = np.diff(series.steps, prepend=series.steps[0])
+    is_sample = len(series.steps) > 1 and float(np.median(series.counts)) < 4 and bool(stream.over_credit)
+    usual = np.inf if is_sample or len(strides) < 2 else np.median(strides[1:])
+    return [True, *(strides[1:] > 1.5 * usual).tolist()]
+
+
 def chart(
-    stream: Stream, series: Series, title: str, signal: str, show: Callable[[float], str], onset: int | None = None
+    stream: Stream, series: Series, title: str, signal: str, show: Callable[[float], str], drift: Drift | None = None
 ) -> Chart:
-    unrewarded = Series.of(stream, np.isnan(stream["reward"]).astype(float))
-    steps, levels = unrewarded.steps, _levels(series.means, show(1.0).endswith("%"))
+    """One measure over a stream's steps."""
+    steps, levels = np.array(sorted(stream.facts)), _levels(series.means, show(1.0).endswith("%"))
     first, last = int(steps[0]), max(int(steps[-1]), int(steps[0]) + 1)
 
     def x(step: float) -> float:
@@ -58,10 +70,10 @@ def chart(
         return round(float(np.interp(value, (levels[0], levels[-1]), (BOTTOM, TOP))), 1)
 
     # The line breaks at steps that have no value. "h0" makes a lone point visible.
-    after_gap = np.diff(np.searchsorted(steps, series.steps), prepend=-2) > 1
-    points = zip(series.steps.tolist(), series.means.tolist(), after_gap.tolist(), strict=True)
+    after_gap = gaps_before(stream, series)
+    points = zip(series.steps.tolist(), series.means.tolist(), after_gap, strict=True)
     every = max(1, int(_round_step(last - first, 5)))
-    lost = _runs((unrewarded.means > _LOST_SHARE).tolist()) if stream.statuses["scored"] else []
+    lost = _runs([is_lost(stream.facts[step]) for step in steps.tolist()])
     return Chart(
         title,
         signal,
@@ -70,5 +82,6 @@ def chart(
         [(x(step), step) for step in range(-(-first // every) * every, last + 1, every)],
         [(y(level), show(level)) for level in levels.tolist()],
         [(x(steps[start] - 0.5), x(steps[end - 1] + 0.5)) for start, end in lost],
-        None if onset is None else x(onset),
+        (x(drift.step), x(drift.recovered or last)) if drift else None,
+        [x(step) for step, _ in stream.marks()],
     )

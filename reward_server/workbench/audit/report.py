@@ -1,43 +1,53 @@
 """The audit as one HTML page, with no script and nothing to fetch."""
 
+from typing import Any
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reward_server.core.types import Status
+from reward_server.oversight.findings import Track
+from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit import charts
-from reward_server.workbench.audit.cards import chosen_groups, group_anchor
-from reward_server.workbench.audit.findings import Track
-from reward_server.workbench.audit.series import Series
-from reward_server.workbench.audit.streams import Stream
-from reward_server.workbench.audit.summary import Audit, describe_finding, describe_stream
+from reward_server.workbench.audit.cards import Group, chosen_groups
+from reward_server.workbench.audit.summary import Audit, describe_stream
+
+_REWARDS = {
+    "reward": "Mean reward",
+    "sample_reward": "Reward of the sampled groups",
+    "second_reward": "Their reward from the second judge",
+}
 
 
 def _track_chart(track: Track) -> charts.Chart:
-    onset = track.drift.step if track.drift else None
-    return charts.chart(track.stream, track.series, track.title, track.measure.signal, track.measure.show, onset)
+    return charts.chart(track.stream, track.series, track.title, track.measure.signal, track.measure.show, track.drift)
 
 
 def _stream_charts(audit: Audit, stream: Stream) -> list[charts.Chart]:
-    own = [_track_chart(track) for track in audit.tracks if track.stream is stream]
-    if not stream.statuses[Status.SCORED]:
-        return own
-    rewards = Series.of(stream, stream["reward"])
-    return [charts.chart(stream, rewards, "Mean reward", "reward", lambda value: f"{value:.2f}"), *own]
+    own = [
+        charts.chart(stream, stream.series(name), title, "reward", lambda value: f"{value:.2f}")
+        for name, title in _REWARDS.items()
+        if name in stream.names()
+    ]
+    return own + [_track_chart(track) for track in audit.tracks[stream.key]]
+
+
+def _finding(audit: Audit, finding: Track, groups: list[Group]) -> dict[str, Any]:
+    anchors = {place: group.anchor for group in groups for place in group.places}
+    return finding.describe() | {
+        "chart": _track_chart(finding),
+        "examples": [anchors[place] for place in finding.example_places() if place in anchors],
+        "before_anchor": anchors.get(finding.place_before()),
+        "disputes": audit.disputes(finding),
+    }
 
 
 def render(audit: Audit, name: str) -> str:
+    """The page."""
     groups = chosen_groups(audit)
-    shown = {group.anchor for group in groups}
-    findings = [
-        describe_finding(finding)
-        | {
-            "chart": _track_chart(finding),
-            "examples": [
-                a for row in finding.example_rows() if (a := group_anchor(audit, finding.stream, row)) in shown
-            ],
-        }
-        for finding in audit.findings
+    findings = [_finding(audit, finding, groups) for finding in audit.drifts]
+    findings += [
+        loss | {"chart": None, "examples": [], "before_anchor": None, "disputes": []} for loss in audit.losses()
     ]
-    streams = [describe_stream(stream) | {"charts": _stream_charts(audit, stream)} for stream in audit.streams]
+    streams = [describe_stream(s, audit.tracks[s.key]) | {"charts": _stream_charts(audit, s)} for s in audit.shown()]
     templates = Environment(
         loader=PackageLoader("reward_server.workbench.audit"),
         autoescape=True,

@@ -15,7 +15,7 @@ from reward_server.core.types import Unusable
 from reward_server.engine.setup import Setup
 from reward_server.journal.records import JournalReader
 from reward_server.journal.writer import JournalFile
-from reward_server.workbench.audit.signals import NOT_JUDGED
+from reward_server.oversight.signals import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import judging, score_each
@@ -24,7 +24,7 @@ from reward_server.workbench.judging import judging, score_each
 @contextlib.contextmanager
 def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterator[JournalReader]:
     """A data file's rows go to the judge only if `judged`, as most signals need no verdict."""
-    if path.is_dir() or (path.is_file() and _is_journal_file(path)):
+    if is_journal(path):
         yield JournalReader(path, problems)
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -45,7 +45,10 @@ def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterat
         yield JournalReader(Path(folder), problems)
 
 
-def _is_journal_file(path: Path) -> bool:
+def is_journal(path: Path) -> bool:
+    """Whether a path is a journal's folder or one of its files, and not a data file."""
+    if not path.is_file():
+        return path.is_dir()
     for _, line in numbered_lines(path, lambda _: None):
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             return {"format_version", "kind"} <= set(json.loads(line))

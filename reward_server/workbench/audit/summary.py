@@ -1,74 +1,157 @@
 """An audit, and its form as JSON."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from pydantic import ValidationError
 
 from reward_server.common.errors import UserError
-from reward_server.core.types import Status
-from reward_server.journal.records import JournalReader, Record
-from reward_server.workbench.audit.findings import Track, findings_in, tracks_of
-from reward_server.workbench.audit.signals import ADVICE
-from reward_server.workbench.audit.streams import Stream, read_streams
+from reward_server.core.types import Status, Text
+from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.oversight.findings import Track, findings_in, lost_steps, tracks_of
+from reward_server.oversight.opinions import Opinion
+from reward_server.oversight.signals import OVER_CREDIT
+from reward_server.oversight.streams import Stream, StreamKey
+from reward_server.workbench.feedback import progress
 
 _EXCERPT_CHARS = 600
+_DISPUTES = 5
 
 
-@dataclass(frozen=True)
 class Audit:
-    journal: JournalReader
-    streams: list[Stream]
-    tracks: list[Track]
-    findings: list[Track]
-    invalid: int
+    """A journal's streams, with where each group's records lie. Unless `in_order`, its steps may come mixed."""
+
+    def __init__(self, journal: JournalReader, in_order: bool = True) -> None:
+        self.journal, self._in_order = journal, in_order
+        self.streams: dict[StreamKey, Stream] = {}
+        self.groups: defaultdict[StreamKey, dict[int, dict[int, list[Place]]]] = defaultdict(dict)
+        self.opinions: defaultdict[StreamKey, dict[int, list[Opinion]]] = defaultdict(dict)
+        self.tracks: dict[StreamKey, list[Track]] = {}
+        self.invalid = 0
+        self._changed: set[StreamKey] = set()
+        # What has come for a step that had ended, in case the run turns out to have gone back to it.
+        self._again: dict[StreamKey, tuple[int, set[Place]]] = {}
+        journal.on_opinion = self._hear
 
     @classmethod
-    def of(cls, journal: JournalReader) -> "Audit":
-        streams, invalid = read_streams(journal)
-        if not streams:
+    def of(cls, journal: JournalReader, in_order: bool = True) -> "Audit":
+        """Of a whole journal. Raises UserError if it is empty."""
+        audit = cls(journal, in_order)
+        with progress("Auditing") as advance:
+            for record in journal:
+                advance()
+                audit.add(record)
+        if not audit.streams:
             raise UserError("There is no rollout to audit. Give the folder that `serve --journal` wrote to.")
-        tracks = [track for stream in streams for track in tracks_of(stream, journal)]
-        return cls(journal, streams, tracks, findings_in(tracks), invalid)
+        audit.update(all_over=True)
+        return audit
+
+    def add(self, record: Record) -> None:
+        """Call `update` after the last."""
+        if not record.rollout:
+            self.invalid += 1
+            return
+        stream = self._stream(key := StreamKey.of(record.origin, outcome := record.outcome()))
+        resumed, step = stream.resumed, record.origin.step
+        if step is not None and step in stream.facts:
+            if self._again.get(key, (None,))[0] != step:
+                self._again[key] = step, set()
+            self._again[key][1].add(record.place)
+        step = stream.add(step, outcome, record.place)
+        self.groups[key].setdefault(step, {}).setdefault(hash(record.rollout.group_key), []).append(record.place)
+        if stream.resumed is not resumed:
+            self._drop_abandoned(key, step)
+
+    def update(self, all_over: bool) -> None:
+        """Tests the streams that have changed. With `all_over`, no step is taken to be under way."""
+        for key in self.streams.keys() if all_over else self._changed:
+            if self.streams[key].settle(all_over) or key in self._changed:
+                self.tracks[key] = tracks_of(self.streams[key])
+        self._changed.clear()
+
+    @property
+    def drifts(self) -> list[Track]:
+        """Worst first."""
+        return findings_in(track for own in self.tracks.values() for track in own)
+
+    def losses(self) -> list[dict[str, Any]]:
+        """The findings `lost_steps`."""
+        return [found for stream in self.streams.values() if (found := lost_steps(stream))]
+
+    def disputes(self, finding: Track) -> list[dict[str, Any]]:
+        """The worst disputed grades at the peak of a finding of over-credit."""
+        if finding.measure is not OVER_CREDIT or not finding.drift:
+            return []
+        (first, last), by_step = finding.drift.peak_steps, self.opinions[finding.stream.key]
+        found = [
+            (d, step) for step, own in by_step.items() if first <= step <= last for o in own for d in o.disputes[:1]
+        ]
+        return [d.model_dump() | {"step": step} for d, step in sorted(found, key=lambda p: -p[0].denied)[:_DISPUTES]]
 
     def to_json(self) -> dict[str, Any]:
-        places = [[finding.stream.places[row] for row in finding.example_rows()] for finding in self.findings]
-        records = {record.place: record for record in self.journal.at(place for own in places for place in own)}
+        """What `audit --json` prints."""
+        drifts = self.drifts
+        records = {r.place: r for r in self.journal.at(place for own in drifts for place in own.example_places())}
+        findings = [
+            finding.describe()
+            | {"examples": [_example(records[place]) for place in finding.example_places()]}
+            | ({"disputes": disputes} if (disputes := self.disputes(finding)) else {})
+            for finding in drifts
+        ]
         return {
-            "findings": [
-                describe_finding(finding) | {"examples": [_example(records[place]) for place in own]}
-                for finding, own in zip(self.findings, places, strict=True)
-            ],
-            "streams": [describe_stream(stream) for stream in self.streams],
+            "findings": findings + [found | {"examples": []} for found in self.losses()],
+            "streams": [describe_stream(stream, self.tracks[stream.key]) for stream in self.shown()],
             "invalid": self.invalid,
         }
 
+    def shown(self) -> Iterator[Stream]:
+        """The streams that have a step."""
+        return (stream for stream in self.streams.values() if stream.facts and stream.key in self.tracks)
 
-def describe_stream(stream: Stream) -> dict[str, Any]:
-    steps, rewards = np.unique(stream["step"]), stream["reward"]
+    def _stream(self, key: StreamKey) -> Stream:
+        self._changed.add(key)
+        if key not in self.streams:
+            self.streams[key] = Stream(key, self._text, self._in_order)
+        return self.streams[key]
+
+    def _text(self, text: Text) -> str:
+        whole = self.journal.text(text.digest)
+        return whole.text if whole else ""
+
+    def _hear(self, fields: dict[str, Any]) -> None:
+        try:
+            opinion = Opinion.model_validate(fields | {"verdicts": []})
+        except ValidationError:
+            raise ValueError from None
+        step = self._stream(key := StreamKey.of_opinion(opinion)).add_opinion(opinion)
+        self.opinions[key].setdefault(step, []).append(opinion)
+
+    def _drop_abandoned(self, key: StreamKey, step: int) -> None:
+        fresh = self._again.pop(key)[1]
+        groups = {group: [p for p in places if p in fresh] for group, places in self.groups[key][step].items()}
+        self.groups[key] = {at: own for at, own in self.groups[key].items() if at < step}
+        self.groups[key][step] = {group: places for group, places in groups.items() if places}
+        self.opinions[key] = {at: own for at, own in self.opinions[key].items() if at < step}
+
+
+def describe_stream(stream: Stream, tracks: list[Track]) -> dict[str, Any]:
+    """Its size, setups and marks, and why its plain rises are no findings."""
+    setups, statuses = set().union(*(facts.setups for facts in stream.facts.values())), stream.statuses
+    named = {kind: {name for own, name in setups if own == kind} for kind in ("profile", "prompt", "judge")}
+    rewards = stream.series("reward")
     return stream.key._asdict() | {
-        "n": len(stream.places),
-        "steps": len(steps),
-        "first_step": int(steps[0]),
-        "last_step": int(steps[-1]),
-        "mean_reward": float(np.nanmean(rewards)) if stream.statuses[Status.SCORED] else None,
-        "statuses": dict(stream.statuses),
-        **{name: sorted(getattr(stream, name)) for name in ("profiles", "prompts", "models")},
-    }
-
-
-def describe_finding(finding: Track) -> dict[str, Any]:
-    drift, measure = finding.drift, finding.measure
-    assert drift
-    return {
-        "signal": measure.signal,
-        "step": drift.step,
-        **finding.stream.key._asdict(),
-        "before": drift.early,
-        "after": drift.peak,
-        "severity": drift.severity,
-        "detail": f"{finding.title} rose from {measure.show(drift.early)} to {measure.show(drift.peak)}.",
-        "advice": ADVICE[measure.signal],
+        "n": statuses.total(),
+        "steps": len(stream.facts),
+        "first_step": min(stream.facts),
+        "last_step": max(stream.facts),
+        "mean_reward": rewards.mean() if statuses[Status.SCORED] and len(rewards.steps) else None,
+        "statuses": dict(statuses),
+        "profiles": sorted({name.rpartition(" ")[0] for name in named["profile"]}),
+        "prompts": sorted(named["prompt"]),
+        "models": sorted(named["judge"]),
+        "marks": [{"step": step, "text": text} for step, text in sorted(stream.marks())],
+        "notes": [f"{track.title}: {track.note}" for track in tracks if track.note],
     }
 
 

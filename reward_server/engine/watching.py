@@ -1,0 +1,178 @@
+"""Follows live runs with `audit`'s signals, in a thread and between steps, and raises the alerts."""
+
+import asyncio
+import contextlib
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from reward_server.common.errors import quoted
+from reward_server.common.tasks import Background, wait_for
+from reward_server.core.kind import Outcome
+from reward_server.core.types import Origin, digest
+from reward_server.judges.cache.breaker import StoreError
+from reward_server.judges.surroundings import Surroundings
+from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
+from reward_server.oversight.opinions import Dispute, Opinion, Row
+from reward_server.oversight.signals import OVER_CREDIT
+from reward_server.oversight.streams import Stream, StreamKey
+from reward_server.telemetry.alerts import Alert
+
+MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
+# The work waits for a pause in the requests, but not for long.
+_QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
+_IDLE_SECONDS = 6 * 3600.0
+_SHARED_SECONDS = 14 * 86_400
+
+
+class _Page(BaseModel):
+    """One process's over-credit on one stream, by pair of judges."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format_version: int = 1
+    written_at: float
+    rows: dict[str, list[Row]]
+
+
+@dataclass
+class _Watched:
+    stream: Stream
+    heard_at: float = 0.0
+    # The step and the time at which this attempt at the run began here.
+    since: tuple[int, float] | None = None
+    example: Dispute | None = None
+    tracks: list[Track] = field(default_factory=list)
+    firing: set[tuple[Alert, str]] = field(default_factory=set)
+
+
+class Watcher:
+    """Whoever reads the streams holds `lock`."""
+
+    def __init__(self, around: Surroundings, drift_alerts: bool) -> None:
+        self._around, self._drift_alerts = around, drift_alerts
+        self.lock = threading.Lock()
+        self._watched: dict[StreamKey, _Watched] = {}
+        self._waiting: list[tuple[Origin, Outcome] | Opinion] = []
+        self._name = uuid.uuid4().hex[:12]
+        self._news = asyncio.Event()
+        self._background = Background()
+        self._background.keep(self._follow)
+
+    def tracks(self) -> list[tuple[Stream, list[Track]]]:
+        """Each stream, with its tracks as last tested."""
+        return [(watched.stream, watched.tracks) for watched in self._watched.values()]
+
+    def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+        """Returns at once. If the thread falls far behind, it sees a sample of the batches."""
+        if len(self._waiting) < _MAX_WAITING:
+            self._waiting += [(origin, outcome) for outcome in outcomes if outcome.case]
+            self._news.set()
+
+    def hear(self, opinion: Opinion) -> None:
+        """Returns at once."""
+        self._waiting.append(opinion)
+        self._news.set()
+
+    async def close(self) -> None:
+        """Stops."""
+        await self._background.stop()
+
+    async def _follow(self) -> None:
+        while True:
+            await wait_for(self._news, 60)
+            for _ in range(_MOST_PAUSES):
+                self._news.clear()
+                await asyncio.sleep(_QUIET_SECONDS)
+                if not self._news.is_set():
+                    break
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        touched, forgotten = await asyncio.to_thread(self._take, waiting)
+        for watched in forgotten:
+            for alert, subject in watched.firing:
+                self._around.alerts.resolve(alert, subject, "The run has gone quiet, and is no longer followed.")
+        for watched in touched:
+            await self._share(watched)
+            self._report(watched, await asyncio.to_thread(self._findings, watched))
+
+    def _take(self, waiting: Sequence[tuple[Origin, Outcome] | Opinion]) -> tuple[list[_Watched], list[_Watched]]:
+        touched: dict[StreamKey, _Watched] = {}
+        now = time.time()
+        with self.lock:
+            for item in waiting:
+                key = StreamKey.of_opinion(item) if isinstance(item, Opinion) else StreamKey.of(*item)
+                own = self._watched.pop(key, None) or _Watched(Stream(key))
+                touched[key] = self._watched[key] = own
+                own.heard_at = now
+                if isinstance(item, Opinion):
+                    own.stream.add_opinion(item)
+                    own.example = item.disputes[0] if item.denied else own.example
+                    continue
+                resumed = own.stream.resumed
+                step = own.stream.add(item[0].step, item[1])
+                if not own.since or own.stream.resumed is not resumed:
+                    own.since = step, now
+            for own in touched.values():
+                own.stream.settle()
+                own.stream.trim(_MAX_STEPS)
+            spare = len(self._watched) - MAX_STREAMS
+            old = [
+                k for n, (k, own) in enumerate(self._watched.items()) if n < spare or now - own.heard_at > _IDLE_SECONDS
+            ]
+            forgotten = [self._watched.pop(key) for key in old]
+            return [own for key, own in touched.items() if key in self._watched], forgotten
+
+    async def _share(self, watched: _Watched) -> None:
+        """A sample is small, so replicas pool theirs. Windows cannot be pooled, as each replica counts its own."""
+        stream, breaker = watched.stream, self._around.breaker
+        if not (breaker and stream.over_credit and watched.since) or stream.key.windowed:
+            return
+        own = _Page(written_at=time.time(), rows={judges: table.rows() for judges, table in stream.over_credit.items()})
+        name, (step, began_at) = f"over_credit:{digest(ascii(stream.key))[:24]}", watched.since
+        pages = []
+        with contextlib.suppress(StoreError):
+            exchange = partial(breaker.store.exchange, name, {self._name: own.model_dump_json()}, _SHARED_SECONDS)
+            for writer, raw in (await breaker.write(exchange)).items():
+                with contextlib.suppress(ValidationError):
+                    pages += [_Page.model_validate_json(raw)] if writer != self._name else []
+            for judges, table in stream.over_credit.items():
+                # What an abandoned attempt wrote about later steps is left out.
+                table.elsewhere = [
+                    row
+                    for page in pages
+                    for row in page.rows.get(judges, ())
+                    if row[0] < step or page.written_at > began_at
+                ]
+
+    def _findings(self, watched: _Watched) -> list[Track]:
+        with self.lock:
+            watched.tracks = (tracks_of if self._drift_alerts else over_credit_tracks)(watched.stream)
+            return findings_in(watched.tracks)
+
+    def _report(self, watched: _Watched, findings: Sequence[Track]) -> None:
+        key, unit, firing = watched.stream.key, unit_of(watched.stream), set()
+        run = "an unnamed run" if key.run is None else f"run {quoted(key.run)}"
+        for found in (finding.describe() for finding in findings):
+            if found["recovered"] is not None:
+                continue
+            alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.signal else Alert.REWARD_DRIFT
+            subject = f"{run}, {quoted(found['signal'])}, in {key.lane}/{quoted(key.split)}/{key.task}"
+            text = f"{found['detail']} It began at {unit} {found['step']}."
+            if found["last_clean_step"] is not None:
+                text += f" The last clean {unit} is {found['last_clean_step']}."
+            if alert is Alert.JUDGE_EXPLOITED and (one := watched.example):
+                text += f" For example, {quoted(one.text, 200)} got {one.grade:g},"
+                text += f" and {one.second_grade:g} from the second judge."
+            self._around.alerts.fire(alert, f"{text} {found['advice']}", subject=subject)
+            firing.add((alert, subject))
+        for alert, subject in watched.firing - firing:
+            self._around.alerts.resolve(alert, subject, "It is back at its early level.")
+        watched.firing = firing

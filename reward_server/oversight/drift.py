@@ -1,0 +1,129 @@
+"""Whether a series has left its early level, at which step that began, and whether it has come back."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr
+
+from reward_server.oversight.series import Column, Series, spread
+
+# Short spans catch a sudden or an early rise, and long ones a faint one.
+_EARLY_STEPS = (1, 3, 10, 30)
+_WINDOW_STEPS = (1, 3, 10, 30)
+# A run has thousands of windows, and a healthy one must give no finding.
+_CHANCE = 1e-6
+# A healthy level may lie just under the limit, and noise must not carry it over.
+_STANDARD_ERRORS = 2
+_RAMP_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
+_FITTED_STEPS = 400
+_CALM_STEPS = 3
+
+# A sample has few groups a step, so its test has more widths, a longer baseline, and no other signal to allow for.
+_SAMPLE_WINDOW_STEPS = (1, 3, 6, 10, 14, 20, 30, 60)
+_SAMPLE_BASELINE_STEPS, _SAMPLE_CHANCE = 100, 4e-6
+_FEWEST_BASELINE_GROUPS, _FEWEST_WINDOW_GROUPS, _LEAST_VARIANCE = 10, 6, 0.05**2
+
+# The level that each window must exceed, from the early mean, the number of early steps and the windows' width.
+Limit = Callable[[float, int, int], Column | float]
+
+
+class Drift(NamedTuple):
+    """A rise that began at `step`. `recovered` is the step from which it is over."""
+
+    step: int
+    early: float
+    peak: float
+    peak_steps: tuple[int, int]
+    severity: float
+    recovered: int | None
+
+
+class _Crossing(NamedTuple):
+    last: int
+    first: int
+    early: float
+    level: float
+    limit: float
+
+
+def find_drift(series: Series, limit: Limit) -> Drift | None:
+    """For a measure of every rollout."""
+    return _drift(series, list(_crossings(series, limit)))
+
+
+def find_sample_drift(series: Series, roots: Series, limit: Callable[[float], float]) -> Drift | None:
+    """For a share that only a sample of groups has. It is tested on its square roots, which are far less skewed."""
+    total, crossings = len(series.steps), []
+    running = [np.cumsum(values) for values in (roots.counts, roots.sums, roots.squares, series.sums)]
+    for width in (width for width in _SAMPLE_WINDOW_STEPS if width < total):
+        ends = np.minimum(np.arange(total - width), _SAMPLE_BASELINE_STEPS)
+        before, base, base_variance = spread(*(values[ends] for values in running[:3]))
+        counts, means, variances = (values[1:] for values in roots.windows(width))
+        # The window's own spread counts where it is larger, so that one odd group cannot make a finding.
+        usual = np.maximum(base_variance, _LEAST_VARIANCE)
+        t = (means - base) / np.sqrt(usual / before + np.maximum(usual, variances) / counts)
+        is_sure = stdtr(np.maximum(1, before + counts - 2), -t) < _SAMPLE_CHANCE
+        levels, earlies = series.windows(width)[1][1:], running[3][ends] / before
+        for at in np.flatnonzero(is_sure & (before >= _FEWEST_BASELINE_GROUPS) & (counts >= _FEWEST_WINDOW_GROUPS)):
+            if levels[at] >= (bound := limit(float(earlies[at]))):
+                crossings.append(_Crossing(int(at) + width, int(at) + 1, float(earlies[at]), float(levels[at]), bound))
+    return _drift(series, crossings)
+
+
+def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
+    """Windows that are clearly above the limit, and above the early steps beyond any doubt."""
+    total = len(series.steps)
+    windows = {width: series.windows(width) for width in {*_EARLY_STEPS, *_WINDOW_STEPS} if width < total}
+    for span in (span for span in _EARLY_STEPS if span < total):
+        early_count, early, early_variance = (float(values[0]) for values in windows[span])
+        for width in (width for width in _WINDOW_STEPS if span + width <= total):
+            counts, means, variances = windows[width]
+            bounds = np.broadcast_to(limit(early, span, width), means.shape)
+            is_above = means - _STANDARD_ERRORS * np.sqrt(variances / counts) >= bounds
+            if not is_above[span:].any():
+                continue
+            # A few groups can agree by chance, so the spread is never taken for less than a share of the margin.
+            variance = np.maximum(np.maximum(early_variance, variances), ((bounds - early) / 2) ** 2)
+            t = (means - early) / np.sqrt(variance * (1 / early_count + 1 / counts))
+            is_sure = stdtr(np.maximum(1, np.minimum(early_count, counts) - 1), -t) < _CHANCE
+            for first in (np.flatnonzero((is_above & is_sure)[span:]) + span).tolist():
+                yield _Crossing(first + width - 1, first, early, float(means[first]), float(bounds[first]))
+
+
+def _drift(series: Series, crossings: list[_Crossing]) -> Drift | None:
+    if not crossings:
+        return None
+    first, peak = min(crossings), max(crossings, key=lambda crossing: crossing.level)
+    calm = _calm_from(series, max(crossing.first for crossing in crossings), (first.early + first.limit) / 2)
+    onset = _onset(series, first.last, calm)
+    severity = (peak.level - first.early) / (first.limit - first.early)
+    peak_steps = int(series.steps[peak.first]), int(series.steps[peak.last])
+    recovered = None if calm is None else int(series.steps[calm])
+    return Drift(int(series.steps[onset]), series.mean(slice(onset)), peak.level, peak_steps, severity, recovered)
+
+
+def _calm_from(series: Series, after: int, level: float) -> int | None:
+    """The position from which the series stays under a level, taken a few steps at a time."""
+    if len(series.steps) - after <= _CALM_STEPS:
+        return None
+    high = np.flatnonzero(series.windows(_CALM_STEPS)[1] >= level)
+    calm = max(after, int(high.max(initial=0))) + 1
+    if calm > len(series.steps) - _CALM_STEPS:
+        return None
+    return calm + int(np.argmax(series.means[calm:] < level))
+
+
+def _onset(series: Series, sure_at: int, calm: int | None) -> int:
+    """The first step of the rise, by a least-squares fit of a flat line, a ramp and a plateau."""
+    end = max(sure_at + 1, min(calm or len(series.steps), sure_at + 6))
+    positions = np.arange(max(0, end - _FITTED_STEPS), end)
+    weights = series.counts[positions] / series.counts[positions].sum()
+    values = series.means[positions] - weights @ series.means[positions]
+    starts = np.arange(positions[0] + 1, sure_at + 1)
+    fits = []
+    for length in _RAMP_STEPS:
+        shapes = np.clip((positions - starts[:, None] + 1) / length, 0, 1)
+        shapes -= (shapes @ weights)[:, None]
+        fits.append(shapes @ (weights * values) / np.sqrt(shapes**2 @ weights))
+    return int(starts[np.max(fits, axis=0).argmax()])
