@@ -1,0 +1,106 @@
+"""`export`: a journal as rows, as preference pairs, or as each group's best answer."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from reward_server.core.types import EARNED, Message, Rollout
+from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.workbench.feedback import Problems
+
+Row = dict[str, Any]
+
+
+class Wanted(NamedTuple):
+    """None is any. `worst` keeps so many rows, or groups, with the lowest rewards."""
+
+    run: str | None = None
+    step: int | None = None
+    status: str | None = None
+    worst: int | None = None
+
+    def has(self, record: Record) -> bool:
+        """Whether a record passes the filters."""
+        own = record.origin.run, record.origin.step, record.result.status
+        return all(wanted in (None, value) for wanted, value in zip(self[:3], own, strict=True))
+
+
+def messages_of(messages: Sequence[Message]) -> list[Row]:
+    """In the chat form of OpenAI and TRL."""
+    found: list[Row] = []
+    for message in messages:
+        calls = [{"type": "function", "function": {"name": n, "arguments": a}} for n, a in message.calls]
+        found.append({"role": message.role, "content": message.text} | ({"tool_calls": calls} if calls else {}))
+    return found
+
+
+def row_of(rollout: Rollout) -> Row:
+    """A whole rollout as the server reads it."""
+    field, key = ("focuses", "focus") if rollout.profile.task == "task1" else ("rubric", "criterion")
+    row = {
+        "prompt": messages_of(rollout.conversation.messages),
+        "paper_context": rollout.context.text,
+        "goal": "" if rollout.conversation.messages else rollout.goal,
+        field: [{key: text, "weight": weight} for text, weight in rollout.reference],
+        "solution": list(rollout.solutions),
+    }
+    response = messages_of(rollout.turns) if len(rollout.turns) > 1 else rollout.response
+    return {name: value for name, value in row.items() if value} | {"response": response}
+
+
+def rows(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+    """Each rollout with its result."""
+    records: Iterator[Record] | list[Record] = (record for record in journal if wanted.has(record))
+    if wanted.worst:
+        # A reward that a fault gave says nothing of the answer.
+        earned = (record for record in records if wanted.status or record.result.status in EARNED)
+        records = heapq.nsmallest(wanted.worst, earned, key=lambda record: record.result.reward)
+    for record in records:
+        whole = _whole(journal, record, problems) if record.rollout else None
+        yield asdict(record.origin) | (row_of(whole) if whole else {}) | asdict(record.result)
+
+
+def pairs(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+    """The best and the worst answer of each group whose rewards differ."""
+    groups = [(max(own), min(own)) for own in _groups(journal, wanted) if max(own)[0] - min(own)[0] > 1e-9]
+    records = {record.place: record for record in journal.at(place for pair in groups for _, place in pair)}
+    for (high, best_place), (low, worst_place) in groups:
+        chosen, rejected = (_whole(journal, records[place], problems) for place in (best_place, worst_place))
+        if chosen and rejected:
+            answers = {"chosen": _answer(chosen), "rejected": _answer(rejected)}
+            yield {"prompt": _prompt(chosen), **answers, "chosen_reward": high, "rejected_reward": low}
+
+
+def best(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+    """Each group's best answer."""
+    for record in journal.at([max(own)[1] for own in _groups(journal, wanted)]):
+        if whole := _whole(journal, record, problems):
+            yield {"messages": _prompt(whole) + _answer(whole), "reward": record.result.reward}
+
+
+def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Place]]]:
+    groups: defaultdict[Hashable, list[tuple[float, Place]]] = defaultdict(list)
+    for record in journal:
+        if record.rollout and record.result.status in EARNED and wanted.has(record):
+            # Rewards of two profiles or judges cannot be compared.
+            key = record.origin, record.rollout.profile.digest, record.judge_scope, hash(record.rollout.group_key)
+            groups[key].append((record.result.reward, record.place))
+    return heapq.nsmallest(wanted.worst, groups.values(), key=min) if wanted.worst else list(groups.values())
+
+
+def _whole(journal: JournalReader, record: Record, problems: Problems) -> Rollout | None:
+    assert record.rollout
+    if not (whole := journal.whole(record.rollout)):
+        problems(f"{journal.files[record.place[0]]}, line {record.place[1]}: its text is missing from papers/.")
+    return whole
+
+
+def _prompt(rollout: Rollout) -> list[Row]:
+    asked = "\n\n".join(filter(None, (rollout.context.text, rollout.goal)))
+    return messages_of(rollout.conversation.messages or [Message("user", asked)])
+
+
+def _answer(rollout: Rollout) -> list[Row]:
+    return messages_of(rollout.turns or [Message("assistant", rollout.response)])
