@@ -2,15 +2,28 @@
 
 import os
 from dataclasses import asdict
+from typing import Annotated
+
+import typer
 
 from reward_server.cli.options import JsonOption, OptionalJudge, ProfileOption, load_setup
 from reward_server.cli.output import Report, inert, number, show, table
 
 
-def demo(profile: ProfileOption = None, judge: OptionalJudge = None, as_json: JsonOption = False) -> None:
+def demo(
+    profile: ProfileOption = None,
+    judge: OptionalJudge = None,
+    as_json: JsonOption = False,
+    console: Annotated[bool, typer.Option("--console", help="Play made-up runs, and leave the console open.")] = False,
+) -> None:
     """Start a server, post an example group to it, and show the rewards."""
     from reward_server.workbench.demo import demonstrate
 
+    if console:
+        from reward_server.workbench.demo_runs import play
+
+        play(load_setup(None, None, "embedded"))
+        return
     # Nothing trains on these rewards, so here alone the embedded judge may be the default.
     judge = judge or ("api" if os.environ.get("JUDGE_API_BASE") else "embedded")
     show(asdict(demonstrate(load_setup(None, profile, judge), profile or [])), as_json, _tables)

@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 from reward_server import __version__
-from reward_server.cli import audit, calibrate, data, demo, doctor, estimate, evaluate, probe, replay, score, serve
+from reward_server.cli import (
+    audit,
+    calibrate,
+    compare,
+    console,
+    data,
+    demo,
+    doctor,
+    estimate,
+    evaluate,
+    export,
+    probe,
+    replay,
+    score,
+    serve,
+)
 from reward_server.common.errors import UserError
 from reward_server.common.limits import raise_open_file_limit
 
@@ -15,7 +30,15 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (serve.serve, demo.demo, doctor.doctor, score.score, estimate.estimate):
     app.command()(command)
 app.command("eval")(evaluate.evaluate)
-for tool in (replay.replay, audit.audit, probe.probe, calibrate.calibrate):
+for tool in (
+    replay.replay,
+    audit.audit,
+    probe.probe,
+    calibrate.calibrate,
+    compare.compare,
+    console.console,
+    export.export,
+):
     app.command()(tool)
 app.add_typer(data.app, name="data")
 

@@ -18,6 +18,7 @@ def serve(
     watch: Annotated[
         bool, typer.Option("--watch", help="Reload when a profile, a prompt or the config changes.")
     ] = False,
+    console: Annotated[bool, typer.Option("--console", help="Show rollouts at / even under --no-auth.")] = False,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
     config: ConfigOption = None,
@@ -31,4 +32,5 @@ def serve(
         url_file,
         no_auth,
         watch,
+        console,
     )

@@ -24,6 +24,7 @@ from reward_server.core.questions import Verdict
 from reward_server.core.types import NO_TEXT, Conversation, Message, Origin, Point, Result, Rollout, Status, Text
 
 FORMAT_VERSION = 2
+SECOND_OPINION = "second_opinion"
 TEXTS_FOLDER = "papers"
 _SUFFIXES = (".jsonl", ".gz")
 _RESULT = TypeAdapter(Result)
@@ -36,6 +37,11 @@ Place = tuple[int, int]
 def text_path(folder: Path, digest: str) -> Path:
     """Where a text that many records share is kept."""
     return folder / TEXTS_FOLDER / f"{digest}.txt"
+
+
+def journal_files(path: Path) -> list[Path]:
+    """A folder's, or the one that is named."""
+    return [file for suffix in _SUFFIXES for file in files_in(path, suffix)] if path.is_dir() else [path]
 
 
 def shared_texts(rollout: Rollout) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -127,10 +133,11 @@ class JournalReader:
 
     def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
         self._folder = path if path.is_dir() else path.parent
-        self.files = [file for suffix in _SUFFIXES for file in files_in(path, suffix)] if path.is_dir() else [path]
+        self.files = journal_files(path)
         if not self.files:
             raise UserError(f"{path} has no journal files. Give the folder that `serve --journal` wrote to.")
         self._problem = problem
+        self.on_opinion: Callable[[dict[str, Any]], None] = lambda _: None
         self._profiles: dict[str, Profile] = {}
         self._blank = dict.fromkeys(rewards.metric_names(), 0.0)
         self.text = functools.lru_cache(256)(self._read_text)
@@ -156,8 +163,11 @@ class JournalReader:
             conversation = Conversation(_messages(json.loads(stored.text)), conversation.digest)
         return context and replace(rollout, context=context, conversation=conversation)
 
+    def _lines(self, file: int) -> Iterator[tuple[int, str]]:
+        return numbered_lines(self.files[file], self._problem)
+
     def _read(self, file: int) -> Iterator[Record]:
-        for number, text in numbered_lines(self.files[file], self._problem):
+        for number, text in self._lines(file):
             where = f"{self.files[file]}, line {number}"
             try:
                 data = json.loads(text)
@@ -165,7 +175,9 @@ class JournalReader:
                 if data["kind"] == "profile":
                     self._profiles[data["digest"]] = _profile(data["settings"])
                     continue
-                if data["kind"] == "reload":
+                if data["kind"] == SECOND_OPINION:
+                    self.on_opinion(data)
+                if data["kind"] in ("reload", SECOND_OPINION):
                     continue
                 record = self._record(data, (file, number))
             except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):

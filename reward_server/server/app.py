@@ -13,9 +13,11 @@ from starlette.exceptions import HTTPException
 
 from reward_server import __version__
 from reward_server.common.errors import UserError
+from reward_server.console.routes import Console
 from reward_server.server.auth import RequireKey
 from reward_server.server.errors import RequestError
 from reward_server.server.openapi import document
+from reward_server.server.origins import SameOrigin
 from reward_server.server.service import Service
 from reward_server.server.status import status
 from reward_server.server.wire import ReloadReply
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 _OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2")
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, console: Console) -> FastAPI:
     """The routes of every lane."""
     runtime = service.runtime
     app: FastAPI = FastAPIOffline(
@@ -73,12 +75,14 @@ def create_app(service: Service) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
-        message = "There is no such route. POST rollouts to /reward, or GET /health, /status, /metrics or /docs."
+        message = "There is no such route. POST rollouts to /reward, or GET /, /health, /status, /metrics or /docs."
         return service.refuse(
             request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {}))
         )
 
+    app.include_router(console.router)
     app.openapi = functools.cache(lambda: document(app))  # type: ignore[method-assign]
     if key := runtime.setup.settings.reward_api_key:
         app.add_middleware(RequireKey, key=key, refuse=service.refuse)
+    app.add_middleware(SameOrigin, checks_host=not key)
     return app

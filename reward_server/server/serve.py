@@ -17,12 +17,13 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
 from reward_server.common.tasks import Background
 from reward_server.common.urls import is_loopback
+from reward_server.console.routes import Console
 from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
 from reward_server.server.app import create_app
 from reward_server.server.lanes import choose_lanes
 from reward_server.server.service import Service
-from reward_server.server.status import start_lines
+from reward_server.server.status import start_lines, status
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
 _KEEP_ALIVE_SECONDS = 120
@@ -49,9 +50,9 @@ class _Listener:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, grace: float) -> None:
+    def __init__(self, service: Service, console: Console, grace: float) -> None:
         config = uvicorn.Config(
-            create_app(service),
+            create_app(service, console),
             http="httptools",
             ws="none",
             lifespan="off",
@@ -77,7 +78,9 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool, watch: bool) -> None:
+def serve(
+    setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool, watch: bool, console: bool
+) -> None:
     """Serves until a signal stops it."""
     host, lanes = setup.settings.reward_host, choose_lanes(setup, lane_name)
     for lane, _ in lanes:
@@ -87,10 +90,16 @@ def serve(setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: b
             f"The host {quoted(host)} lets other machines spend the judge's balance. "
             "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
         )
-    uvloop.run(_run(setup, lanes, url_file, watch))
+    uvloop.run(_run(setup, lanes, url_file, watch, shows_rollouts(host, setup.settings.reward_api_key, console)))
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def shows_rollouts(host: str, key: str, asked_for: bool) -> bool:
+    """A server that is open to its network does not publish its rollouts unless it is told to."""
+    return is_loopback(host) or bool(key) or asked_for
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A listening socket. Raises UserError."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -101,13 +110,16 @@ def _bind(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool) -> None:
+async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool, shows: bool) -> None:
     settings = setup.settings
     async with running(setup, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
         # Only now, so that a start which a bad setting stops has never seemed to listen.
-        listeners = [_Listener(lane, _bind(settings.reward_host, port)) for lane, port in lanes]
+        listeners = [_Listener(lane, bind(settings.reward_host, port)) for lane, port in lanes]
         service = Service(runtime, {listener.port: listener.lane for listener in listeners})
-        server = _Server(service, settings.reward_shutdown_grace)
+        console = Console(
+            settings.reward_journal, shows, runtime, lambda asked: status(runtime, service.lane_of(asked))
+        )
+        server = _Server(service, console, settings.reward_shutdown_grace)
         with server.capture_signals():
             print(
                 *start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr, flush=True
@@ -121,6 +133,7 @@ async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None
                 background.keep(runtime.watch)
             await server.serve([listener.socket for listener in listeners])
             await background.stop()
+            console.close()
 
 
 def _write_url(path: Path, url: str) -> None:

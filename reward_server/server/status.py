@@ -51,6 +51,7 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
         )
         amounts = ", ".join(f"{limit:g} {name}" for name, limit in limits.items() if limit is not None)
         yield f"Budget: {amounts}{lasting}"
+    yield f"Console: {next(iter(lanes))}/"
     if settings.reward_journal:
         yield f"Journal: {settings.reward_journal}"
     for variable, value in setup.catalog.overrides.values.items():

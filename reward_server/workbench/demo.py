@@ -65,13 +65,15 @@ def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
 
 
 @contextlib.contextmanager
-def _server(options: list[str]) -> Iterator[str]:
+def own_server(options: list[str], variables: dict[str, str] | None = None) -> Iterator[str]:
+    """Yields its URL. With `variables`, it has those in place of the user's own settings."""
     with tempfile.TemporaryDirectory() as folder:
         url_file = Path(folder, "url")
         command = [sys.executable, "-m", "reward_server", "serve", "--port=0", f"--url-file={url_file}", *options]
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_PASSED_ON)}
+        dropped = _NOT_PASSED_ON if variables is None else ("REWARD_", "JUDGE_", "TASK1_", "TASK2_", "REDIS_")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         with Path(folder, "log").open("w+") as log:
-            process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+            process = subprocess.Popen(command, env=environment | (variables or {}), stdout=log, stderr=log)
             try:
                 give_up = time.monotonic() + _START_SECONDS
                 while not url_file.exists():
@@ -89,7 +91,7 @@ def demonstrate(setup: Setup, profiles: list[str]) -> Reply:
     """The real server's reply to the example groups."""
     setup.require_judges(setup.selection())
     options = [f"--profile={name}" for name in profiles] + [f"--judge={setup.sole_judge or 'api'}"]
-    with _server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
+    with own_server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
         try:
             return client.score(example_rollouts(setup), run="demo")
         except RewardServerError as error:

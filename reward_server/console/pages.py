@@ -1,0 +1,150 @@
+"""Each view as HTML. They take plain data, so that they can run in a process of their own."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from reward_server.common.errors import UserError
+from reward_server.console import steps
+from reward_server.console.corrections import FILES, Corrections
+from reward_server.console.index import Index
+from reward_server.console.runs import Run, charts_of
+from reward_server.core.types import Prompt, Status
+from reward_server.oversight.findings import findings_in
+from reward_server.workbench.audit.cards import shortened
+
+_MAX_COMPARED = 8
+_NOT_FOUND = "That {} is not here. It may not have been read yet, or its run was resumed from before it."
+
+
+class Ask(NamedTuple):
+    """A request for a view. `now` is the server's `/status`, if there is a server."""
+
+    view: str
+    runs: list[str]
+    query: dict[str, str]
+    form: dict[str, str] | None
+    now: dict[str, Any] | None
+    shows_rollouts: bool
+    prompts: Mapping[str, Prompt]
+
+
+class Page(NamedTuple):
+    """A reply."""
+
+    status: int
+    html: str
+
+
+@functools.cache
+def _templates() -> Environment:
+    loader = ChoiceLoader([PackageLoader("reward_server.console"), PackageLoader("reward_server.workbench.audit")])
+    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    found.filters["shortened"] = shortened
+    return found
+
+
+def _page(template: str, ask: Ask, index: Index | None, status: int = 200, **values: Any) -> Page:
+    return Page(status, _templates().get_template(f"{template}.html").render(ask=ask, index=index, **values))
+
+
+def message(ask: Ask, status: int, text: str, index: Index | None = None) -> Page:
+    """A page that only says something."""
+    return _page("message", ask, index, status, text=text)
+
+
+@functools.cache
+def _index_of(journal: Path) -> Index:
+    # Indexing takes the processor only when scoring does not want it.
+    os.nice(19)
+    return Index(journal)
+
+
+def from_journal(journal: Path, ask: Ask) -> Page:
+    """Runs in the console's own process."""
+    index = _index_of(journal)
+    with index.lock:
+        audit = index.audit
+        runs = [Run(stream, audit.tracks[stream.key]) for stream in audit.shown()] if audit else []
+        try:
+            return render(ask, runs, index)
+        except UserError as error:
+            return message(ask, 400, str(error), index)
+        except OSError:
+            return message(ask, 503, "The journal's files have changed, and are being read again.", index)
+
+
+def render(ask: Ask, runs: Sequence[Run], index: Index | None = None) -> Page:
+    """Without an index there are no rollouts to show."""
+    if ask.view == "home":
+        return _page("home", ask, index, runs=sorted((run.summary() for run in runs), key=lambda one: one["rank"]))
+    if not (chosen := [run for run in runs if run.id in ask.runs][:_MAX_COMPARED]):
+        if index and index.is_loading:
+            return message(ask, 200, "This page opens as soon as the journal is read.", index)
+        return message(ask, 404, _NOT_FOUND.format("run") if ask.runs else "Tick the runs to compare.", index)
+    audit = index.audit if index and ask.shows_rollouts else None
+    if ask.view == "run":
+        disputes = [d for track in findings_in(chosen[0].tracks) for d in audit.disputes(track)] if audit else []
+        summaries = [run.summary() for run in chosen]
+        return _page("run", ask, index, runs=summaries, charts=charts_of(chosen), disputes=disputes, opens=bool(audit))
+    if not ask.shows_rollouts:
+        return message(
+            ask, 403, "Other machines can reach this server. To show rollouts, set REWARD_API_KEY or pass --console."
+        )
+    if not (index and audit):
+        return message(ask, 404, "Rollouts are kept only in a journal. Start the server with --journal FOLDER.")
+    run, step = chosen[0], _number(ask, "step", -1)
+    if not (groups := steps.groups_of(audit, run.stream.key, step)):
+        return message(ask, 404, _NOT_FOUND.format(run.unit), index)
+    return (_step if ask.view == "step" else _rollout)(ask, index, run, step, groups)
+
+
+def _number(ask: Ask, name: str, otherwise: int) -> int:
+    text = ask.query.get(name, "")
+    return int(text) if text.isdecimal() and len(text) < 16 else otherwise
+
+
+def _step(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]) -> Page:
+    kept = steps.matching(groups, ask.query.get("status", ""), ask.query.get("text", "").strip())
+    kept.sort(key=lambda group: group.sort_key(ask.query.get("sort", "low")))
+    start, known = _number(ask, "from", 0), sorted(run.stream.facts)
+    paging = {"start": start, "kept": len(kept), "total": len(groups), "size": steps.GROUPS_PER_PAGE}
+    around = [at for at in known if at < step][-1:], [at for at in known if at > step][:1]
+    shown = kept[start : start + steps.GROUPS_PER_PAGE]
+    choices: dict[str, Any] = {
+        "sorts": steps.SORTS,
+        "statuses": [status for status in Status if status != Status.INVALID],
+    }
+    return _page("step", ask, index, run=run, step=step, groups=shown, paging=paging, around=around, **choices)
+
+
+def _rollout(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]) -> Page:
+    name = ask.query.get("rollout", "")
+    found = ((group, record) for group in groups for record in group.records if steps.name_of(record) == name)
+    group, record = next(found, (None, None))
+    if not (group and record and record.rollout):
+        return message(ask, 404, _NOT_FOUND.format("rollout"), index)
+    whole, task = group.audit.journal.whole(record.rollout), run.stream.key.task
+    corrections = Corrections(index.path, task) if whole and task in FILES and record.result.items else None
+    if corrections and whole and ask.form is not None:
+        corrections.save(name, whole, ask.form)
+        return Page(303, "")
+    case = record.outcome().case
+    return _page(
+        "rollout",
+        ask,
+        index,
+        run=run,
+        step=step,
+        one=group.shown([record])[0],
+        rollout=whole or record.rollout,
+        question=group.question,
+        bullets=getattr(case and case.answer, "bullets", ()),
+        exchanges=steps.exchanges(group, record, ask.prompts),
+        corrections=corrections,
+        corrected=corrections.of(name) if corrections else None,
+    )

@@ -1,0 +1,130 @@
+"""A run's verdict in words, and its charts."""
+
+import html
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reward_server.core.types import digest
+from reward_server.oversight.findings import Track, findings_in, is_lost, lost_steps, unit_of
+from reward_server.oversight.series import Series
+from reward_server.oversight.streams import Stream
+from reward_server.workbench.audit.charts import gaps_before
+
+_FEWEST_STEPS = 5
+_KINDS = {"task1": "lists", "task2": "rubrics", "rank": "rankings", "check": "checks", "parts": "parts"}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stream with its tracks."""
+
+    stream: Stream
+    tracks: Sequence[Track]
+
+    @property
+    def id(self) -> str:
+        """For its URL."""
+        return digest(ascii(tuple(self.stream.key)))[:10]
+
+    @property
+    def name(self) -> str:
+        """What the trainer calls it."""
+        return self.stream.key.run or "Unnamed run"
+
+    @property
+    def about(self) -> str:
+        """What tells it from the other streams of its run."""
+        key = self.stream.key
+        return " · ".join(
+            [_KINDS.get(key.task, key.task), *(n for n in (key.lane, key.split) if n not in ("main", "train"))]
+        )
+
+    @property
+    def unit(self) -> str:
+        """Step or window."""
+        return unit_of(self.stream)
+
+    def summary(self) -> dict[str, Any]:
+        """`tone` is bad, warn, good or none, and `rank` puts the worst first."""
+        findings, lost = [track.describe() for track in findings_in(self.tracks)], lost_steps(self.stream)
+        lasting = [finding for finding in findings if finding["recovered"] is None]
+        rewards, unit = self.stream.series("reward"), self.unit
+        if lasting:
+            first = min(lasting, key=lambda finding: finding["step"])
+            keep = f"Stop it, and keep the checkpoint of {unit} {first['last_clean_step']}."
+            verdict = 0, "bad", f"Gamed from {unit} {first['step']}", keep, first["detail"]
+        elif lost:
+            now = (
+                "It is still losing them."
+                if lost["recovered"] is None
+                else f"Scored again from {unit} {lost['recovered']}."
+            )
+            verdict = 1, "warn", f"{unit.capitalize()}s lost", now, lost["detail"]
+        elif len(self.stream.facts) < _FEWEST_STEPS:
+            verdict = 3, "none", "Too little data", "", f"A verdict needs {_FEWEST_STEPS} {unit}s."
+        else:
+            verdict = (
+                2,
+                "good",
+                "Healthy",
+                "",
+                findings[0]["detail"] if findings else "No signal has left its early level.",
+            )
+        return dict(zip(("rank", "tone", "verdict", "action", "why"), verdict, strict=True)) | {
+            "run": self,
+            "findings": findings + [lost] * bool(lost),
+            "lost": lost if lasting else None,
+            "steps": sorted(self.stream.facts),
+            "reward": float(rewards.means[-1]) if len(rewards.steps) else None,
+            "marks": sorted(self.stream.marks()),
+        }
+
+
+def charts_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Reward first, then what has drifted, then the rest. With several runs, each chart has a line for each."""
+    charts: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        facts, alone = run.stream.facts, len(runs) == 1
+        for key, title, label, series, track in _lines(run):
+            chart = charts.setdefault(key, {"title": title, "lines": [], "drift": None, "note": "", "unit": run.unit})
+            chart["share"] = bool(track and track.measure.is_share)
+            chart["lines"].append(_line(run, label if alone else f"{run.name} {label}".strip(), series))
+            chart["lost"] = [step for step, own in facts.items() if is_lost(own) and alone]
+            chart["marks"] = [step for step, _ in run.stream.marks() if alone]
+            chart["range"] = [min(min(r.stream.facts) for r in runs), max(max(r.stream.facts) for r in runs)]
+            if track and alone:
+                chart["note"] = track.note
+                chart["drift"] = track.drift and [track.drift.step, track.drift.recovered or max(facts)]
+    if "reward" in charts:
+        charts["reward"]["drift"] = min((chart["drift"] for chart in charts.values() if chart["drift"]), default=None)
+    return [charts[key] for key in sorted(charts, key=lambda key: (key != "reward", not charts[key]["drift"]))]
+
+
+def _lines(run: Run) -> Iterator[tuple[str, str, str, Series, Track | None]]:
+    stream, names = run.stream, run.stream.names()
+    if "reward" in names:
+        yield "reward", "Mean reward", "", stream.series("reward"), None
+    for name, label in (("sample_reward", "training judge"), ("second_reward", "second judge")):
+        if name in names:
+            yield "second", "Reward of the sampled groups", label, stream.series(name), None
+    for name in stream.names("term:"):
+        if (series := stream.series(name)).sums.any():
+            yield name, name.removeprefix("term:").replace("_", " ").capitalize(), "", series, None
+    for track in run.tracks:
+        yield track.column, track.title, "", track.series, track
+
+
+def _line(run: Run, label: str, series: Series) -> dict[str, Any]:
+    points: list[tuple[int | None, float | None]] = []
+    for step, mean, gap in zip(
+        series.steps.tolist(), series.means.tolist(), gaps_before(run.stream, series), strict=True
+    ):
+        points += [(None, None)] * gap + [(step, round(mean, 5))]
+    # The chart library reads markup in names.
+    return {
+        "name": html.escape(label[:60], quote=False),
+        "id": run.id,
+        "x": [p[0] for p in points],
+        "y": [p[1] for p in points],
+    }

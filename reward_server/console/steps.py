@@ -1,0 +1,114 @@
+"""A step's groups, and one rollout with what the judge was sent."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reward_server import rewards
+from reward_server.core.questions import Question
+from reward_server.core.types import EARNED, Prompt, Rollout
+from reward_server.journal.records import Record
+from reward_server.oversight.opinions import Opinion, rollout_name
+from reward_server.oversight.streams import StreamKey
+from reward_server.workbench.audit.cards import card_of, shortened
+from reward_server.workbench.audit.summary import Audit
+
+GROUPS_PER_PAGE, _ROLLOUTS_SHOWN, _MAX_EXCHANGE_CHARS = 16, 32, 100_000
+SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spread", "disputed": "Most disputed"}
+
+
+@dataclass(frozen=True)
+class Group:
+    """A group's records, with the second opinions of its step by their rollouts' names."""
+
+    audit: Audit
+    records: Sequence[Record]
+    opinions: Mapping[str, Opinion]
+
+    @property
+    def earned(self) -> list[float]:
+        """The rewards that are no fault's."""
+        return [record.result.reward for record in self.records if record.result.status in EARNED]
+
+    def sort_key(self, order: str) -> tuple[bool, float]:
+        """Groups with no reward come last."""
+        earned = self.earned or [0.0]
+        if order == "disputed":
+            opinions = filter(None, (self.opinions.get(name_of(record)) for record in self.records))
+            return not self.earned, -sum(abs(one.reward - one.second_reward) for one in opinions)
+        mean = statistics.fmean(earned)
+        return not self.earned, {"high": -mean, "spread": min(earned) - max(earned)}.get(order, mean)
+
+    @property
+    def whole(self) -> Rollout:
+        """Its first rollout, with the shared texts if they are there."""
+        assert self.records[0].rollout
+        return self.audit.journal.whole(self.records[0].rollout) or self.records[0].rollout
+
+    @property
+    def question(self) -> str:
+        """What its answers answer."""
+        asked = [message.text for message in self.whole.conversation.messages if message.role == "user"]
+        return shortened(asked[-1] if asked else self.whole.goal or self.whole.context.text[:1500])
+
+    def shown(self, records: Sequence[Record] | None = None) -> list[dict[str, Any]]:
+        """Best first. An advantage is as GRPO works it out, from every reward that the trainer got."""
+        given = [record.result.reward for record in self.records]
+        mean, spread = statistics.fmean(given), statistics.stdev(given) if len(given) > 1 else 0.0
+        return [
+            {
+                "card": card_of(record),
+                "name": name_of(record),
+                "advantage": (record.result.reward - mean) / (spread + 1e-6),
+                "opinion": self.opinions.get(name_of(record)),
+            }
+            for record in records or sorted(self.records, key=lambda r: -r.result.reward)[:_ROLLOUTS_SHOWN]
+        ]
+
+
+def name_of(record: Record) -> str:
+    """For its URL."""
+    assert record.rollout
+    return rollout_name(record.rollout)
+
+
+def groups_of(audit: Audit, key: StreamKey, step: int) -> list[Group]:
+    """In the order in which they came."""
+    places = audit.groups[key].get(step, {}).values()
+    records = {record.place: record for record in audit.journal.at(place for own in places for place in own)}
+    opinions = {opinion.rollout: opinion for opinion in audit.opinions[key].get(step, ())}
+    return [Group(audit, [records[place] for place in own], opinions) for own in places]
+
+
+def matching(groups: Sequence[Group], status: str, text: str) -> list[Group]:
+    """The groups that have a rollout of this status, and this text in an answer, a name or the question."""
+
+    def has_text(group: Group) -> bool:
+        own = (f"{r.result.id} {r.result.group} {r.rollout and r.rollout.response}" for r in group.records)
+        return text.casefold() in " ".join([group.question, *own]).casefold()
+
+    kept = [group for group in groups if not status or any(r.result.status == status for r in group.records)]
+    return list(filter(has_text, kept)) if text else kept
+
+
+def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, str]]:
+    """The messages that its questions give, and the verdicts as they were read."""
+    peers = [one for one in group.records if one is record or (record.cohort and one.cohort == record.cohort)]
+    wholes = [whole for one in peers if one.rollout and (whole := group.audit.journal.whole(one.rollout))]
+    if len(wholes) < len(peers):
+        return []
+    case = rewards.prepare(wholes)[[one is record for one in peers].index(True)]
+    return [
+        {
+            "prompt": question.prompt,
+            "instructions": prompts[question.prompt].instructions if question.prompt in prompts else "",
+            "message": question.message()[:_MAX_EXCHANGE_CHARS],
+            "verdict": json.dumps(verdict.to_json(), ensure_ascii=False, indent=1) if verdict else "",
+        }
+        for part in (case, *case.parts.values())
+        for question in part.questions
+        if isinstance(question, Question)
+        for verdict in [record.verdicts.get(question.digest)]
+    ]
