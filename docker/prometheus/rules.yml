@@ -3,7 +3,7 @@ groups:
   - name: service
     rules:
       - alert: JudgeOutOfFunds
-        expr: max(reward_judge_out_of_funds) == 1
+        expr: max by (judge) (reward_judge_out_of_funds) == 1
         labels: { severity: critical }
         annotations:
           summary: The judge's account is empty, so rewards are zeroed or held. Top it up.
@@ -43,6 +43,36 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The journal is dropping records. Scoring goes on.
+      - alert: BudgetSpent
+        expr: max(reward_alert_active{alert="budget_spent"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: A budget is spent, so rewards are zeroed or held. Raise it.
+      - alert: BudgetLow
+        expr: max(reward_alert_active{alert="budget_low"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Four fifths of a budget are spent.
+      - alert: JudgeAddressDown
+        expr: max(reward_alert_active{alert="judge_address_down"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: One address or key of a judge is out. The others take its calls.
+      - alert: ReloadFailed
+        expr: max(reward_alert_active{alert="reload_failed"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: A changed file is broken. The earlier files stay in effect.
+      - alert: RewardDrift
+        expr: max(reward_alert_active{alert="reward_drift"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: A run has left its early level. The console names it, and its last clean step.
+      - alert: JudgeExploited
+        expr: max(reward_alert_active{alert="judge_exploited"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: The second judge denies more and more of a run's credit.
       - alert: RewardServerDown
         expr: up{job="reward-server"} == 0 or absent(up{job="reward-server"})
         for: 1m

@@ -58,9 +58,14 @@ def test_every_dashboard_query_has_data_and_a_402_reaches_the_webhook_both_ways(
         target["expr"].replace("$__rate_interval", "1m") for panel in panels for target in panel.get("targets", ())
     ]
     assert len(empty) > 20
+    strong = f'api_base = "{judge.url}/v1"\nmodel = "strong"\napi_key_env = "JUDGE_API_KEY"\nprice_input = 1'
+    settings = "reward_budget = 1000\njudge_price_input = 1\nsecond_opinion = { judge = 'strong', share = 1 }"
+    (config := tmp_path / "server.toml").write_text(f"{settings}\n[judges.strong]\n{strong}")
     with (
         alertmanager(tmp_path, judge) as manager,
-        Server(judge, JUDGE_BALANCE_URL=f"{judge.url}/balance", REWARD_ALERTMANAGER_URL=manager.url) as server,
+        Server(
+            judge, "--config", config, JUDGE_BALANCE_URL=f"{judge.url}/balance", REWARD_ALERTMANAGER_URL=manager.url
+        ) as server,
         prometheus(tmp_path, server, manager) as monitor,
         httpx.Client(base_url=monitor.url, trust_env=False) as http,
     ):
