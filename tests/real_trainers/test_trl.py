@@ -1,8 +1,11 @@
 import threading
 
+from datasets import Dataset
 from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
 
 from examples import trl_grpo
+from reward_server.trainers.trl import RewardFunction
 from tests.support.fake_judge import OUT_OF_FUNDS
 from tests.support.processes import Server, until
 
@@ -37,3 +40,22 @@ def test_grpo_learns_from_the_rewards_and_pauses_while_the_judge_is_out_of_funds
     assert steps_in_outage[0] == steps_in_outage[1] < steps[-1] == 15
     assert judge.states_of("judge_out_of_funds") == ["firing", "resolved"]
     assert after > before
+
+
+def test_real_steps_on_rubric_rows_as_a_public_data_set_has_them(judge, tmp_path):
+    rubrics = [
+        {"criterion": "e", "points": 5, "tags": ["axis:accuracy"]},
+        {"criterion": "zz", "points": -3, "tags": []},
+    ]
+    rows = [
+        {"prompt": [{"role": "user", "content": f"Question {n}?"}], "rubrics": rubrics, "prompt_id": f"p{n}"}
+        for n in range(2)
+    ]
+    sizes = {"max_steps": 2, "num_generations": 2, "per_device_train_batch_size": 2, "max_completion_length": 8}
+    config = GRPOConfig(tmp_path, use_cpu=True, bf16=False, report_to=[], save_strategy="no", **sizes)
+    with Server(judge) as server:
+        reward = RewardFunction(url=server.url)
+        model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        GRPOTrainer(model, reward_funcs=reward, train_dataset=Dataset.from_list(rows), args=config).train()
+        assert server.metric("reward_rollouts_total", profile="rubric_chat", status="scored") == 4
+    assert all('<message role="user">Question' in call.user for call in judge.questions) and judge.questions
