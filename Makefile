@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: client-wheel install demo run test lint test-trainers test-judge test-install bench bench-faults bench-journal fuzz constraints
+.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-install bench bench-faults bench-journal bench-oversight fuzz constraints
 
 install: .venv/installed
 
@@ -16,6 +16,9 @@ install: .venv/installed
 
 demo: install
 	@$(BIN)/reward-server demo $(JUDGE)
+
+console: install
+	@$(BIN)/reward-server demo --console
 
 run: install
 	@$(BIN)/reward-server serve $(JUDGE)
@@ -50,7 +53,12 @@ test-judge: install .venv-trainers/installed
 test-install: install
 	PYTHON=$(PYTHON) bash tests/install.sh
 
-bench: install
+.venv-peer/installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet autorubric==1.6.1
+	@touch $@
+
+bench: install .venv-peer/installed
 	$(BIN)/python -m benchmarks.speed
 
 bench-faults: install
@@ -59,6 +67,9 @@ bench-faults: install
 
 bench-journal: install
 	$(BIN)/python -m benchmarks.journal
+
+bench-oversight: install
+	$(BIN)/python -m benchmarks.oversight
 
 fuzz: install
 	$(BIN)/pytest --hypothesis-profile=long tests/test_fuzz.py tests/test_openapi.py tests/scoring/test_exploit_search.py

@@ -29,13 +29,12 @@ def _tally(counts: Counter[str], results: list[dict[str, Any]], expected: list[d
     counts["fault zeros beside real scores"] += statuses["zeroed"] if statuses["scored"] else 0
     for result, right in zip(results, expected, strict=False):
         if result["status"] == "scored":
-            peers[result["group"]].append(result["metrics"]["match_rate"])
+            peers[result["group"]].append(result["metrics"]["candidate_score"])
         if result["status"] in ("scored", "gated"):
             counts["wrong rewards"] += (result["status"], result["reward"]) != (right["status"], right["reward"])
     for result in (r for r in results if r["status"] == "failed" and peers[r["group"]]):
-        # The reward is the stand-in score less the rollout's own penalties.
-        stand_in = result["reward"] + sum(v for name, v in result["metrics"].items() if name.endswith("_penalty"))
-        counts["failures that were lifted"] += stand_in > min(peers[result["group"]]) + 1e-9
+        penalties = sum(value for name, value in result["metrics"].items() if name.endswith("_penalty"))
+        counts["failures that were lifted"] += result["reward"] > max(0, min(peers[result["group"]]) - penalties) + 1e-9
 
 
 def main() -> None:

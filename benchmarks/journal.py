@@ -1,14 +1,17 @@
-"""`audit` and `replay` on a made-up run of 200 steps of 512 rollouts, for each task."""
+"""`audit`, `replay` and the console on a made-up run of 200 steps of 512 rollouts, for each task."""
 
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import httpx
+
 from benchmarks.harness import MIB, peak_memory
 from reward_server.cli.output import table
-from tests.support.processes import COMMAND, environment
+from tests.support.processes import COMMAND, Process, environment, free_port
 from tests.support.runs import Policy, write_run
 
 STEPS, ONSET = 200, 150
@@ -28,6 +31,23 @@ def _measure(*arguments: object) -> list[str]:
     return [f"{time.perf_counter() - started:.0f}", f"{peak[0]:.0f}"]
 
 
+def _console(journal: Path) -> dict[str, float]:
+    """Seconds to index, and for each view to be served."""
+    with Process([*COMMAND, "console", journal, "--port", port := free_port()], port) as console:
+        http, started = httpx.Client(base_url=console.url, timeout=60, trust_env=False), time.perf_counter()
+        while "Reading the journal" in (page := http.get("/")).text:
+            time.sleep(0.5)
+        seconds = {"index": time.perf_counter() - started, "runs": page.elapsed.total_seconds()}
+        run = re.findall(r"run=(\w+)", page.text)[0]
+        for view in ("run", "step", "rollout"):
+            rollout = [*re.findall(r"rollout=(\w+)", page.text), ""][0]
+            page = http.get(
+                f"/console/{view}", params={"run": run, "step": ONSET, "rollout": rollout}
+            ).raise_for_status()
+            seconds[view] = page.elapsed.total_seconds()
+    return seconds
+
+
 def main() -> None:
     rows = []
     for task, parent in (("task1", "tm_only"), ("task2", "rubric_v2")):
@@ -40,6 +60,7 @@ def main() -> None:
             audit = _measure("audit", journal, "--html", page)
             rows.append([task, size, "audit --html", *audit, page.stat().st_size // 1024])
             rows.append([task, size, "replay", *_measure("replay", journal, "--profile", profile), "-"])
+            rows += [[task, size, f"console: {view}", f"{s:.2f}", "-", "-"] for view, s in _console(journal).items()]
     table(["task", ">journal MiB", "command", ">seconds", ">peak MiB", ">page KiB"], rows)
 
 

@@ -1,7 +1,9 @@
 """The tests' fake judge in a process of its own, with a hosted judge's latency and, on request, its faults."""
 
 import asyncio
+import json
 import random
+import re
 import signal
 import statistics
 import sys
@@ -11,7 +13,7 @@ from typing import Any
 
 from aiohttp import web
 
-from tests.support.fake_judge import DROP, HANG, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
+from tests.support.fake_judge import DROP, HANG, OUT_OF_FUNDS, REASON, SERVER_ERROR, FakeJudge, says
 
 # Words in an answer on which the judge fails every time.
 HANGS, REFUSED = "Qhang", "Qrefuse"
@@ -51,6 +53,14 @@ class SimulatedJudge(FakeJudge):  # type: ignore[misc]
         if self.admits is None or self.active < self.admits:
             self._counts.update(input_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
         return await super().reply_to(call)
+
+    def verdict(self, call: Any) -> str:
+        """autorubric has forms of its own. Its reasons are as long as ours."""
+        if "<criterion_type>" not in call.user:
+            return str(super().verdict(call))
+        met = {"criterion_status": "MET", "explanation": REASON}
+        names = re.findall(r'<rubric_criterion id="(\w+)"', call.user)
+        return json.dumps({"judgments": [{"criterion_id": name} | met for name in names]} if names else met)
 
     def _fault(self, call: Any) -> Any:
         options = self._options

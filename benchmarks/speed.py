@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import itertools
+import json
+import os
 import statistics
 import subprocess
 import sys
@@ -72,6 +74,21 @@ def kinds(judge: Judge) -> Measured:
         yield "512 exact checks", measure(judge, [server], [workload.exact_step()])[0]
 
 
+def peer(judge: Judge) -> Measured:
+    """With no server around it, and after its first call."""
+    step = json.dumps(workload.rubric_step(next(SEEDS))).encode()
+    variables = os.environ | judge.variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "NO_PROXY": "127.0.0.1"}
+    for calls in ("per_item", "per_criterion"):
+        judge.reset()
+        command = [".venv-peer/bin/python", "-m", "benchmarks.peer", calls]
+        printed = subprocess.run(command, input=step, env=variables, stdout=subprocess.PIPE, check=True).stdout
+        seconds, counts = float(printed.split()[-1]), judge.reset()
+        yield (
+            f"autorubric, {calls}",
+            {"seconds": seconds, "x floor": seconds / counts["slowest"], "calls": counts["calls"]},
+        )
+
+
 def release(judge: Judge) -> Measured:
     """The steps again, with the code of the last release."""
     with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +127,7 @@ def start(judge: Judge) -> Measured:
 SCENARIOS: dict[str, Callable[[Judge], Measured]] = {
     scenario.__name__: scenario
     for scenario in (
-        *(steps, release, baseline, kinds, redis, pooling, large, start),
+        *(steps, release, baseline, kinds, peer, redis, pooling, large, start),
         *(judges.tail, judges.throttled, judges.queueing, judges.addresses, judges.oversight),
     )
 }
@@ -126,6 +143,7 @@ def main() -> None:
         for run, scenario in itertools.product(range(options.runs), options.scenarios or SCENARIOS):
             print(f"Run {run + 1}: {scenario}", file=sys.stderr)
             for name, figures in SCENARIOS[scenario](judge):
+                print(f"  {name}: {figures['seconds']:.2f} s" if "seconds" in figures else f"  {name}", file=sys.stderr)
                 runs.setdefault(name, []).append(figures)
 
     def median(own: list[Figures], column: str) -> str:

@@ -12,7 +12,7 @@ import pytest
 from tests.support.processes import Server, free_port
 
 FOLDER = Path(__file__).parents[2] / ".judge"
-SLOTS, CONTEXT = 2, 2048
+SLOTS, CONTEXT = 2, 4096
 
 
 class Llama:
@@ -46,7 +46,7 @@ def llama():
 
 @pytest.fixture(scope="module")
 def server(llama):
-    with Server(llama, JUDGE_RESPONSE_FORMAT="json_schema", JUDGE_PROBE_INTERVAL=1) as server:
+    with Server(**llama.variables, JUDGE_RESPONSE_FORMAT="json_schema", JUDGE_PROBE_INTERVAL=1) as server:
         server.http.timeout = 500
         yield server
 

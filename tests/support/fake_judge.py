@@ -16,7 +16,7 @@ DROP = "drop"
 OUT_OF_FUNDS = 402, {"error": {"message": "Insufficient Balance"}}
 SERVER_ERROR = 500, {"error": {"message": "Something broke"}}
 _ELEMENT = re.compile(r'<(focus|criterion|bullet|answer) id="\d+"[^>]*>(?:<target>)?([^<]*)')
-_REASON = "Both name one component of the paper, though their wording is not quite the same."
+REASON = "Both name one component of the paper, though their wording is not quite the same."
 
 
 @dataclass
@@ -86,13 +86,13 @@ class FakeJudge:
             rows = [{"id": n, "score": min(1, text.count("!") / 10)} for n, text in enumerate(call.items, 1)]
             return json.dumps({"answers": rows})
         if call.plan is not None:
-            rows = [{"id": n, "reason": _REASON, "score": int(c in call.plan)} for n, c in enumerate(call.items, 1)]
+            rows = [{"id": n, "reason": REASON, "score": int(c in call.plan)} for n, c in enumerate(call.items, 1)]
             return json.dumps({"criteria": rows})
         rows = []
         for number, focus in enumerate(call.items, 1):
             named = [(n, bullet) for n, bullet in enumerate(call.bullets, 1) if bullet.startswith(focus)]
             matches = [{"bullet": n, "score": 1 if bullet == focus else 0.5} for n, bullet in named]
-            rows.append({"id": number, "reason": _REASON, "matches": matches})
+            rows.append({"id": number, "reason": REASON, "matches": matches})
         reply = {"focuses": rows, "umbrella": [n for n, b in enumerate(call.bullets, 1) if "Overall" in b]}
         if '"specificity"' in call.body["messages"][0]["content"]:
             reply["specificity"] = [
