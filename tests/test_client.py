@@ -113,3 +113,8 @@ def test_every_adapter_passes_on_the_prompt_and_the_columns_as_they_are(judge):
     assert [call.user.partition("\n")[0] for call in judge.calls] == [
         '<conversation><message role="user">A cold?</message></conversation>'
     ] * 6
+
+
+@pytest.mark.anyio
+async def test_verls_sync_function_works_inside_an_event_loop(server):
+    assert verl.compute_score_sync("", answer(A, B), None, {"focuses": FOCUSES}, url=server.url)["score"] == 0.5

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from reward_server.client import AsyncRewardClient, OnOutage
 from reward_server.trainers._columns import rollout_fields
 
-__all__ = ["compute_score"]
+__all__ = ["compute_score", "compute_score_sync"]
 
 _clients: dict[Hashable, AsyncRewardClient] = {}
 _users: Counter[Hashable] = Counter()
@@ -55,3 +56,13 @@ async def compute_score(
             [rollout | {"response": solution_str}], run=run, step=step, profile=profile, group_size=group_size
         )
     return reply.results[0].metrics
+
+
+def compute_score_sync(
+    data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None, **kw: Any
+) -> dict[str, float]:
+    """The same, for reward managers that refuse async functions. It may be called inside an event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(
+            asyncio.run, compute_score(data_source, solution_str, ground_truth, extra_info, **kw)
+        ).result()
