@@ -71,13 +71,18 @@ def kinds(judge: Judge) -> Measured:
     with Server(judge) as server:
         measure(judge, [server], [workload.rubric_step(next(SEEDS))], time_scale=0.1)
         yield "rubric step on conversations", measure(judge, [server], [workload.rubric_step(next(SEEDS))])[0]
+    with Server(judge, "--profile", "exact") as server:
         yield "512 exact checks", measure(judge, [server], [workload.exact_step()])[0]
 
 
 def peer(judge: Judge) -> Measured:
     """With no server around it, and after its first call."""
     step = json.dumps(workload.rubric_step(next(SEEDS))).encode()
-    variables = os.environ | judge.variables | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "NO_PROXY": "127.0.0.1"}
+    variables = (
+        os.environ
+        | judge.variables
+        | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR", "NO_PROXY": "127.0.0.1"}
+    )
     for calls in ("per_item", "per_criterion"):
         judge.reset()
         command = [".venv-peer/bin/python", "-m", "benchmarks.peer", calls]

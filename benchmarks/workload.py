@@ -52,9 +52,8 @@ def rubric_step(seed: int) -> list[Rollout]:
 def exact_step() -> list[Rollout]:
     return [
         {
-            "profile": "exact",
             "prompt": f"Question {n // GROUP}",
-            "response": f"<answer>{n % 3}</answer>",
+            "response": str(n % 3),
             "solution": "1",
         }
         for n in range(PAPERS * GROUP)

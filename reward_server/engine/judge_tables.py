@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.common.options import Key
+from reward_server.common.options import Key, SettingsGroup
 from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeKeys, JudgeOptions, JudgeTable
 from reward_server.settings import Settings
 
 # What `--judge` takes for the judges that the profiles name.
 API = "api"
 _PRICES = {"price_input", "price_cached_input", "price_output"}
+
+
+class _Keyed(SettingsGroup):
+    key: Key
 
 
 def read_judges(settings: Settings, variables: Mapping[str, str], embedded: bool) -> dict[str, JudgeOptions]:
@@ -59,7 +63,7 @@ def _key(judge: str, variable: str, variables: Mapping[str, str]) -> str:
             f"[judges.{judge}]: `api_key_env` names {shown} is unset. Set it, and give its name, never the key."
         )
     try:
-        return TypeAdapter[str](Key).validate_python(variables[variable])
+        return _Keyed(key=variables[variable]).key
     except ValidationError as error:
         raise UserError(f"{variable}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
 
