@@ -39,7 +39,7 @@ lint: install
 .venv-trainers/installed: tests/real_trainers/requirements.txt tests/real_trainers/requirements-no-deps.txt
 	$(PYTHON) -m venv .venv-trainers
 	.venv-trainers/bin/pip install --quiet torch==2.13.0
-	.venv-trainers/bin/pip install --quiet --requirement tests/real_trainers/requirements.txt --editable .
+	.venv-trainers/bin/pip install --quiet --requirement tests/real_trainers/requirements.txt --editable '.[math]'
 	.venv-trainers/bin/pip install --quiet --no-deps --requirement tests/real_trainers/requirements-no-deps.txt
 	@touch $@
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from reward_server.client import AsyncRewardClient, JudgeOutageError, RewardClient, RewardServerError
-from reward_server.trainers import swift, trl, verl
+from reward_server.trainers import areal, swift, trl, verl
 from tests.support.builders import FOCUSES, METRICS, A, B, C, answer, rollout
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS
 from tests.support.processes import Server, free_port, until
@@ -118,3 +118,12 @@ def test_every_adapter_passes_on_the_prompt_and_the_columns_as_they_are(judge):
 @pytest.mark.anyio
 async def test_verls_sync_function_works_inside_an_event_loop(server):
     assert verl.compute_score_sync("", answer(A, B), None, {"focuses": FOCUSES}, url=server.url)["score"] == 0.5
+
+
+@pytest.mark.anyio
+async def test_areals_function_is_picklable_and_its_workflow_waits(server):
+    reward, row = pickle.loads(pickle.dumps(areal.RewardFunction(server.url))), {"rubric": ["sleep", "water"]}
+    workflow = areal.WithoutTimeout()
+    workflow.reward_fn, workflow.tokenizer = reward, SimpleNamespace(decode="".join)
+    assert reward("Why rest?", "sleep", [], [], prompt="a column", **row) == 0.5
+    assert await workflow._compute_rewards(SimpleNamespace(output_tokens="sleep"), "Why rest?", row) == 0.5

@@ -23,7 +23,7 @@ from reward_server.server.status import status
 from reward_server.server.wire import ReloadReply
 
 log = logging.getLogger(__name__)
-_OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2")
+_OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2", "/verify")
 
 
 def create_app(service: Service, console: Console) -> FastAPI:
@@ -43,6 +43,11 @@ def create_app(service: Service, console: Console) -> FastAPI:
         except Exception:
             log.exception("A reward request failed")
             return service.refuse("POST", RequestError(500, "bug", "The server has a bug. Its log has the traceback."))
+
+    @app.post("/seed_session", include_in_schema=False)
+    async def seed_session() -> Response:
+        """NeMo Gym calls this before each rollout, and there is nothing to set up."""
+        return JSONResponse({})
 
     for path in _OTHER_NAMES:
         app.post(path, include_in_schema=False)(reward)

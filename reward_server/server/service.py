@@ -1,6 +1,7 @@
 """One reward request, from its bytes to its reply."""
 
 import asyncio
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -67,6 +68,7 @@ class Service:
         ticket.reserve(rollouts=count)
         ticket.end_with(request.receive())
         # Rows are let go as they are read, so that a request that waits holds only its rollouts.
+        echoed = body if form.echoes else None
         del body
         with runtime.job(options, started + (options.deadline_s or form.deadline_s), self.lane_of(request)) as job:
             batch = await runtime.pipeline.score(_consumed(rows), job)
@@ -74,6 +76,8 @@ class Service:
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")
         reply = await form.reply(batch)
+        if echoed:
+            reply = json.dumps(echoed | json.loads(reply)).encode()
         runtime.record(job.origin, batch, clock() - started, job.group_size)
         return Response(reply, media_type="application/json")
 

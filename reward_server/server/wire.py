@@ -84,6 +84,23 @@ class SlimeRequest(BaseModel):
     label: Label
 
 
+class VerifyRequest(BaseModel):
+    """NeMo Gym: one rollout, with its row's other fields beside these."""
+
+    model_config = ConfigDict(extra="allow")
+
+    responses_create_params: Any = Field(description="Its `input` and `instructions` are the question.")
+    response: Any = Field(description="A Responses API object.")
+
+
+class VerifyReply(BaseModel):
+    """It comes beside the request's own keys."""
+
+    reward: float
+    mask_sample: bool = Field(description="True where the reward is no measure of the policy.")
+    failure_reason: str | None
+
+
 class ReloadReply(BaseModel):
     """What a reload has changed, and the settings that it could not."""
 

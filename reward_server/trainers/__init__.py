@@ -1,1 +1,1 @@
-"""An adapter per trainer: `verl`, `trl` and `swift`. None imports its trainer."""
+"""An adapter per trainer. Only `skyrl` imports its trainer."""

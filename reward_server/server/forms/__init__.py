@@ -3,10 +3,10 @@
 from typing import Any
 
 from reward_server.server.errors import RequestError
-from reward_server.server.forms import batch, openrlhf, reward_api, slime
+from reward_server.server.forms import batch, nemo_gym, openrlhf, reward_api, slime
 from reward_server.server.forms.form import Form
 
-FORMS: tuple[Form, ...] = (batch.FORM, reward_api.FORM, openrlhf.FORM, slime.FORM)
+FORMS: tuple[Form, ...] = (batch.FORM, reward_api.FORM, openrlhf.FORM, nemo_gym.FORM, slime.FORM)
 
 
 def form_of(body: Any) -> Form:
@@ -18,5 +18,6 @@ def form_of(body: Any) -> Form:
         422,
         "unknown_form",
         "The body must be an object with `rollouts` (the batch form), `response_str` (verl forks), "
-        "`query` (OpenRLHF), or `response` and `label` (slime). /docs has an example of each.",
+        "`query` (OpenRLHF), `responses_create_params` (NeMo Gym), "
+        "or `response` and `label` (slime). /docs has an example of each.",
     )

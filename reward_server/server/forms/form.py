@@ -17,6 +17,7 @@ class Form:
     """A body is of this form if it has all the keys of one of `marks`. `retries`: its trainer sends again on a 503.
 
     A row may be a function that gives the row, where finding it takes time.
+    With `echoes`, the reply also has the body's keys.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Form:
     reply_type: Any
     example: Body
     retries: bool = False
+    echoes: bool = False
 
 
 def labelled_row(response: Any, label: Any, prompt: Any) -> Body:

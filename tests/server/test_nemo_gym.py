@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support.fake_judge import OUT_OF_FUNDS, says
+from tests.support.processes import Server
+
+ROW = {
+    "responses_create_params": {"instructions": "Be brief.", "input": "Why rest?"},
+    "response": {
+        "output": [
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "water"}]},
+            {"type": "function_call", "name": "search", "arguments": "{}"},
+            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "sleep"}]},
+        ]
+    },
+    "rubric": ["sleep", "water"],
+}
+
+
+def test_the_row_comes_back_with_its_reward(judge):
+    with Server(judge) as server:
+        assert server.http.post("/seed_session", json=ROW).json() == {}
+        reply = server.http.post("/verify", json=ROW).json()
+    assert reply == ROW | {"reward": 0.5, "mask_sample": False, "failure_reason": None}
+    assert all(text in judge.questions[0].user for text in ("Be brief.", "Why rest?", "search"))
+
+
+@pytest.mark.parametrize(("fault", "is_masked"), [(OUT_OF_FUNDS, True), (says("", finish="content_filter"), False)])
+def test_an_outage_is_masked_and_tripping_the_judge_is_not(judge, fault, is_masked):
+    judge.script = lambda call: call.items and fault
+    with Server(judge) as server:
+        reply = server.http.post("/verify", json=ROW).json()
+    assert reply["mask_sample"] is is_masked and reply["failure_reason"]
