@@ -10,9 +10,9 @@ from tests.support.fake_judge import HANG, SERVER_ERROR
 from tests.support.in_process import scorer
 
 
-async def simulated_step(seconds, share=0.05, sizes=(4,)):
+async def simulated_step(seconds, share=0.05, sizes=(4,), stragglers=None):
     """When the step ends, and how many hedges it took."""
-    stragglers, loop, hedges = Stragglers(share), asyncio.get_running_loop(), []
+    stragglers, loop, hedges = stragglers or Stragglers(share), asyncio.get_running_loop(), []
 
     async def call(size):
         done = asyncio.Event()
@@ -50,6 +50,8 @@ async def test_no_hedge_for_a_usual_spread_a_larger_question_a_quick_call_or_a_s
     assert (await simulated_step(float, sizes=(2,) * 49 + (20,)))[1] == 0
     assert (await simulated_step(lambda _: 0.9 if rng.random() < 0.02 else 0.05))[1] == 0
     assert (await simulated_step(lambda _: rng.choice([1, 30])))[1] == 0
+    await simulated_step(lambda _: 0.3, stragglers=(known := Stragglers(0.05)))
+    assert (await simulated_step(lambda _: rng.uniform(3, 4), stragglers=known))[1] == 0
 
 
 @pytest.mark.anyio

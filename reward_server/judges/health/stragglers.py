@@ -86,11 +86,13 @@ class Stragglers:
         now = self._loop.time()
         if not (late := [call for call in self._watched if now - call.sent_at > self._delay(call.size)]):
             return
-        answered = sum(ended_at > late[0].sent_at for _, _, ended_at in self._answered)
-        if len(late) > max(1, _LATE_SHARE * (answered + len(late))):
+        answered = [end - start for _, start, end in self._answered if end > late[0].sent_at]
+        if len(late) > max(1, _LATE_SHARE * (len(answered) + len(late))):
             return
+        # After quick steps, the last calls of a slow one are no stragglers.
+        lately = _FEWEST_MEDIANS * statistics.median(answered or [0])
         for call in late:
-            is_due = now - max([call.sent_at, *call.hedged_at]) > self._delay(call.size)
+            is_due = now - max([call.sent_at, *call.hedged_at]) > max(lately, self._delay(call.size))
             if is_due and self._saved >= 1 and len(call.hedged_at) < _MOST_HEDGES and call.hedge():
                 self._saved -= 1
                 call.hedged_at.append(now)
