@@ -14,12 +14,13 @@ from reward_server import client, engine, settings
 from reward_server.cli.main import app
 from reward_server.journal.records import JournalReader
 from reward_server.judges.client.inquiry import Inquiry
+from reward_server.oversight.opinions import Opinion
 from reward_server.profiles.overrides import VARIABLES
 from reward_server.rewards import KINDS
 from reward_server.server.forms import FORMS
-from reward_server.trainers import swift, trl, verl
+from reward_server.trainers import areal, art, swift, trl, verifiers, verl
 from tests.support.builders import CATALOG, METRICS
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, Server
 
 RELEASED = ROOT / "tests/released"
 
@@ -46,14 +47,15 @@ def test_the_first_config_profile_prompt_and_cache_give_the_same_rewards(command
 
 
 def python_names():
-    for module in (client, engine, swift, trl, verl):
+    for module in (client, engine, areal, art, swift, trl, verifiers, verl):
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path
             if dataclasses.is_dataclass(thing):
                 yield from (f"{path}.{field.name}" for field in dataclasses.fields(thing))
                 continue
-            members = vars(thing).items() if inspect.isclass(thing) else [("call", thing)]
+            inherited = {"__init__": thing.__init__} if inspect.isclass(thing) else {}
+            members = (inherited | dict(vars(thing))).items() if inspect.isclass(thing) else [("call", thing)]
             for member, function in members:
                 if inspect.isfunction(function) and not re.match("_[^_]", member):
                     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -94,3 +96,20 @@ def surface(server):
 def test_the_public_surface_is_the_declared_one(server):
     """A line may be added to the file, and none may ever leave it."""
     assert surface(server) == set((RELEASED / "surface.txt").read_text().splitlines())
+
+
+def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tmp_path, monkeypatch):
+    stored = shutil.copytree(RELEASED / "2", tmp_path / "2")
+    reader, opinions = JournalReader(stored / "journal", pytest.fail), []
+    reader.on_opinion = lambda fields: opinions.append(Opinion.model_validate(fields))
+    assert [record.result.profile for record in reader] == ["rubric_chat", "rank", "rank", "mixed"] and len(
+        opinions
+    ) == 4
+    monkeypatch.delenv("JUDGE_API_BASE")
+    options = "--config", stored / "server.toml", "--json"
+    report = command("replay", stored / "journal", *options).json()
+    assert (report["n"], report["changed"]) == (4, 0)
+    labels = stored / "journal/corrections/labels.jsonl"
+    assert command("calibrate", labels, "--judge", "embedded", "--json").json()["runs"][0]["n"] == 1
+    with Server(None, "--config", stored / "server.toml") as server:
+        assert server.http.get("/status").json()["runs"]["r"]["calls"] == 3
