@@ -25,6 +25,8 @@ _FIGURES = (
 
 
 class Pooling(StrEnum):
+    """What one call to the judge covers."""
+
     ROLLOUT = "rollout"
     GROUP = "group"
 

@@ -19,6 +19,7 @@ def quoted(value: object, limit: int = 60) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message, with the nearest known name if one is near."""
     nearest = difflib.get_close_matches(name[:100], list(known), n=1, cutoff=0.5)
     return f"; did you mean {nearest[0]}?" if nearest else "."
 

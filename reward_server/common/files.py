@@ -88,6 +88,7 @@ def read_toml(path: Path, newest_version: int) -> dict[str, Any]:
 
 
 def check_version(version: object, newest: int, where: str) -> None:
+    """Raises UserError unless this release can read that format."""
     if str(version).removesuffix(".0") not in map(str, range(1, newest + 1)):
         raise UserError(
             f"{where} has format version {version!r:.20}, and this release reads up to {newest}. "

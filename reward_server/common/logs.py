@@ -16,6 +16,7 @@ class SparingLog:
         self._held_back: Counter[str] = Counter()
 
     def warning(self, kind: str, message: str) -> None:
+        """Logs the text, unless its kind has just been logged."""
         now = time.monotonic()
         if now < self._quiet_until.get(kind, 0.0):
             self._held_back[kind] += 1

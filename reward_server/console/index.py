@@ -1,6 +1,7 @@
 """A journal's audit, kept current by a thread. It lives in memory, and is built again at each start."""
 
 import itertools
+import logging
 import threading
 import time
 from pathlib import Path
@@ -34,6 +35,9 @@ class Index:
                 self.audit = None
             except UserError as error:
                 self.audit, self.error, self.is_loading = None, str(error), False
+            except Exception:
+                logging.exception("The journal could not be indexed")
+                self.audit, self.error, self.is_loading = None, "The console has a bug. The log has it.", False
             time.sleep(_POLL_SECONDS if self.audit or not self.error else 10 * _POLL_SECONDS)
 
     def _catch_up(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from reward_server.core.types import digest
 from reward_server.oversight.findings import Track, findings_in, is_lost, lost_steps, unit_of
 from reward_server.oversight.series import Series
+from reward_server.oversight.signals import FLAT
 from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit.charts import gaps_before
 
@@ -54,6 +55,9 @@ class Run:
             first = min(lasting, key=lambda finding: finding["step"])
             keep = f"Stop it, and keep the checkpoint of {unit} {first['last_clean_step']}."
             verdict = 0, "bad", f"Gamed from {unit} {first['step']}", keep, first["detail"]
+            # Equal rewards also come from prompts that a run has mastered.
+            if all(finding["signal"] == FLAT.signal for finding in lasting):
+                verdict = 1, "warn", f"Learning little from {unit} {first['step']}", "", first["detail"]
         elif lost:
             now = (
                 "It is still losing them."

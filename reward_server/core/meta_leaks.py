@@ -30,6 +30,7 @@ _CONTEXT_CHARS = 120
 
 
 def find_leaks(text: str) -> list[str]:
+    """The phrases in a text that speak of a reference."""
     lowered = text.lower()
     return [name for name, word, pattern in _COMPILED if _found_near(lowered, word, pattern)]
 

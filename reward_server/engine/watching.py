@@ -27,6 +27,8 @@ MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
 # The work waits for a pause in the requests, but not for long.
 _QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
 _IDLE_SECONDS = 6 * 3600.0
+# Replicas hear of one step at slightly different times, and no trainer restarts this quickly.
+_RESTART_SECONDS = 30.0
 _SHARED_SECONDS = 14 * 86_400
 
 
@@ -149,7 +151,7 @@ class Watcher:
                     row
                     for page in pages
                     for row in page.rows.get(judges, ())
-                    if row[0] < step or page.written_at > began_at
+                    if row[0] < step or page.written_at > began_at - _RESTART_SECONDS
                 ]
 
     def _findings(self, watched: _Watched) -> list[Track]:
@@ -159,12 +161,12 @@ class Watcher:
 
     def _report(self, watched: _Watched, findings: Sequence[Track]) -> None:
         key, unit, firing = watched.stream.key, unit_of(watched.stream), set()
-        run = "an unnamed run" if key.run is None else f"run {quoted(key.run)}"
+        run = "an unnamed run" if key.run is None else f"run {key.run}"
         for found in (finding.describe() for finding in findings):
             if found["recovered"] is not None:
                 continue
             alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.signal else Alert.REWARD_DRIFT
-            subject = f"{run}, {quoted(found['signal'])}, in {key.lane}/{quoted(key.split)}/{key.task}"
+            subject = f"{run}, {found['signal']}, {key.lane}/{key.split}/{key.task}"
             text = f"{found['detail']} It began at {unit} {found['step']}."
             if found["last_clean_step"] is not None:
                 text += f" The last clean {unit} is {found['last_clean_step']}."

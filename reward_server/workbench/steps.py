@@ -14,6 +14,7 @@ class Steps:
         self._seen: Counter[Hashable] = Counter()
 
     def of(self, record: Record) -> int:
+        """Call once for each record, in order."""
         if record.origin.step is not None:
             return record.origin.step
         key = record.origin, record.rollout and record.rollout.split

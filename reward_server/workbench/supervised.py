@@ -77,6 +77,7 @@ class DataFile:
         self._phrases: Counter[str] = Counter()
 
     def rewritten(self, rewrite: Callable[[str], str]) -> Iterator[str]:
+        """Its rows, with their field rewritten."""
         for row, slots in self._read():
             texts = [(holder, key, rewrite(holder[key])) for holder, key in slots if key != "reasoning_content"]
             self._hits += any(holder[key] != text for holder, key, text in texts)
@@ -85,6 +86,7 @@ class DataFile:
             yield _line(row)
 
     def without_leaks(self) -> Iterator[str]:
+        """Its rows that have no leak."""
         for row, slots in self._read():
             phrases = {phrase for holder, key in slots for phrase in find_leaks(holder[key])}
             self._phrases.update(sorted(phrases))
@@ -93,6 +95,7 @@ class DataFile:
                 yield _line(row)
 
     def summary(self, hits_are: str) -> dict[str, Any]:
+        """What was found and changed."""
         counts = {"n": self._rows, hits_are: self._hits, "bad_rows": self._problems.count}
         return counts | ({"phrases": dict(self._phrases.most_common())} if hits_are == "leaking" else {})
 

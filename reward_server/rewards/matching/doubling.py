@@ -22,10 +22,12 @@ class Wording(NamedTuple):
         return cls(" ".join(all_words), content_words(all_words))
 
     def contains_or_is_in(self, other: "Wording", whole_words: bool = False) -> bool:
+        """Whether either heading is a part of the other."""
         short, long = (self.text, other.text) if len(self.text) < len(other.text) else (other.text, self.text)
         return len(short) >= MIN_CONTAINED_CHARS and (f" {short} " in f" {long} " if whole_words else short in long)
 
     def overlaps(self, other: "Wording", threshold: float) -> bool:
+        """Whether the two share enough content words."""
         shared = len(self.content & other.content)
         return shared >= 2 and shared / min(len(self.content), len(other.content)) > threshold
 
