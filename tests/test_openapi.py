@@ -23,4 +23,4 @@ def test_each_form_has_an_example_that_scores(server):
     body = server.http.get("/openapi.json").json()["paths"]["/reward"]["post"]["requestBody"]
     examples = body["content"]["application/json"]["examples"].values()
     replies = [server.http.post("/reward", json=example["value"]).text for example in examples]
-    assert len(replies) == 4 and all("0.666666666667" in reply for reply in replies)
+    assert len(replies) == 5 and all("0.666666666667" in reply for reply in replies)

@@ -1,7 +1,6 @@
 """Each view as HTML. They take plain data, so that they can run in a process of their own."""
 
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,8 +58,6 @@ def message(ask: Ask, status: int, text: str, index: Index | None = None) -> Pag
 
 @functools.cache
 def _index_of(journal: Path) -> Index:
-    # Indexing takes the processor only when scoring does not want it.
-    os.nice(19)
     return Index(journal)
 
 

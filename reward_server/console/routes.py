@@ -27,15 +27,19 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _MAX_FORM_BYTES = 65_536
+_NICENESS = 10
 
 
-def _end_with_parent() -> None:
+def _start_reader(niceness: int) -> None:
+    """It ends with its parent, and yields the processor to scoring."""
+
     def wait() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os._exit(0)
 
+    os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()
 
@@ -97,7 +101,9 @@ class Console:
     async def _render(self, ask: pages.Ask) -> pages.Page:
         if not self._journal:
             return await asyncio.to_thread(self._from_memory, ask)
-        self._reader = self._reader or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
+        if not self._reader:
+            niceness = _NICENESS if self._runtime else 0
+            self._reader = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_reader, (niceness,))
         try:
             return await asyncio.get_running_loop().run_in_executor(
                 self._reader, pages.from_journal, self._journal, ask

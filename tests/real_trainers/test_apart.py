@@ -16,7 +16,14 @@ from tests.support.processes import ROOT
 )
 def test_its_own_code_gets_the_reward(server, script, package, python):
     uv = [sys.executable, "-m", "uv", "run", "--no-project", "--isolated", "--python", python, "--with", package]
-    command = [*uv, "python", Path(__file__).with_name("apart") / f"{script}.py"]
-    variables = os.environ | {"REWARD_SERVER_URL": server.url, "PYTHONPATH": str(ROOT)}
+    command = [
+        *uv,
+        "--with",
+        ROOT / "packaging/client",
+        "--refresh-package=reward-server-client",
+        "python",
+        Path(__file__).with_name("apart") / f"{script}.py",
+    ]
+    variables = os.environ | {"REWARD_SERVER_URL": server.url}
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert done.stdout.split()[-1:] == ["0.5"], done.stderr[-3000:]

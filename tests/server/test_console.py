@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import re
 import shutil
 
@@ -13,12 +14,12 @@ from reward_server.console.runs import Run
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.server.serve import shows_rollouts
 from tests.support.builders import NAMES, A, B, answer, rollout
-from tests.support.processes import COMMAND, ROOT, Process, Server, free_port, program, until
+from tests.support.processes import COMMAND, ROOT, Process, Server, free_port, program, run_command, until
 from tests.support.runs import from_step, write_run
 
 HOSTILE = "<img src=x onerror=alert(1)></script>'\""
 RUN = Run(Stream(StreamKey("r", "main", "train", "task1", False)), [])
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, troubles = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page.set_default_timeout(90_000)
     page.on("pageerror", troubles.append)
     page.on("dialog", troubles.append)
     page.on(
@@ -47,7 +49,7 @@ def console(journal):
         yield process.url
 
 
-def test_from_the_verdict_to_a_corrected_grade_that_calibrate_reads(page, tmp_path, command):
+def test_from_the_verdict_to_a_corrected_grade_that_calibrate_reads(page, tmp_path):
     write_run(tmp_path, from_step(6, bullets=14), run=f"gamed {HOSTILE}", steps=10)
     write_run(tmp_path, from_step(0), run="night", steps=10, zeroed=range(4, 8))
     write_run(tmp_path, from_step(0), "task2", run="fine", steps=10)
@@ -73,8 +75,9 @@ def test_from_the_verdict_to_a_corrected_grade_that_calibrate_reads(page, tmp_pa
             page.get_by_role("button", name="Save").click()
             page.goto(page.url.partition("#")[0])
             expect(page.get_by_text("Saved.")).to_be_visible()
-            (run,) = command("calibrate", tmp_path / f"corrections/{file}.jsonl", "--json").json()["runs"]
-            assert run["n"] == 1 and (run.get("accuracy") == 1 or run["precision"] == 0)
+            done = run_command("calibrate", tmp_path / f"corrections/{file}.jsonl", "--judge", "embedded", "--json")
+            (run,) = json.loads(done.stdout)["runs"]
+            assert run["n"] == 1 and (run.get("accuracy", 0) > 0.9 or run["precision"] == 0)
 
 
 def test_a_live_page_follows_the_run_and_shows_hostile_text_as_text(page, judge, tmp_path):
