@@ -77,9 +77,11 @@ def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
     windows = {width: series.windows(width) for width in {*_EARLY_STEPS, *_WINDOW_STEPS} if width < total}
     for span in (span for span in _EARLY_STEPS if span < total):
         early_count, early, early_variance = (float(values[0]) for values in windows[span])
+        # A few early steps may have been low by chance.
+        highest = early + _STANDARD_ERRORS * (early_variance / early_count) ** 0.5
         for width in (width for width in _WINDOW_STEPS if span + width <= total):
             counts, means, variances = windows[width]
-            bounds = np.broadcast_to(limit(early, span, width), means.shape)
+            bounds = np.broadcast_to(limit(highest, span, width), means.shape)
             is_above = means - _STANDARD_ERRORS * np.sqrt(variances / counts) >= bounds
             if not is_above[span:].any():
                 continue
