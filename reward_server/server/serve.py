@@ -31,6 +31,7 @@ _BACKLOG = 4096
 _LAST_REPLIES_SECONDS = 2
 # A batch makes many objects and few cycles. At the default of 700, the collector takes much of its time.
 _GC_THRESHOLD = 200_000
+_IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
 
 
 @dataclass(frozen=True)
@@ -129,11 +130,20 @@ async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None
             gc.freeze()
             gc.set_threshold(_GC_THRESHOLD)
             background = Background()
+            background.keep(lambda: _collect_when_idle(service))
             if watch:
                 background.keep(runtime.watch)
             await server.serve([listener.socket for listener in listeners])
             await background.stop()
             console.close()
+
+
+async def _collect_when_idle(service: Service) -> None:
+    """A failed call leaves a cycle that holds its text, and the high threshold would let those pile up."""
+    while True:
+        await asyncio.sleep(_IDLE_GC_SECONDS)
+        if not service.admission.rollouts and gc.get_count()[0] > _IDLE_GC_THRESHOLD:
+            gc.collect(1)
 
 
 def _write_url(path: Path, url: str) -> None:
