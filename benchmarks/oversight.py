@@ -59,7 +59,7 @@ def drifts(seed: object) -> bool:
         else:
             means = levels * rng.lognormal(0, 0.3, levels.shape)
         series = Series(np.arange(STEPS), np.full(STEPS, float(GROUPS)), means.sum(1), (means**2).sum(1))
-        if find_drift(series, lambda early, *_, own=measure: own.limit(early)):  # type: ignore[misc]
+        if find_drift(series, lambda early, *_, own=measure: own.limit(early)):
             return True
     return False
 
