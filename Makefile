@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-install bench bench-faults bench-journal bench-oversight fuzz constraints
+.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
 
 install: .venv/installed
 
@@ -52,6 +52,9 @@ test-judge: install .venv-trainers/installed
 
 test-install: install
 	PYTHON=$(PYTHON) bash tests/install.sh
+
+test-image:
+	bash tests/image.sh $(BUILD)
 
 .venv-peer/installed:
 	$(PYTHON) -m venv .venv-peer

@@ -1,12 +1,15 @@
 # Build from the repository's root: docker build -f docker/Dockerfile -t reward-server .
-FROM python:3.11-slim AS build
+# BASE may be any Debian-like image whose `python` is 3.11 or newer and has venv.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY judge_prompts judge_prompts
 COPY reward_server reward_server
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM ${BASE}
 RUN useradd --uid 10001 --create-home reward && install -d -o reward /data
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
