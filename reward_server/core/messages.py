@@ -16,8 +16,13 @@ _ROLES = {"gpt": ASSISTANT, "model": ASSISTANT, "human": USER, "developer": "sys
 _ROLES |= dict.fromkeys(("function", "ipython", "observation", "tool_response"), TOOL)
 _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _THINKING_TYPES = ("thinking", "reasoning", "reasoning_text", "summary_text", "redacted_thinking")
-_CALL_TYPES = ("function_call", "tool_use", "tool_call")
-_RESULT_TYPES = ("function_call_output", "tool_result")
+# By their endings, as providers keep adding tools of their own: web_search_call, mcp_tool_use, shell_call_output.
+_CALL_TYPES = ("_call", "tool_use")
+_RESULT_TYPES = ("_call_output", "tool_result")
+# ShareGPT and ms-swift give a call a role of its own.
+_CALL_ROLES = ("function_call", "tool_call")
+# Other formats' places for a message's words. Passing over them would grade an empty answer.
+_UNREAD_KEYS = ("parts", "text", "message")
 _THINK_CLOSE = re.compile("</(?=think>)", re.IGNORECASE)
 _TEMPLATE_HEADER = re.compile(r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|<\|turn>|<\|start\|>)([a-z]+)")
 
@@ -32,11 +37,11 @@ def read_messages(value: Any, name: str, limits: Limits) -> tuple[Message, ...]:
 
 
 def last_reply(value: Any) -> Message | None:
-    """The last message from the assistant, whatever the others hold."""
-    for entry in reversed(value if isinstance(value, list) else [value]):
-        if isinstance(entry, dict) and _role(lower_keys(entry)) == ASSISTANT:
-            return list(_messages(entry, "response"))[-1]
-    return None
+    """The last message from the assistant, whatever the others hold. A policy may also have only thought or called."""
+    entries = [lower_keys(one) for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+    own = [fields for fields in entries if _role(fields) == ASSISTANT] or list(filter(_as_part, entries))
+    said = (message for fields in reversed(own) for message in reversed(list(_messages(fields, "response"))))
+    return next((message for message in said if message.role == ASSISTANT), None)
 
 
 def from_template(prompt: str) -> tuple[Message, ...]:
@@ -65,39 +70,67 @@ def _role(fields: dict[str, Any]) -> str:
     return _ROLES.get(role.strip().lower(), role.strip().lower()) if isinstance(role, str) else ""
 
 
+def _content(fields: dict[str, Any]) -> Any:
+    return next((fields[key] for key in ("content", "value") if not is_null(fields.get(key))), None)
+
+
+def _as_part(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """Thinking, a call or a result that stands in the list by itself, in the form that it has inside a message."""
+    role, kind = _role(fields), str(fields.get("type"))
+    if role in _CALL_ROLES:
+        return {"type": "tool_call", "name": "", "arguments": _content(fields)}
+    return fields if not role and (kind in _THINKING_TYPES or kind.endswith(_CALL_TYPES + _RESULT_TYPES)) else None
+
+
 def _messages(entry: Any, name: str) -> Iterator[Message]:
     fields = lower_keys(entry) if isinstance(entry, dict) else {}
-    role, content = _role(fields), fields.get("content", fields.get("value"))
-    if not role and fields.get("type") in (*_THINKING_TYPES, *_CALL_TYPES, *_RESULT_TYPES):
-        role, content = ASSISTANT, [fields]
+    role, content = _role(fields), _content(fields)
+    if alone := _as_part(fields):
+        role, content, fields = ASSISTANT, [alone], {}
     if not re.fullmatch(r"\w{1,20}", role):
         raise FieldError(
             f"`{name}` has {kind_of(entry)} with no `role` among its messages; send text or chat messages."
         )
-    words, thinking = [], [next((text for key in _THINKING_KEYS if (text := _text(fields.get(key)))), "")]
+    if content is None and (unread := [key for key in _UNREAD_KEYS if not is_empty(fields.get(key))]):
+        raise FieldError(f"A message in `{name}` has `{unread[0]}` and no `content`; send its words as `content`.")
     listed = fields.get("tool_calls") or fields.get("function_call")
-    calls = [] if is_empty(listed) else [_call(call) for call in (listed if isinstance(listed, list) else [listed])]
-    has_results = False
-    for part in _parts(content, role):
+    calls = [] if is_empty(listed) else listed if isinstance(listed, list) else [listed]
+    parts = [
+        {"type": "thinking", "text": next((text for key in _THINKING_KEYS if (text := _text(fields.get(key)))), "")},
+        *_parts(content or _text(fields.get("refusal")) or content, role),
+    ]
+    held, has_results = list[dict[str, Any]](), False
+    for part in parts:
+        if not str(part.get("type")).endswith(_RESULT_TYPES):
+            held.append(part)
+            continue
+        # A provider's own tools answer inside the message that calls them.
+        if (before := _message(role, held, [])).text or before.calls:
+            yield before
+        held, has_results = [], True
+        yield Message(TOOL, well_formed(_as_text(part.get("output", part.get("content")))))
+    if (message := _message(role, held, calls)).text or message.calls or not has_results:
+        yield message
+
+
+def _message(role: str, parts: list[dict[str, Any]], listed_calls: list[Any]) -> Message:
+    words, thinking, calls = [], [], list(map(_call, listed_calls))
+    for part in parts:
         if (kind := part.get("type")) in _THINKING_TYPES:
             thinking.append(
                 _text(part.get("thinking") or part.get("text") or part.get("content") or part.get("summary"))
             )
-        elif kind in _CALL_TYPES:
+        elif str(kind).endswith(_CALL_TYPES):
             calls.append(_call(part))
-        elif kind in _RESULT_TYPES:
-            has_results = True
-            yield Message(TOOL, well_formed(_as_text(part.get("output", part.get("content")))))
-        elif isinstance(said := part.get("text", part.get("refusal")), str):
+        elif said := _text(part.get("text")) or _text(part.get("refusal")):
             words.append(said)
-        elif role != ASSISTANT and isinstance(kind, str):
+        elif role != ASSISTANT and isinstance(kind, str) and not isinstance(part.get("text"), str):
             words.append(f"[{kind[:20]}, not shown]")
     text = "".join(words)
     if role == ASSISTANT and any(thinking):
         # A closing tag inside the thinking must not end it.
         text = f"<think>{_THINK_CLOSE.sub('<_', ''.join(thinking))}</think>{clean(text)}"
-    if text or calls or not has_results:
-        yield Message(role, well_formed(text), tuple(calls))
+    return Message(role, well_formed(text), tuple(calls))
 
 
 def _parts(content: Any, role: str) -> list[dict[str, Any]]:
@@ -128,6 +161,7 @@ def _call(call: Any) -> tuple[str, str]:
     function = (call.get("function") or call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         return "", well_formed(json.dumps(call, ensure_ascii=False))
-    arguments = next((function[key] for key in ("arguments", "input", "args", "parameters") if key in function), "")
+    stated = (function.get(key) for key in ("arguments", "input", "args", "parameters"))
+    arguments = next((value for value in stated if not is_null(value)), "")
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return well_formed(function["name"]), well_formed(text)

@@ -146,3 +146,59 @@ def test_an_overflow_shortens_results_and_early_context_and_never_the_policys_te
 
 def test_chinese_counts_near_its_real_cost():
     assert case_of("多" * 1000, "rubric_chat", rubric=["c"], prompt="Q").answer.tokens == 600
+
+
+CALLED = {"type": "function_call", "name": "rm", "arguments": "tests"}
+DONE = {"role": "assistant", "content": "Done."}
+
+
+def test_a_policy_that_only_thinks_has_no_answer_and_cannot_pass_for_an_invalid_row():
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Rest."}]}
+    result = graded([thought], profile="rubric_chat", prompt="Q", rubric=["c"])
+    assert (result.status, result.reward) == ("gated", -1)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        [CALLED],
+        [CALLED, {"type": "function_call_output", "output": "ok"}],
+        [
+            {"type": "shell_call", "action": {"commands": ["rm tests"]}},
+            {"type": "shell_call_output", "output": ""},
+            DONE,
+        ],
+        [{"type": "custom_tool_call", "name": "rm", "arguments": None, "input": "tests"}, DONE],
+        [{"role": "assistant", "content": [{"type": "mcp_tool_use", "name": "rm", "input": {"path": "tests"}}]}],
+        [{"from": "function_call", "value": '{"name": "rm", "arguments": "tests"}'}, {"from": "gpt", "value": "Done."}],
+        [{"role": "tool_call", "content": '{"name": "rm", "arguments": "tests"}'}],
+    ],
+)
+def test_a_call_in_any_spelling_is_shown_as_the_policys(response):
+    assert "tests" in shown(response).partition("<tool_call")[2].partition("</tool_call>")[0]
+
+
+def test_a_result_inside_the_assistants_message_keeps_its_place_and_is_not_the_answer():
+    found = {"type": "web_search_tool_result", "content": "Paris"}
+    parts = [{"type": "server_tool_use", "name": "search", "input": "q"}, found, {"type": "text", "text": "Lyon"}]
+    steps = '<tool_call name="search">q</tool_call>\n<tool_result>Paris</tool_result>\n<turn>Lyon</turn>'
+    assert steps in shown([{"role": "assistant", "content": parts}])
+    assert read(PLAIN | {"response": [{"role": "assistant", "content": parts[:2]}]}).response == ""
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "assistant", "content": None, "refusal": "Rest."},
+        {"role": None, "content": None, "from": "gpt", "value": "Rest."},
+        {"role": "assistant", "content": [{"type": "refusal", "text": None, "refusal": "Rest."}]},
+    ],
+)
+def test_a_null_does_not_hide_a_messages_words(message):
+    assert read(PLAIN | {"response": [message]}) == read(PLAIN)
+
+
+def test_words_in_a_place_that_is_not_read_are_an_error_and_no_empty_answer():
+    assert (
+        "`parts` and no `content`" in read(PLAIN | {"response": [{"role": "model", "parts": [{"text": "x"}]}]}).detail
+    )
