@@ -83,6 +83,18 @@ def test_math_compares_the_final_answer_alone(judge):
     assert outcomes(results) == [("scored", reward) for *_, reward in cases] and not judge.calls
 
 
+def test_math_reads_exponents_and_zero_does_not_pass_for_a_small_answer(judge):
+    cases = [("0.00001", 1e-5, 1), (r"4.5 \times 10^{33}", "4.5e33", 1), ("1.6e-19", r"1.6 \times 10^{-19}", 1)]
+    cases += [("0.0", "0.0000001", 0), ("x=0.0", "1e-7", 0), (r"2.5 \times 10^{-19}", r"1.6 \times 10^{-19}", 0)]
+    rows = ({"response": rf"\boxed{{{text}}}", "answer": right} for text, right, _ in cases)
+    assert [result.reward for result in score_once(judge, *rows, profile="math")] == [case[2] for case in cases]
+
+
+def test_exact_takes_a_float_in_both_spellings_and_silence_is_no_stop(judge):
+    rows = [{"response": text, "answer": right} for text, right in (("3", 3.0), ("3.0", 3.0), ("", "."), (".", "."))]
+    assert [result.reward for result in score_once(judge, *rows, profile="exact")] == [1, 1, 0, 1]
+
+
 def test_exact_forgives_case_spacing_and_a_final_stop_and_reads_verls_reference_first(judge):
     row = {"reward_model": {"ground_truth": "New York"}, "extra_info": {"answer": "It is New York."}}
     rows = [row | {"response": text} for text in ("<think>Rome?</think> new  YORK. ", "New York or Rome", "NewYork")]

@@ -16,6 +16,9 @@ from reward_server.core.types import digest
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE = re.compile(r"\\.|[{}]")
+# The library reads a small e as Euler's number.
+_EXPONENT = re.compile(r"(?<=\d)e(?=[+-]?\d+$)")
+_SMALL, _SMALL_TOLERANCE = 1e-3, 1e-3
 _SHOWN_CHARS = 80
 
 
@@ -86,7 +89,10 @@ class SameValue(_Check):
         if not (given := _parse_math(self.answer if marked is None else marked, marked is not None)):
             return 0.0, "It has no final answer."
         # The library's own time limit would end in a silent False. The engine's ends in `failed`.
-        is_equal = any(verify(reference, given, timeout_seconds=None) for reference in references)
+        is_equal = any(
+            verify(reference, given, timeout_seconds=None) and not _differ_in_size(reference[0], given[0])
+            for reference in references
+        )
         return float(is_equal), f"Its final answer is {str(given[-1])[:_SHOWN_CHARS]}."
 
 
@@ -137,12 +143,24 @@ def _parse_math(text: str, is_marked: bool) -> list[Any]:
         raise FieldError(
             "The `math` check needs its extra on the server: pip install math-verify", "no_check"
         ) from None
-    stated = rf"\boxed{{{text.strip('$ ')}}}" if is_marked else text
+    stated = rf"\boxed{{{_EXPONENT.sub('E', text.strip('$ '))}}}" if is_marked else text
     return list(parse(stated, parsing_timeout=None)) if text.strip() else []
 
 
+def _differ_in_size(reference: Any, given: Any) -> bool:
+    """The library compares six decimals, so 0.0 would pass for every small answer."""
+    try:
+        right = float(reference)
+        return 0 < abs(right) < _SMALL and not math.isclose(
+            right, float(getattr(given, "rhs", given)), rel_tol=_SMALL_TOLERANCE
+        )
+    except (TypeError, ValueError):
+        return False
+
+
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".").removesuffix("。").rstrip()
+    spaced = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return spaced.removesuffix(".").removesuffix("。").rstrip() or spaced
 
 
 @functools.cache

@@ -115,7 +115,8 @@ def _solutions(row: Row) -> tuple[str, ...]:
         if values and all(isinstance(v, str | int | float) and not is_null(v) and str(v).strip() for v in values):
             if isinstance(nested := unwrap_json(stated), dict) and lower_keys(nested).keys() & set(names):
                 continue
-            texts = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values]
+            # A table may have made a float of a whole number, so both spellings count.
+            texts = [*(str(int(v)) for v in values if isinstance(v, float) and v.is_integer()), *map(str, values)]
             return tuple(row.checked_text(text, "answer") for text in texts)
     raise FieldError(
         "Add `answer`: the right answer, as text, a number, or a list of those that count.", "no_reference"
