@@ -1,12 +1,18 @@
-"""What the adapters for SkyRL, verifiers, ART and AReaL share."""
+"""What the adapters share: their options, and a trainer's data turned into rollouts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from reward_server.client import AsyncRewardClient, OnOutage, Result, RewardClient
-from reward_server.trainers._columns import rollout_fields
 
-# A data set's row, with the prompt as the trainer has it, and the response.
+# Other columns stay behind: they may be large, or not JSON at all.
+_FIELDS = {
+    *("id", "group", "split", "task", "data_source", "extra_info", "ground_truth"),
+    *("focuses", "candidates", "rubric", "rubrics", "goal", "paper_context", "content", "reward_model", "scores"),
+    *("prompt", "question", "problem", "messages", "answer", "solution", "prompt_id", "uid", "title"),
+}
+
+# A data set's row, the prompt if the trainer has it apart, and the response.
 Sample = tuple[Mapping[str, Any], Any, Any]
 
 
@@ -26,19 +32,40 @@ class Adapter:
         self._url, self._on_outage, self._columns = url, on_outage, tuple(columns)
         self._options: dict[str, Any] = {"run": run, "profile": profile, "group_size": group_size}
 
-    def _score(self, *samples: Sample) -> list[Result]:
+    def _score(self, *samples: Sample, step: int | None = None) -> list[Result]:
         with RewardClient(self._url, on_outage=self._on_outage) as client:
-            return client.score(self._rollouts(samples), **self._options).results
+            return client.score(self._rollouts(samples), step=step, **self._options).results
 
     async def _score_async(self, *samples: Sample) -> list[Result]:
         async with AsyncRewardClient(self._url, on_outage=self._on_outage) as client:
             return (await client.score(self._rollouts(samples), **self._options)).results
 
+    def _rows(self, columns: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
+        kept = {name: column for name, column in rollout_fields(columns, self._columns).items() if column is not None}
+        for name, column in kept.items():
+            if isinstance(column, str | Mapping) or len(column) != count:
+                raise ValueError(f"The column `{name}` must have one entry for each of {count} completions.")
+        return [{name: column[index] for name, column in kept.items()} for index in range(count)]
+
     def _rollouts(self, samples: Sequence[Sample]) -> list[dict[str, Any]]:
         return [
-            rollout_fields(row, self._columns) | ({"prompt": prompt} if prompt else {}) | {"response": response or ""}
+            rollout_fields(row, self._columns)
+            | ({"prompt": prompt} if prompt is not None and len(prompt) else {})
+            | {"response": response}
             for row, prompt, response in samples
         ]
+
+
+def rollout_fields(row: Mapping[Any, Any], columns: Collection[str] = ()) -> dict[str, Any]:
+    """Those that the server reads, and any further `columns`."""
+
+    def is_wanted(key: str) -> bool:
+        return key in columns or key.strip().lower() in _FIELDS or key.startswith("scores.")
+
+    kept = {key: value for key, value in row.items() if isinstance(key, str) and is_wanted(key)}
+    if isinstance(kept.get("extra_info"), Mapping):
+        kept["extra_info"] = rollout_fields(kept["extra_info"], columns)
+    return kept
 
 
 def named_metrics(result: Result) -> dict[str, float]:

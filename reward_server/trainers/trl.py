@@ -4,27 +4,16 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from reward_server.client import OnOutage
-from reward_server.trainers._columns import ColumnScorer
+from reward_server.trainers._adapter import Adapter
 
 __all__ = ["RewardFunction"]
 
 
-class RewardFunction:
+class RewardFunction(Adapter):
     """Reads each completion's reference from the data set's columns."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        on_outage: OnOutage | None = None,
-        run: str | None = None,
-        profile: str | None = None,
-        group_size: int | None = None,
-        columns: Sequence[str] = (),
-    ) -> None:
-        self.__name__ = "reward_server"
-        self._scorer = ColumnScorer(url, on_outage, run, profile, group_size, tuple(columns))
+    # TRL names a reward's logs after it.
+    __name__ = "reward_server"
 
     def __call__(
         self,
@@ -35,8 +24,10 @@ class RewardFunction:
         **columns: Any,
     ) -> list[float | None]:
         """An invalid rollout gets None, which TRL leaves out of its group."""
-        asked = {"prompt": prompts} if prompts is not None and len(prompts) == len(completions) else {}
-        results = self._scorer.score(completions, columns | asked | {"trainer_state": trainer_state}).results
+        count = len(completions)
+        asked = prompts if prompts is not None and len(prompts) == count else [None] * count
+        samples = zip(self._rows(columns, count), asked, completions, strict=True)
+        results = self._score(*samples, step=getattr(trainer_state, "global_step", None))
         if log_metric and results:
             for name in results[0].metrics:
                 log_metric(f"reward_server/{name}", statistics.fmean(result.metrics[name] for result in results))

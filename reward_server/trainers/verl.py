@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from reward_server.client import AsyncRewardClient, OnOutage
-from reward_server.trainers._columns import rollout_fields
+from reward_server.trainers._adapter import rollout_fields
 
 __all__ = ["compute_score", "compute_score_sync"]
 
