@@ -16,6 +16,7 @@ from reward_server.common.errors import UserError
 from reward_server.console.routes import Console
 from reward_server.server.auth import RequireKey
 from reward_server.server.errors import RequestError
+from reward_server.server.nemo_routes import nemo_routes
 from reward_server.server.openapi import document
 from reward_server.server.origins import SameOrigin
 from reward_server.server.service import Service
@@ -43,11 +44,6 @@ def create_app(service: Service, console: Console) -> FastAPI:
         except Exception:
             log.exception("A reward request failed")
             return service.refuse("POST", RequestError(500, "bug", "The server has a bug. Its log has the traceback."))
-
-    @app.post("/seed_session", include_in_schema=False)
-    async def seed_session() -> Response:
-        """NeMo Gym calls this before each rollout, and there is nothing to set up."""
-        return JSONResponse({})
 
     for path in _OTHER_NAMES:
         app.post(path, include_in_schema=False)(reward)
@@ -85,6 +81,11 @@ def create_app(service: Service, console: Console) -> FastAPI:
             request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {}))
         )
 
+    @app.exception_handler(RequestError)
+    async def refused(request: Request, error: RequestError) -> Response:
+        return service.refuse(request.method, error)
+
+    app.include_router(nemo_routes(service))
     app.include_router(console.router)
     app.openapi = functools.cache(lambda: document(app))  # type: ignore[method-assign]
     if key := runtime.setup.settings.reward_api_key:

@@ -49,6 +49,11 @@ class Service:
         except Overloaded as error:
             raise RequestError(503, "no_files", str(error), {"Retry-After": "2", "Connection": "close"}) from None
 
+    async def read(self, request: Request) -> Any:
+        """The body of a request that asks for no reward, within the same limits. Raises RequestError."""
+        async with self.admission.ticket() as ticket:
+            return await read_json(request, self.runtime.setup.settings, ticket)
+
     def refuse(self, method: str, error: RequestError) -> Response:
         """Several trainers hide errors, so a refused POST is made loud here."""
         if method == "POST":

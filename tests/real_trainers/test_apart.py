@@ -12,7 +12,11 @@ from tests.support.processes import ROOT
 
 @pytest.mark.parametrize(
     ("script", "package", "python"),
-    [("verifiers_task", "verifiers==0.4.0", "3.11"), ("art_group", "openpipe-art==0.5.23", "3.12")],
+    [
+        ("verifiers_task", "verifiers==0.4.0", "3.11"),
+        ("art_group", "openpipe-art==0.5.23", "3.12"),
+        ("nemo_gym_run", "nemo-gym==0.7.0", ">=3.13.14,<3.14"),
+    ],
 )
 def test_its_own_code_gets_the_reward(server, script, package, python):
     uv = [sys.executable, "-m", "uv", "run", "--no-project", "--isolated", "--python", python, "--with", package]

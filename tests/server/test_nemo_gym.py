@@ -30,3 +30,20 @@ def test_an_outage_is_masked_and_tripping_the_judge_is_not(judge, fault, is_mask
     with Server(judge) as server:
         reply = server.http.post("/verify", json=ROW).json()
     assert reply["mask_sample"] is is_masked and reply["failure_reason"]
+
+
+def test_a_named_session_is_echoed_with_a_cookie(server):
+    for route in ("/seed_session", "/close_session"):
+        reply = server.http.post(route, json={"resources_session_id": "s", "task_data": ROW})
+        assert reply.json() == {"resources_session_id": "s"} and reply.cookies
+        assert server.http.post(route).json() == {}
+
+
+def test_the_mean_leaves_masked_rollouts_out(server):
+    def figures(*rows):
+        return server.http.post("/aggregate_metrics", json={"verify_responses": rows}).json()["key_metrics"]
+
+    masked = {"reward": 0, "mask_sample": True}
+    assert figures({"reward": 1}, {"reward": 0.5}, masked) == {"mean/reward": 0.75, "measured": 2, "left_out": 1}
+    assert figures(masked) == {"measured": 0, "left_out": 1}
+    assert server.http.post("/aggregate_metrics", json=[]).status_code == 422
