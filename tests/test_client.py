@@ -93,6 +93,14 @@ def test_swift_never_gets_none(server):
     assert orm([answer(A, B)] * 2, focuses=[FOCUSES, None], prompt_id=["p1", "p2"], trainer_state=None) == [0.5, 0]
 
 
+def test_swift_sends_every_turn_of_the_policy_and_none_of_the_prompts(server):
+    said = [("assistant", "soup"), ("user", "Q"), ("assistant", "water"), ("tool", "t"), ("assistant", "sleep")]
+    messages = [{"role": role, "content": text} for role, text in said]
+    columns = {"messages": [messages] * 2, "rubric": [["sleep", "water", "soup", "tea"]] * 2}
+    orm = swift.RewardORM(url=server.url)
+    assert orm(["sleep"] * 2, response_token_ids=[[[1], [2]], [[2]]], **columns) == [0.5, 0.25]
+
+
 def test_every_adapter_passes_on_the_prompt_and_the_columns_as_they_are(judge):
     asked, rubrics = (
         [{"role": "user", "content": "A cold?"}],

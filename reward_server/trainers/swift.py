@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from reward_server.client import OnOutage
-from reward_server.trainers._adapter import Adapter
+from reward_server.trainers._adapter import Adapter, Sample
 
 __all__ = ["RewardORM"]
 
@@ -28,6 +28,16 @@ class RewardORM(Adapter):
 
     def __call__(self, completions: Sequence[Any], **kwargs: Any) -> list[float]:
         rows = self._rows(kwargs | {"group": kwargs.get("prompt_id", kwargs.get("group"))}, len(completions))
-        samples = [(row, None, completion) for row, completion in zip(rows, completions, strict=True)]
+        samples = map(_sample, rows, completions, kwargs.get("response_token_ids") or [None] * len(rows))
         step = getattr(kwargs.get("trainer_state"), "global_step", None)
         return [result.reward for result in self._score(*samples, step=step)]
+
+
+def _sample(row: dict[str, Any], completion: Any, token_ids: Any) -> Sample:
+    """A completion is only the last turn. There is a list of tokens for each of the policy's turns."""
+    turns = sum(isinstance(own, list) for own in token_ids or ())
+    messages = row.get("messages") if turns > 1 else None
+    replies = [index for index, message in enumerate(messages or ()) if message["role"] == "assistant"]
+    if not messages or len(replies) < turns:
+        return row, None, completion
+    return row | {"messages": None}, messages[: replies[-turns]], messages[replies[-turns] :]
