@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reward_server.trainers._adapter import Adapter
+from reward_server.trainers._adapter import Adapter, Sample
 
 __all__ = ["RewardFunction", "WithoutTimeout"]
 
@@ -12,7 +12,7 @@ class RewardFunction(Adapter):
 
     def __call__(self, prompt: str, completions: str, prompt_ids: Any, completion_ids: Any, /, **row: Any) -> float:
         """Left to itself, AReaL gives this a minute and then a silent 0."""
-        return self._score((row, row.get("messages") or prompt, completions))[0].reward
+        return self._score(_sample(row, prompt, completions))[0].reward
 
 
 class WithoutTimeout:
@@ -22,5 +22,10 @@ class WithoutTimeout:
     tokenizer: Any
 
     async def _compute_rewards(self, resp: Any, prompt_str: str, task_data: dict[str, Any]) -> float:
-        sample = task_data, task_data.get("messages") or prompt_str, self.tokenizer.decode(resp.output_tokens)
+        sample = _sample(task_data, prompt_str, self.tokenizer.decode(resp.output_tokens))
         return (await self.reward_fn._score_async(sample))[0].reward
+
+
+def _sample(row: dict[str, Any], prompt: str, response: str) -> Sample:
+    """The messages come first, as they show the roles."""
+    return row, prompt if row.get("messages") is None else row["messages"], response

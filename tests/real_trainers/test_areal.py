@@ -1,0 +1,39 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from areal.api import ModelResponse
+from areal.api.cli_args import GenerationHyperparameters
+from areal.workflow.rlvr import RLVRWorkflow
+from transformers import AutoTokenizer
+
+from reward_server.client import JudgeOutageError
+from reward_server.trainers.areal import RewardFunction, WithoutTimeout
+from tests.support.fake_judge import OUT_OF_FUNDS
+from tests.support.processes import Server
+
+
+class Workflow(WithoutTimeout, RLVRWorkflow): ...
+
+
+def reward_of_an_episode(workflow_type, function):
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    ids = tokenizer.encode("sleep" + tokenizer.eos_token, add_special_tokens=False)
+
+    async def agenerate(request):
+        return ModelResponse(request.input_ids, ids, [0.0] * len(ids), [0] * len(ids))
+
+    workflow = workflow_type(function, GenerationHyperparameters(), tokenizer)
+    row = {"messages": [{"role": "user", "content": "Why rest?"}], "rubric": ["sleep", "water"]}
+    return asyncio.run(workflow.arun_episode(SimpleNamespace(agenerate=agenerate), row))["rewards"].item()
+
+
+@pytest.mark.parametrize("workflow_type", [RLVRWorkflow, Workflow])
+def test_its_workflow_gets_the_reward(server, workflow_type):
+    assert reward_of_an_episode(workflow_type, RewardFunction(server.url)) == 0.5
+
+
+def test_without_its_timeout_an_outage_is_an_error_and_no_zero(judge):
+    judge.script = lambda call: OUT_OF_FUNDS
+    with Server(judge) as server, pytest.raises(JudgeOutageError):
+        reward_of_an_episode(Workflow, RewardFunction(server.url, on_outage="raise"))
