@@ -93,8 +93,8 @@ def matching(groups: Sequence[Group], status: str, text: str) -> list[Group]:
     return list(filter(has_text, kept)) if text else kept
 
 
-def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, str]]:
-    """The messages that its questions give, and the verdicts as they were read."""
+def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
+    """The messages that its questions give, the judge's replies, and the verdicts as they were read."""
     peers = [one for one in group.records if one is record or (record.cohort and one.cohort == record.cohort)]
     wholes = [whole for one in peers if one.rollout and (whole := group.audit.journal.whole(one.rollout))]
     if len(wholes) < len(peers):
@@ -105,6 +105,8 @@ def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> li
             "prompt": question.prompt,
             "instructions": prompts[question.prompt].instructions if question.prompt in prompts else "",
             "message": question.message()[:_MAX_EXCHANGE_CHARS],
+            "reply": verdict.reply if verdict else "",
+            "shortened": bool(verdict and verdict.shortened),
             "verdict": json.dumps(verdict.to_json(), ensure_ascii=False, indent=1) if verdict else "",
         }
         for part in (case, *case.parts.values())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any, ClassVar, NamedTuple
 
@@ -30,7 +30,7 @@ class Verdict:
     """A judge's grades, with a reason per item.
 
     A `void` candidate earns nothing, and `factors`, if any, scale each candidate's grades. `shortened` says that the
-    judge saw less than the whole question.
+    judge saw less than the whole question. `reply` is the judge's own text, which the journal keeps and caches do not.
     """
 
     matches: tuple[Match, ...]
@@ -39,6 +39,7 @@ class Verdict:
     model: str = ""
     shortened: bool = False
     factors: tuple[float, ...] = ()
+    reply: str = field(default="", compare=False)
 
     def to_json(self) -> dict[str, Any]:
         """The stored form, whose names must not change."""
@@ -46,7 +47,7 @@ class Verdict:
         return stored | {"paper_shortened": self.shortened} | ({"factors": self.factors} if self.factors else {})
 
     @classmethod
-    def from_json(cls, data: Any) -> "Verdict":
+    def from_json(cls, data: Any, reply: str = "") -> "Verdict":
         """Raises ValueError, TypeError or KeyError for anything but what `to_json` gives."""
         return cls(
             tuple(Match(item, candidate, float(grade)) for item, candidate, grade in data["matches"]),
@@ -55,6 +56,7 @@ class Verdict:
             str(data["model"]),
             bool(data["paper_shortened"]),
             tuple(map(float, data.get("factors", ()))),
+            reply,
         )
 
     def grades(self, binary: bool = False) -> Grades:

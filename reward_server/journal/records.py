@@ -67,7 +67,8 @@ def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
     record |= {"judge": outcome.result.judge, "verdict": None}
     if case := outcome.case:
         rollout, first = case.rollout, case.questions[0].digest if case.questions else ""
-        verdicts = {digest: verdict.to_json() for digest, verdict in verdicts_of(outcome).items()}
+        judged = verdicts_of(outcome)
+        verdicts = {digest: verdict.to_json() for digest, verdict in judged.items()}
         record |= {
             "split": rollout.split,
             "profile": case.profile.digest,
@@ -84,10 +85,9 @@ def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
             "conversation": rollout.conversation.digest,
             "turns": rollout.turns,
             "solutions": rollout.solutions,
-        }
-        more |= {
             "extras": rollout.extras,
             "verdicts": verdicts,
+            "replies": {digest: verdict.reply for digest, verdict in judged.items() if verdict.reply},
             "cohort": case.cohort,
             "judge_scope": outcome.judge_scope,
         }
@@ -225,7 +225,8 @@ class JournalReader:
             str(data["split"]),
         )
         stored = ({str(data["question"]): data["verdict"]} if data["verdict"] else {}) | data.get("verdicts", {})
-        verdicts = {digest: Verdict.from_json(verdict) for digest, verdict in stored.items()}
+        replies = data.get("replies", {})
+        verdicts = {digest: Verdict.from_json(one, str(replies.get(digest, ""))) for digest, one in stored.items()}
         return Record(
             place,
             time,

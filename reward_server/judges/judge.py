@@ -151,7 +151,7 @@ class Judge:
         if isinstance(ruling, JudgeFault):
             return ruling
         if not ruling.shortened:
-            self.cache.put(key, ruling)
+            self.cache.put(key, replace(ruling, reply=""))
         return Judged(ruling, cached=False)
 
     async def _inquire(

@@ -93,7 +93,8 @@ def test_a_live_page_follows_the_run_and_shows_hostile_text_as_text(page, judge,
         page.get_by_role("link", name="<img").click()
         expect(page.get_by_text(f"calls search {HOSTILE}")).to_be_visible()
         page.get_by_text("The exchange with the judge").click()
-        assert judge.questions[0].user in page.locator("details.group pre").all_text_contents()
+        exchange = {judge.questions[0].user, judge.verdict(judge.questions[0])}
+        assert exchange <= set(page.locator("details.group pre").all_text_contents())
         assert not page.locator("main img").count()
 
 

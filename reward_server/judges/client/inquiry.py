@@ -26,7 +26,7 @@ from reward_server.judges.health.watchdog import Ticket
 
 ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
 THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
-_ECHOED_REPLY_CHARS = 2000
+_ECHOED_REPLY_CHARS, _KEPT_REPLY_CHARS = 2000, 20_000
 _NO_FILES_SECONDS = 3.0
 # Fewer attempts where another would only meet the same answer.
 _ATTEMPTS = {Kind.REFUSED: 1, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
@@ -199,7 +199,8 @@ class Inquiry:
         if self._was_cut_off:
             route.endpoint.dialect.needed(call.max_tokens)
         self._routes.metrics.calls("ok").inc()
-        return replace(verdict, model=completion.model, shortened=bool(self._shortenings))
+        reply = completion.content[-_KEPT_REPLY_CHARS:]
+        return replace(verdict, model=completion.model, shortened=bool(self._shortenings), reply=reply)
 
     def _ask_again(self, problem: UnusableVerdict, call: Call, completion: Completion) -> JudgeFault | _Again:
         fault = JudgeFault(Kind.UNUSABLE, str(problem), own=True)
