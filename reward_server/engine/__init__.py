@@ -85,7 +85,7 @@ class Engine:
                 raise RewardServerError(str(error)) from None
             if not (batch.outage and on_outage == "wait"):
                 break
-        runtime.record(job.origin, batch, clock() - started)
+        runtime.record(job, batch, clock() - started)
         if batch.outage and on_outage == "raise":
             raise JudgeOutageError(f"The judge is in an outage ({batch.outage}), so there are no rewards.")
         warn_of(reply := batch.reply())

@@ -106,8 +106,9 @@ class Runtime:
                     log.error("%s", error)
                     self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
 
-    def record(self, origin: Origin, batch: Batch, seconds: float, group_size: int | None = None) -> None:
+    def record(self, job: Job, batch: Batch, seconds: float) -> None:
         """Counts and journals a batch that its caller has got."""
+        origin = job.origin
         self.reward_metrics.observe(origin, batch.status, batch.outcomes, seconds)
         self.health.observe(origin, batch.outcomes)
         if self._journal:
@@ -115,7 +116,7 @@ class Runtime:
         settings = self.setup.settings
         if self.router.around.serving and (settings.reward_drift_alerts or settings.second_opinion):
             self.watcher.observe(origin, batch.outcomes)
-            self.second_opinion.offer(self.setup, origin, batch.outcomes, group_size)
+            self.second_opinion.offer(self.setup, origin, batch.outcomes, job.group_size)
 
     def _hear(self, opinion: Opinion) -> None:
         self.metrics.over_credit.labels("credited").inc(opinion.credited)

@@ -83,7 +83,7 @@ class Service:
         reply = await form.reply(batch)
         if echoed:
             reply = json.dumps(echoed | json.loads(reply)).encode()
-        runtime.record(job.origin, batch, clock() - started, job.group_size)
+        runtime.record(job, batch, clock() - started)
         return Response(reply, media_type="application/json")
 
 

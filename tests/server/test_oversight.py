@@ -1,3 +1,4 @@
+import asyncio
 import json
 import random
 
@@ -127,3 +128,12 @@ def test_compare_shows_a_judges_noise_and_another_judges_order(judge, strong, tm
     found = command(*arguments, "--judge", "default", "--judge", "strong", "--json").json()
     assert (found["order_agreement"], found["reward_correlation"]) == (0, pytest.approx(-1))
     assert "[b]" in command(*arguments, "--judge", "default", "--judge", "strong").out
+
+
+@pytest.mark.anyio
+async def test_a_ranking_that_came_in_pieces_gets_its_second_opinion_whole(judge, strong, tmp_path):
+    async with scorer(judge, REWARD_CONFIG=config(tmp_path, strong)) as score:
+        rows = [{"prompt": "Q", "response": text} for text in ("a!", "b!!")]
+        await asyncio.gather(*(score(row, profile="rank", group_size=2) for row in rows))
+        await asyncio.to_thread(until, lambda: strong.questions, 5)
+    assert sorted(strong.questions[0].items) == ["a!", "b!!"]

@@ -15,7 +15,7 @@ class Scorer:
     async def batch(self, *rows, seconds=30, **options):
         with self.runtime.job(Options(**options), asyncio.get_running_loop().time() + seconds) as job:
             batch = await self.runtime.pipeline.score(rows, job)
-        self.runtime.record(job.origin, batch, 0)
+        self.runtime.record(job, batch, 0)
         return batch
 
     async def __call__(self, *rows, **options):
