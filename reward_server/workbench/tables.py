@@ -14,7 +14,8 @@ _DELIMITERS = ",\t;|"
 _ANSWER_COLUMNS = {"response", "chosen", "rejected", "infer_task1_response", "infer_task2_response"}
 # These hold text that may look like JSON, and are decoded only if they are chat messages.
 _TEXT_COLUMNS = _ANSWER_COLUMNS | {"prompt", "question", "problem", "goal", "paper_context", "content"}
-_TEXT_COLUMNS |= {"answer", "solution", "ground_truth", "id", "group"}
+_REFERENCE_COLUMNS = {"answer", "solution", "ground_truth"}
+_TEXT_COLUMNS |= _REFERENCE_COLUMNS | {"id", "group"}
 _TITLE_LINES = 20
 
 
@@ -66,5 +67,10 @@ def _value(column: str, cell: str) -> Any:
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if repr(literal := ast.literal_eval(cell)) == cell and isinstance(literal, list | dict):
                 value = literal
+    if column == "ground_truth" and isinstance(value, dict):
+        return value
+    if column in _REFERENCE_COLUMNS and isinstance(value, list) and value and all(isinstance(v, str) for v in value):
+        # A list of right answers looks the same as a right answer that is a list, so both count.
+        return [*value, cell]
     is_chat = isinstance(value, list) and value and all(isinstance(entry, dict) and "role" in entry for entry in value)
     return cell if column in _TEXT_COLUMNS and not is_chat else value

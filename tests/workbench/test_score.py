@@ -74,6 +74,14 @@ def test_a_table_gives_the_same_results(command, tmp_path, name, content):
     ]
 
 
+@pytest.mark.parametrize("write", [json.dumps, repr])
+def test_a_table_keeps_a_list_of_right_answers_and_an_interval(command, tmp_path, write):
+    rows = [("NYC", write(["New York", "NYC"])), ("[0, 1]", "[0, 1]"), ("0", "[0, 1]"), ("x", write({"answer": "x"}))]
+    with (path := tmp_path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("response", "ground_truth"), *rows])
+    assert [result["reward"] for result in results_of(command("score", path, "--profile", "exact"))] == [1, 1, 0, 1]
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [("a,b,c", "3 cells for 2 columns"), ("x,['a' 'b']", "list of strings"), ('"open,x', "line 2: not valid CSV")],
