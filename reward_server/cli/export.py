@@ -56,7 +56,7 @@ def _write_parquet(path: Path, rows: Iterable[dict[str, Any]]) -> None:
     try:
         import pyarrow.parquet
     except ImportError:
-        raise UserError("Parquet needs `pip install 'reward-server[parquet]'`.") from None
+        raise UserError("Parquet needs the `parquet` extra: pip install pyarrow") from None
     held = list(rows)
     columns = {name: [row.get(name) for row in held] for name in dict.fromkeys(name for row in held for name in row)}
     for name, values in columns.items():
