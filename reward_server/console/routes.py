@@ -17,8 +17,8 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from reward_server.console import pages
 from reward_server.console.runs import Run
+from reward_server.core.types import Prompt
 from reward_server.engine.runtime import Runtime
-from reward_server.profiles.prompts import load_prompts
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'; "
@@ -55,16 +55,18 @@ def _scripts() -> dict[str, Path]:
 
 
 class Console:
-    """With a `runtime` it is live, and `now` gives that server's status."""
+    """With a `runtime` it is live, and `now` gives that server's status. `prompts` are by their labels."""
 
     def __init__(
         self,
         journal: Path | None,
         shows_rollouts: bool,
+        prompts: Callable[[], Mapping[str, Prompt]],
         runtime: Runtime | None = None,
         now: Callable[[Request], dict[str, Any]] | None = None,
     ) -> None:
         self._journal, self._shows_rollouts, self._runtime, self._now = journal, shows_rollouts, runtime, now
+        self._prompts = prompts
         self._reader: ProcessPoolExecutor | None = None
         self.router = APIRouter(include_in_schema=False)
         for path in ("/", "/console/run", "/console/step", "/console/rollout"):
@@ -92,11 +94,6 @@ class Console:
         if page.status == 303:
             return RedirectResponse(f"/console/rollout?{request.url.query}#grades", 303)
         return HTMLResponse(page.html.encode(errors="replace"), page.status, _HEADERS)
-
-    def _prompts(self) -> Mapping[str, Any]:
-        return (
-            self._runtime.setup.prompts_by_label if self._runtime else {p.label: p for p in load_prompts(None).values()}
-        )
 
     async def _render(self, ask: pages.Ask) -> pages.Page:
         if not self._journal:

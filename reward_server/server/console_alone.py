@@ -8,6 +8,7 @@ from fastapi import FastAPI
 
 from reward_server.console.routes import Console
 from reward_server.journal.records import JournalReader
+from reward_server.profiles.prompts import load_prompts
 from reward_server.server.auth import RequireKey
 from reward_server.server.origins import SameOrigin
 from reward_server.server.serve import bind
@@ -17,8 +18,11 @@ from reward_server.settings import read_environment
 def serve_console(journal: Path, port: int) -> None:
     """Serves on loopback until a signal stops it."""
     JournalReader(journal, print)
-    console, listener = Console(journal, shows_rollouts=True), bind("127.0.0.1", port)
-    app, key = FastAPI(openapi_url=None), read_environment().get("REWARD_API_KEY")
+    variables = read_environment()
+    own_prompts = variables.get("REWARD_PROMPTS_DIR")
+    prompts = {one.label: one for one in load_prompts(Path(own_prompts).expanduser() if own_prompts else None).values()}
+    console, listener = Console(journal, True, lambda: prompts), bind("127.0.0.1", port)
+    app, key = FastAPI(openapi_url=None), variables.get("REWARD_API_KEY")
     app.include_router(console.router)
     if key:
         app.add_middleware(RequireKey, key=key, refuse=lambda _, error: error.response())

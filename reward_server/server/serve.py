@@ -118,7 +118,11 @@ async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None
         listeners = [_Listener(lane, bind(settings.reward_host, port)) for lane, port in lanes]
         service = Service(runtime, {listener.port: listener.lane for listener in listeners})
         console = Console(
-            settings.reward_journal, shows, runtime, lambda asked: status(runtime, service.lane_of(asked))
+            settings.reward_journal,
+            shows,
+            lambda: runtime.setup.prompts_by_label,
+            runtime,
+            lambda asked: status(runtime, service.lane_of(asked)),
         )
         server = _Server(service, console, settings.reward_shutdown_grace)
         with server.capture_signals():

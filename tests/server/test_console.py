@@ -44,8 +44,8 @@ def page(browser):
 
 
 @contextlib.contextmanager
-def console(journal):
-    with Process([*COMMAND, "console", journal, "--port", port := free_port()], port) as process:
+def console(journal, **variables):
+    with Process([*COMMAND, "console", journal, "--port", port := free_port()], port, **variables) as process:
         yield process.url
 
 
@@ -99,16 +99,19 @@ def test_a_live_page_follows_the_run_and_shows_hostile_text_as_text(page, judge,
 
 
 def test_a_released_journal_opens_gzipped_and_with_a_torn_file_beside_it(page, tmp_path):
-    shutil.copytree(next((ROOT / "tests/released").rglob("papers")).parent, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/released/1/journal", tmp_path, dirs_exist_ok=True)
     file = next(tmp_path.glob("*.jsonl"))
     (tmp_path / "torn.jsonl").write_bytes(file.read_bytes()[:50])
     file.with_suffix(".jsonl.gz").write_bytes(gzip.compress(file.read_bytes()))
     file.unlink()
-    with console(tmp_path) as url:
+    with console(tmp_path, REWARD_PROMPTS_DIR=ROOT / "tests/released/1/prompts") as url:
         page.goto(url)
         page.locator(".run a").first.click()
         page.get_by_role("button", name="Open").click()
         expect(page.locator(".answers article").first).to_contain_text("advantage")
+        page.locator(".answers a").first.click()
+        (prompt,) = (ROOT / "tests/released/1/prompts").iterdir()
+        expect(page.locator("details.group pre").first).to_contain_text(prompt.read_text().strip().splitlines()[-1])
 
 
 def test_without_a_journal_runs_come_from_memory(judge):
