@@ -1,5 +1,6 @@
 """Chat messages, in the spellings of OpenAI's two APIs, of Anthropic's, and of ShareGPT."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -23,24 +24,23 @@ _RESULT_TYPES = ("_call_output", "tool_result")
 _CALL_ROLES = ("function_call", "tool_call")
 # Other formats' places for a message's words. Passing over them would grade an empty answer.
 _UNREAD_KEYS = ("parts", "text", "message")
+# How many parts and calls a conversation may have, for each message that it may have.
+_PIECES = 10
 _THINK_CLOSE = re.compile("</(?=think>)", re.IGNORECASE)
 _TEMPLATE_HEADER = re.compile(r"(?:<\|im_start\|>|<\|start_header_id\|>|<start_of_turn>|<\|turn>|<\|start\|>)([a-z]+)")
 
 
 def read_messages(value: Any, name: str, limits: Limits) -> tuple[Message, ...]:
     """The messages in a list, or in one object. Raises FieldError."""
-    entries = value if isinstance(value, list) else [value]
-    if len(entries) > limits.messages:
-        detail = f"`{name}` has {len(entries):,} messages; send at most {limits.messages:,}"
-        raise FieldError(f"{detail}, or raise REWARD_MAX_MESSAGES.", "over_limit")
-    return tuple(message for entry in entries for message in _messages(entry, name))
+    return tuple(message for entry in _entries(value, name, limits) for message in _messages(entry, name))
 
 
-def last_reply(value: Any) -> Message | None:
+def last_reply(value: Any, limits: Limits) -> Message | None:
     """The last message from the assistant, whatever the others hold. A policy may also have only thought or called."""
-    entries = [lower_keys(one) for one in (value if isinstance(value, list) else [value]) if isinstance(one, dict)]
-    own = [fields for fields in entries if _role(fields) == ASSISTANT] or list(filter(_as_part, entries))
-    said = (message for fields in reversed(own) for message in reversed(list(_messages(fields, "response"))))
+    entries = [one for one in reversed(value if isinstance(value, list) else [value]) if isinstance(one, dict)]
+    replies = (fields for fields in map(lower_keys, entries) if _role(fields) == ASSISTANT)
+    own = itertools.chain(replies, filter(_as_part, map(lower_keys, entries)))
+    said = (message for fields in own for message in reversed(read_messages(fields, "response", limits)))
     return next((message for message in said if message.role == ASSISTANT), None)
 
 
@@ -63,6 +63,19 @@ def without_thinking(message: Message) -> str:
 def size_of(messages: tuple[Message, ...]) -> int:
     """Characters in all."""
     return sum(len(message.text) + sum(len(a) + len(b) for a, b in message.calls) for message in messages)
+
+
+def _entries(value: Any, name: str, limits: Limits) -> list[Any]:
+    entries = value if isinstance(value, list) else [value]
+    fields = (field for entry in entries if isinstance(entry, dict) for field in entry.values())
+    for count, what, most in (
+        (len(entries), "messages", limits.messages),
+        (sum(len(field) for field in fields if type(field) is list), "parts and calls", _PIECES * limits.messages),
+    ):
+        if count > most:
+            detail = f"`{name}` has {count:,} {what}; send at most {most:,}, or raise REWARD_MAX_MESSAGES."
+            raise FieldError(detail, "over_limit")
+    return entries
 
 
 def _role(fields: dict[str, Any]) -> str:
@@ -91,6 +104,10 @@ def _messages(entry: Any, name: str) -> Iterator[Message]:
         raise FieldError(
             f"`{name}` has {kind_of(entry)} with no `role` among its messages; send text or chat messages."
         )
+    if len(fields) == 2 and isinstance(content, str):
+        # Most messages are this plain, and an agent's step may have a hundred thousand.
+        yield Message(role, well_formed(content))
+        return
     if content is None and (unread := [key for key in _UNREAD_KEYS if not is_empty(fields.get(key))]):
         raise FieldError(f"A message in `{name}` has `{unread[0]}` and no `content`; send its words as `content`.")
     listed = fields.get("tool_calls") or fields.get("function_call")

@@ -120,7 +120,7 @@ class Row:
         if value is None:
             raise FieldError("Add `response`: the policy's text, or its chat messages.", "no_response")
         if not isinstance(value, str) and value != []:
-            if not (reply := last_reply(value)):
+            if not (reply := last_reply(value, self.reading.limits)):
                 raise FieldError(
                     f"`response` is {kind_of(value)}; send text, or chat messages with one from the assistant."
                 )

@@ -202,3 +202,12 @@ def test_words_in_a_place_that_is_not_read_are_an_error_and_no_empty_answer():
     assert (
         "`parts` and no `content`" in read(PLAIN | {"response": [{"role": "model", "parts": [{"text": "x"}]}]}).detail
     )
+
+
+@pytest.mark.parametrize("key", ["content", "tool_calls"])
+def test_one_message_cannot_hold_parts_or_calls_without_limit(key):
+    def status(count):
+        row = PLAIN | {"response": [{"role": "assistant", key: [{"text": "x"}] * count}]}
+        return getattr(read(row, Reading(Limits(messages=2))), "reason", "ok")
+
+    assert (status(20), status(21)) == ("ok", "over_limit")
