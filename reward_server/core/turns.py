@@ -63,7 +63,7 @@ _ANY_OPENING = "|".join(form.opening for form in THINKING_FORMS)
 _START = re.compile(rf"(?:\s++|\ufeff|(?!{_ANY_OPENING})(?:{_HEADER}|{CONTROL_TOKEN}))*+(?:{_OPENINGS})?", _FLAGS)
 _CLOSINGS = {form: re.compile(form.closing, _FLAGS) for form in THINKING_FORMS}
 _ALONE = [form for form in THINKING_FORMS if form.closes_alone]
-_LONE_CLOSING = re.compile(r"(?=[<\[◁a])(?:" + "|".join(f"({form.closing})" for form in _ALONE) + ")", _FLAGS)
+_LONE_CLOSING = re.compile(r"(?=[<\[◁]|assistantf)(?:" + "|".join(f"({form.closing})" for form in _ALONE) + ")", _FLAGS)
 _ENDS_OPEN = re.compile(rf"(?:{_ANY_OPENING})\s*\Z", _FLAGS)
 _ENDS_TEMPLATED = re.compile(rf"(?:{_HEADER}|{CONTROL_TOKEN}|{_LONE_CLOSING.pattern})\s*\Z", _FLAGS)
 _BREAK = re.compile("|".join(map(re.escape, [*_TOOL_RESULTS, _NEXT_MESSAGE])))

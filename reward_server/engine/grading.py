@@ -78,12 +78,14 @@ class Grading:
 
     async def _grade(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
         step, outcomes = self._job.origin.step, dict[Case, Outcome]()
-        for case in cases:
+        keys: dict[Case, Hashable] = {}
+        async for case in paced(cases):
             if case in self._short and case.kind.needs_whole_group(case.profile):
                 outcomes[case] = results.tied(case, SHORT_GROUP, self._short[case])
             elif case.answer.gate:
                 outcomes[case] = results.gated(case)
-        keys = {case: self._peer_key(case) for case in cases if case not in outcomes}
+            else:
+                keys[case] = self._peer_key(case)
         faults: dict[Case, JudgeFault | CheckFault] = {}
         scores: defaultdict[Hashable, list[float]] = defaultdict(list)
         with self._peers.judging(set(keys.values())):

@@ -32,6 +32,8 @@ Entry = Case | Unusable
 
 # A group with more text than this is parsed in a thread, so that other requests go on meanwhile.
 _LONG_GROUP_CHARS = 60_000
+# What a rollout costs to parse beside its text.
+_ROLLOUT_CHARS = 300
 _MAX_WARNINGS = 200
 
 
@@ -157,6 +159,7 @@ class Pipeline:
 
 async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     """A group's cases, without holding the event loop."""
-    if sum(len(rollout.response) + size_of(rollout.turns) for rollout in group) > _LONG_GROUP_CHARS:
+    chars = sum(_ROLLOUT_CHARS + len(rollout.response) + size_of(rollout.turns) for rollout in group)
+    if chars * len(list(rewards.within(group[0].profile))) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
