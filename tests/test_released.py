@@ -1,5 +1,6 @@
 """What a release promised. The files under `released/` were written by it, and are never edited."""
 
+import ast
 import dataclasses
 import inspect
 import json
@@ -12,17 +13,21 @@ from pydantic import TypeAdapter
 
 from reward_server import client, engine, settings
 from reward_server.cli.main import app
+from reward_server.engine.job import Options
 from reward_server.journal.records import JournalReader
 from reward_server.judges.client.inquiry import Inquiry
+from reward_server.judges.options import JudgeTable
 from reward_server.oversight.opinions import Opinion
 from reward_server.profiles.overrides import VARIABLES
 from reward_server.rewards import KINDS
 from reward_server.server.forms import FORMS
+from reward_server.telemetry.alerts import Alert
 from reward_server.trainers import areal, art, swift, trl, verifiers, verl
 from tests.support.builders import CATALOG, METRICS
 from tests.support.processes import ROOT, Server
 
 RELEASED = ROOT / "tests/released"
+CONFIG_TABLES = {"lanes": settings.LaneSettings, "judges": JudgeTable, "second_opinion": settings.SecondOpinionSettings}
 
 
 @pytest.fixture
@@ -63,6 +68,22 @@ def python_names():
                         yield f"{path}.{member} {place} {parameter.name}"
 
 
+def skyrl_names():
+    """From its source, as it imports its trainer."""
+    module = ast.parse((ROOT / "reward_server/trainers/skyrl.py").read_text())
+    (env,) = (node for node in module.body if isinstance(node, ast.ClassDef))
+    for method in (node for node in env.body if isinstance(node, ast.FunctionDef)):
+        for place, parameter in enumerate(method.args.args):
+            yield f"reward_server.trainers.skyrl.{env.name}.{method.name} {place} {parameter.arg}"
+
+
+def unlisted_routes():
+    """Those that the OpenAPI page leaves out."""
+    paths = re.findall(r"(?m)^route POST (\S+)$", (RELEASED / "surface.txt").read_text())
+    with Server() as own:
+        return [f"route POST {path}" for path in paths if own.http.post(path).status_code != 404]
+
+
 def command_names(command, path):
     yield from (f"{path} {option}" for parameter in command.params for option in parameter.opts)
     for name, inner in getattr(command, "commands", {}).items():
@@ -80,8 +101,13 @@ def surface(server):
     tables += [(f"profile {name}", table) for schema in schemas for name, table in schema["$defs"].items()]
     return {
         *python_names(),
+        *skyrl_names(),
+        *unlisted_routes(),
+        *(f"alert {alert}" for alert in Alert),
+        *(f"option {name}" for name in Options.model_fields),
+        *(f"config {name} key {key}" for name, table in CONFIG_TABLES.items() for key in table.model_fields),
         *command_names(typer.main.get_command(app), "reward-server"),
-        *(f"variable {name}" for name in (*settings.NAMES, *VARIABLES)),
+        *(f"variable {name}" for name in (*settings.NAMES, *settings.SCRIPT_PORTS, *VARIABLES)),
         *(f"{name} key {key}" for name, table in tables for key in table.get("properties", ())),
         *(f"profile {name}" for name in CATALOG.profiles),
         *(f"route {path}" for path in server.http.get("/openapi.json").json()["paths"]),
