@@ -6,12 +6,14 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import httpx
 
-from benchmarks.harness import MIB, peak_memory
+from benchmarks.harness import MIB, peak_memory, simulated_judge
+from benchmarks.measuring import measure, new_step
 from reward_server.cli.output import table
-from tests.support.processes import COMMAND, Process, environment, free_port
+from tests.support.processes import COMMAND, Process, Server, environment, free_port, until
 from tests.support.runs import Policy, write_run
 
 STEPS, ONSET = 200, 150
@@ -48,6 +50,27 @@ def _console(journal: Path) -> dict[str, float]:
     return seconds
 
 
+def _live(journal: Path) -> dict[str, float]:
+    """What reading the journal costs a server's steps, and how soon a new step shows."""
+    with simulated_judge() as judge, Server(judge, "--journal", journal) as server:
+
+        def step_time() -> float:
+            return measure(judge, [server], [new_step()])[0]["x floor"]
+
+        step_time()
+        unread, reading = [step_time() for _ in range(3)], []
+        while "Reading the journal" in server.http.get("/").text:
+            reading.append(step_time())
+        judge.reset(time_scale=0)
+        server.score(*new_step(), run="live", step=0)
+        until(lambda: "steps 0–0" in server.http.get("/").text.partition(">live<")[2])
+        server.score(*new_step(), run="live", step=1)
+        started = time.perf_counter()
+        until(lambda: "steps 0–1 " in server.http.get("/").text.partition(">live<")[2])
+        shown = time.perf_counter() - started
+    return {"a step while it indexes, x one before": median(reading) / median(unread), "a new step shows": shown}
+
+
 def main() -> None:
     rows = []
     for task, parent in (("task1", "tm_only"), ("task2", "rubric_v2")):
@@ -60,7 +83,8 @@ def main() -> None:
             audit = _measure("audit", journal, "--html", page)
             rows.append([task, size, "audit --html", *audit, page.stat().st_size // 1024])
             rows.append([task, size, "replay", *_measure("replay", journal, "--profile", profile), "-"])
-            rows += [[task, size, f"console: {view}", f"{s:.2f}", "-", "-"] for view, s in _console(journal).items()]
+            figures = _console(journal) | (_live(journal) if task == "task1" else {})
+            rows += [[task, size, f"console: {name}", f"{value:.2f}", "-", "-"] for name, value in figures.items()]
     table(["task", ">journal MiB", "command", ">seconds", ">peak MiB", ">page KiB"], rows)
 
 

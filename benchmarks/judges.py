@@ -4,7 +4,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Judge, simulated_judge
+from benchmarks.harness import Judge, memory_mib, simulated_judge
 from benchmarks.measuring import Measured, measure, new_step, singles
 from tests.support.processes import Server
 
@@ -44,12 +44,33 @@ def addresses(judge: Judge) -> Measured:
             yield name, {column: figures[column] for column in ("seconds", "x floor")}
 
 
+def _with_second_opinion(folder: str, strong: Judge, share: float) -> Path:
+    table = f'api_base = "{strong.url}/v1"\nmodel = "strong"\napi_key_env = "JUDGE_API_KEY"'
+    (config := Path(folder, "server.toml")).write_text(
+        f'[judges.strong]\n{table}\ncache_memory_bytes = 1000000\n[second_opinion]\njudge = "strong"\nshare = {share}'
+    )
+    return config
+
+
+def many_runs(judge: Judge) -> Measured:
+    """The caches are small, so that they fill early and any later growth is a leak."""
+    with simulated_judge() as strong, tempfile.TemporaryDirectory() as folder:
+        config = _with_second_opinion(folder, strong, share=0.2)
+        judge.reset(time_scale=0)
+        strong.reset(time_scale=0)
+        with Server(judge, "--config", config, JUDGE_CACHE_MEMORY_BYTES=1_000_000) as server:
+            for run in range(1, 601):
+                rollouts = new_step()
+                for step in range(2):
+                    server.score(*rollouts[32 * step :][:32], run=f"run {run}", step=step)
+                if run % 200 == 0:
+                    yield f"after {run} runs with a second opinion", {"peak MiB": memory_mib(server.process.pid)}
+
+
 def oversight(judge: Judge) -> Measured:
     """The floor is a step's time with neither."""
     with simulated_judge() as strong, tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "server.toml")
-        table = f'api_base = "{strong.url}/v1"\nmodel = "strong"\napi_key_env = "JUDGE_API_KEY"'
-        config.write_text(f'[judges.strong]\n{table}\n[second_opinion]\njudge = "strong"\nshare = 0.02')
+        config = _with_second_opinion(folder, strong, share=0.02)
         with Server(judge, REWARD_DRIFT_ALERTS=0) as plain, Server(judge, "--config", config) as watched:
             for server in (plain, watched):
                 measure(judge, [server], [new_step()], time_scale=0.1)

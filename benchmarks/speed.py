@@ -133,7 +133,7 @@ SCENARIOS: dict[str, Callable[[Judge], Measured]] = {
     scenario.__name__: scenario
     for scenario in (
         *(steps, release, baseline, kinds, peer, redis, pooling, large, start),
-        *(judges.tail, judges.throttled, judges.queueing, judges.addresses, judges.oversight),
+        *(judges.tail, judges.throttled, judges.queueing, judges.addresses, judges.oversight, judges.many_runs),
     )
 }
 
