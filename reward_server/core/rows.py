@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from reward_server.core.fields import FieldError, is_empty, is_null, kind_of, lower_keys, unwrap_json, well_formed
 from reward_server.core.messages import ASSISTANT, USER, from_template, last_reply, read_messages, size_of
-from reward_server.core.turns import opens_thinking
+from reward_server.core.turns import has_result_mark, opens_thinking
 from reward_server.core.types import Conversation, Label, Limits, Message, Text
 
 T = TypeVar("T")
@@ -133,7 +133,9 @@ class Row:
         if messages[: len(asked)] == asked:
             messages = messages[len(asked) :]
         turns = messages[_first_reply(messages) :]
-        return () if len(turns) == 1 and not turns[0].calls else turns
+        # As flat text, a result that the policy made up in its own message would pass for a tool's.
+        is_plain = len(turns) == 1 and not (turns[0].calls or has_result_mark(turns[0].text))
+        return () if is_plain else turns
 
     def conversation(self) -> Conversation:
         """The question as chat messages. Without one, what comes before the policy's first message stands in."""

@@ -99,6 +99,11 @@ def opens_thinking(prompt: str) -> bool | None:
     return False if _ENDS_TEMPLATED.search(tail) else None
 
 
+def has_result_mark(text: str) -> bool:
+    """Whether flat text could be read as holding a tool's result."""
+    return any(mark in text for mark in _TOOL_RESULTS)
+
+
 def end_of_thinking(
     text: str, opened: bool | None = None, start: int = 0, skip: ThinkingForm | None = None
 ) -> int | None:
