@@ -46,7 +46,7 @@ def row_of(rollout: Rollout) -> Row:
         field: [{key: text, "weight": weight} for text, weight in rollout.reference],
         "solution": list(rollout.solutions),
     }
-    response = messages_of(rollout.turns) if len(rollout.turns) > 1 else rollout.response
+    response = messages_of(rollout.turns) if rollout.turns else rollout.response
     return {name: value for name, value in row.items() if value} | {"response": response}
 
 

@@ -46,3 +46,11 @@ def test_rows_score_again_to_the_same_rewards(journal, command, tmp_path):
 def test_parquet(journal, command, tmp_path, form, count):
     assert not command("export", journal, "--as", form, "--out", tmp_path / "out.parquet").status
     assert pyarrow.parquet.read_table(tmp_path / "out.parquet").num_rows == count
+
+
+def test_a_row_keeps_the_call_of_a_lone_message(judge, command, tmp_path):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "search", "arguments": "[a]"}}]}
+    with Server(judge, "--journal", tmp_path / "journal") as server:
+        assert server.score(group("Q", "x")[0] | {"response": [call]})["rewards"] == [0.5]
+    rows = write_rows(tmp_path / "rows", lines(command("export", tmp_path / "journal")))
+    assert lines(command("score", rows))[0]["reward"] == 0.5
