@@ -33,7 +33,8 @@ def read_rows(path: Path) -> Iterator[FileRow]:
     is_table = {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes[-2:]}
     rows = _parquet_rows(path) if magic == b"PAR1" else _table_rows(path) if is_table else _text_rows(path)
     if (first := next(rows, None)) is None:
-        raise UserError(f"{path} has no rows. Give a file with one JSON object per line.")
+        form = "a header and a line per row" if is_table else "one JSON object per line"
+        raise UserError(f"{path} has no rows. Give a file with {form}.")
     yield first
     yield from rows
 

@@ -84,7 +84,12 @@ def test_a_table_keeps_a_list_of_right_answers_and_an_interval(command, tmp_path
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("a,b,c", "3 cells for 2 columns"), ("x,['a' 'b']", "list of strings"), ('"open,x', "line 2: not valid CSV")],
+    [
+        ("a,b,c", "3 cells for 2 columns"),
+        ("", "a header and a line per row"),
+        ("x,['a' 'b']", "list of strings"),
+        ('"open,x', "line 2: not valid CSV"),
+    ],
 )
 def test_a_table_that_could_be_misread_says_why(command, tmp_path, row, message):
     (path := tmp_path / "rows.csv").write_text(f"response,focuses\n{row}\n")
