@@ -7,6 +7,7 @@ import math
 import shutil
 from dataclasses import asdict
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,7 +27,7 @@ from reward_server.workbench.audit.report import render
 from reward_server.workbench.audit.summary import Audit
 from reward_server.workbench.rows import read_rows
 from reward_server.workbench.supervised import canonicalize, drop_questions
-from tests.support.builders import CATALOG, answer, case_of, plan, rollout
+from tests.support.builders import CATALOG, answer, case_of, plan, rollout, write_rows
 from tests.support.processes import ROOT
 
 
@@ -174,18 +175,37 @@ def test_any_file_gives_rows_or_a_message(tmp_path, content):
         assert all(isinstance(row.fields, dict) for row in read_rows(path))
 
 
-@given(st.data())
-def test_a_damaged_journal_record_is_used_or_reported(tmp_path, data):
-    source = ROOT / "tests/released/1/journal"
+@pytest.mark.parametrize("version", ["1", "2"])
+@given(data=st.data())
+def test_a_damaged_journal_record_is_used_or_reported(tmp_path, version, data):
+    source = ROOT / "tests/released" / version / "journal"
     shutil.copytree(source, tmp_path, dirs_exist_ok=True)
     (file,) = source.glob("*.jsonl")
     records = [json.loads(line) for line in file.read_text().splitlines()]
-    index = data.draw(st.sampled_from([n for n, record in enumerate(records) if record["kind"] == "rollout"]))
+    index = data.draw(st.sampled_from([n for n, record in enumerate(records) if record["kind"] != "profile"]))
     records[index] = with_one_value_replaced(records[index], data, json_of("scored", "failed", "gated", "profile"))
     (tmp_path / file.name).write_text("".join(json.dumps(record) + "\n" for record in records))
     with contextlib.suppress(UserError):
         audit = Audit.of(JournalReader(tmp_path, lambda _: None))
         assert json.dumps(audit.to_json(), allow_nan=False) and render(audit, "run")
+
+
+@pytest.mark.parametrize(
+    ("kind", "damage"),
+    [
+        ("rollout", lambda record: record["result"].update(group=[])),
+        ("rollout", lambda record: record["result"].update(parts={"a": math.nan})),
+        ("rollout", lambda record: record.update(extras={"tags": [1]})),
+        ("second_opinion", lambda record: record.update(task="x")),
+        ("second_opinion", lambda record: record.update(step=10**400)),
+    ],
+)
+def test_damage_that_would_stop_an_audit_costs_one_record(tmp_path, kind, damage):
+    (file,) = (ROOT / "tests/released/2/journal").glob("*.jsonl")
+    records, problems = list(map(json.loads, file.read_text().splitlines())), []
+    damage(next(record for record in records if record["kind"] == kind))
+    assert Audit.of(JournalReader(write_rows(tmp_path / "a.jsonl", records), problems.append)).streams
+    assert len(problems) == 1 and "not a journal record" in problems[0]
 
 
 CHAT = [

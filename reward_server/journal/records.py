@@ -219,7 +219,7 @@ class JournalReader:
             tuple(map(str, data.get("solutions", ()))),
             _messages(data.get("turns", ())),
             data.get("thinking_opened"),
-            dict(data.get("extras", {})) | ({"keyword_weights": True} if data["keyword_weights"] else {}),
+            _extras(data),
             result.id,
             result.group,
             str(data["split"]),
@@ -241,10 +241,13 @@ class JournalReader:
     def _result(self, data: dict[str, Any]) -> Result:
         """A metric that came after the record was written is 0."""
         names = {name: data[name] for name in ("id", "group", "detail")}
+        if not all(isinstance(value, str | int | None) for value in names.values()):
+            raise ValueError
         result = _RESULT.validate_python(data | {"metrics": self._blank | data["metrics"]} | dict.fromkeys(names))
         numbers = [
             result.reward,
             *result.metrics.values(),
+            *result.parts.values(),
             *(n for item in result.items for n in (item.weight, item.grade)),
         ]
         _finite(sum(map(abs, numbers)))
@@ -257,6 +260,13 @@ def _profile(settings: dict[str, Any]) -> Profile:
     """Format 1 gave every profile the keys of both its kinds."""
     model = rewards.KINDS[settings["task"]].profile_type
     return model.model_validate({key: value for key, value in settings.items() if key in model.model_fields})
+
+
+def _extras(data: dict[str, Any]) -> dict[str, Any]:
+    extras = dict(data.get("extras", {})) | ({"keyword_weights": True} if data["keyword_weights"] else {})
+    if "tags" in extras:
+        extras["tags"] = [list(map(str, own)) for own in extras["tags"]]
+    return extras
 
 
 def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:

@@ -1,9 +1,9 @@
 """Two judges' grades on one rollout, and the over-credit that they add up to over a run."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, Rollout, Status, digest
@@ -88,7 +88,7 @@ class Opinion(BaseModel):
 
     lane: str
     run: str | None
-    step: int | None
+    step: Annotated[int, Field(ge=0, lt=10**18)] | None
     split: str
     task: str
     group: str

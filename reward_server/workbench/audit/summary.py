@@ -13,6 +13,7 @@ from reward_server.oversight.findings import Track, findings_in, lost_steps, tra
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.signals import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
+from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import progress
 
 _EXCERPT_CHARS = 600
@@ -124,6 +125,8 @@ class Audit:
             opinion = Opinion.model_validate(fields | {"verdicts": []})
         except ValidationError:
             raise ValueError from None
+        if opinion.task not in KINDS:
+            raise ValueError
         step = self._stream(key := StreamKey.of_opinion(opinion)).add_opinion(opinion)
         self.opinions[key].setdefault(step, []).append(opinion)
 
