@@ -24,6 +24,7 @@ from reward_server.workbench.inputs import Input, input_of
 from reward_server.workbench.judging import judging, score_each
 from reward_server.workbench.rows import FileRow, read_rows
 
+_AS_TEXT = {"0": 0, "0.0": 0, "0.5": 0.5, "1": 1, "1.0": 1}
 _FORM = 'give `matches` as a list of {"focus", "bullet", "score"}, counted from 1, and [] where nothing matches'
 
 
@@ -113,11 +114,12 @@ class _Grades(_Labels):
 
     def read(self, row: Row, rollout: Rollout) -> list[float | None]:
         stated, count = unwrap_json(row.get("labels")), len(rollout.reference)
-        if not isinstance(stated, list) or len(stated) != count or not all(g in (0, 0.5, 1, None) for g in stated):
+        grades = [_AS_TEXT.get(g, g) if isinstance(g, str) else g for g in stated] if isinstance(stated, list) else []
+        if len(grades) != count or not all(grade in (0, 0.5, 1, None) for grade in grades):
             raise FieldError(
                 f"give `labels` as a list of {count} grades, one per criterion: 0, 0.5, 1, or null for none"
             )
-        return stated
+        return grades
 
     def labelled(self, labels: Sequence[float | None], case: Case, verdict: Verdict) -> Verdict:
         """What has no label, such as a standing fault, keeps the judge's grade."""

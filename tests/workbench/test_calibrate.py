@@ -31,7 +31,7 @@ def test_prompts_and_pooling_modes_stand_side_by_side(command, tmp_path):
 
 
 def test_rubric_labels_give_accuracy_f1_and_kappa(command, tmp_path):
-    said = ("[a]", [1, 0]), ("[b]", [True, True]), ("[a] [b]", [1, None]), ("none", [0, 0]), ("[a]", [1])
+    said = ("[a]", ["1", "0"]), ("[b]", [True, True]), ("[a] [b]", [1, None]), ("none", [0, 0]), ("[a]", [1])
     rows = [{"prompt": "Q", "rubric": ["[a]", "[b]"], "response": text, "labels": labels} for text, labels in said]
     done = command("calibrate", write_rows(tmp_path / "rows", rows), "--json")
     (run,) = done.json()["runs"]
