@@ -263,7 +263,9 @@ def _profile(settings: dict[str, Any]) -> Profile:
 
 
 def _extras(data: dict[str, Any]) -> dict[str, Any]:
-    extras = dict(data.get("extras", {})) | ({"keyword_weights": True} if data["keyword_weights"] else {})
+    extras: dict[str, Any] = dict(data.get("extras", {})) | (
+        {"keyword_weights": True} if data["keyword_weights"] else {}
+    )
     if "tags" in extras:
         extras["tags"] = [list(map(str, own)) for own in extras["tags"]]
     return extras

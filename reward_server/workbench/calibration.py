@@ -114,7 +114,8 @@ class _Grades(_Labels):
 
     def read(self, row: Row, rollout: Rollout) -> list[float | None]:
         stated, count = unwrap_json(row.get("labels")), len(rollout.reference)
-        grades = [_AS_TEXT.get(g, g) if isinstance(g, str) else g for g in stated] if isinstance(stated, list) else []
+        listed = stated if isinstance(stated, list) else []
+        grades: list[Any] = [_AS_TEXT.get(grade, grade) if isinstance(grade, str) else grade for grade in listed]
         if len(grades) != count or not all(grade in (0, 0.5, 1, None) for grade in grades):
             raise FieldError(
                 f"give `labels` as a list of {count} grades, one per criterion: 0, 0.5, 1, or null for none"
