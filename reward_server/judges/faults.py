@@ -55,13 +55,8 @@ class JudgeFault(Exception):
         self, kind: Kind, note: str = "", provider_text: str = "", retry_after: float | None = None, own: bool = False
     ) -> None:
         super().__init__(f"{_DETAILS[kind]} ({note})." if note else f"{_DETAILS[kind]}.")
-        self.kind, self.note, self.provider_text, self.retry_after, self.own = (
-            kind,
-            note,
-            provider_text,
-            retry_after,
-            own,
-        )
+        self.kind, self.note, self.provider_text = kind, note, provider_text
+        self.retry_after, self.own = retry_after, own
 
     @property
     def reason(self) -> str:

@@ -88,10 +88,7 @@ class Stream:
         return step
 
     def settle(self, all_over: bool = False) -> bool:
-        """Ends the steps that have their usual size, as a step's first answers are not like the rest.
-
-        Says if any did.
-        """
+        """Ends the steps that have their usual size, as a step's first answers are odd. Says whether any ended."""
         ended = [step for step, own in self._open.items() if all_over or own.facts.size >= self._usual_size()]
         for step in sorted(ended):
             self._close(step)

@@ -1,1 +1,1 @@
-"""Metrics, alerts and the journal."""
+"""Metrics and alerts."""

@@ -91,9 +91,7 @@ class Replay:
         return self._changes.summary() | {"profiles": names, "left_out": left_out, "bad_lines": self._problems.count}
 
     def _profile_for(self, rollout: Rollout) -> Profile | None:
-        """Without `--profile`, the ablation tasks get their defaults, and any other rollout its profile as it is
-        now.
-        """
+        """Without `--profile`, the ablation tasks get their defaults, and others their profile as it is now."""
         own = rollout.profile
         if self._setup.chosen:
             return self._setup.chosen.get(own.task)

@@ -67,8 +67,7 @@ class Inquiry:
         self._max_tokens = self._options.max_output_tokens or question.output_tokens
         self._shortenings = self._strikes = self._unusable = 0
         self._correction: list[Message] = []
-        # The epoch of a first failure, which is retried with no probe and forgiven if the judge turns out to be
-        # failing.
+        # The epoch of a first failure, which is retried with no probe, and forgiven if the judge was failing.
         self._unchecked_in: int | None = None
         self._hangs = self._was_cut_off = False
         self._no_files_since: float | None = None

@@ -108,9 +108,7 @@ class Watchdog:
             self.open(Alert.OUT_OF_FUNDS)
 
     async def answers_others(self, ticket: Ticket) -> bool:
-        """Whether the judge worked from before this failed call until after it, which puts the blame on the
-        question.
-        """
+        """Whether the judge worked from before this failed call until after it. If so, the question is to blame."""
         if ticket.epoch != self.epoch or not self.works:
             return False
         doubt: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
