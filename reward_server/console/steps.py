@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from reward_server import rewards
 from reward_server.core.questions import Question
 from reward_server.core.types import EARNED, Prompt, Rollout
@@ -14,6 +16,7 @@ from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.oversight.streams import StreamKey
 from reward_server.workbench.audit.cards import card_of, shortened
 from reward_server.workbench.audit.summary import Audit
+from reward_server.workbench.changes import advantages
 
 GROUPS_PER_PAGE, _ROLLOUTS_SHOWN, _MAX_EXCHANGE_CHARS = 16, 32, 100_000
 SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spread", "disputed": "Most disputed"}
@@ -56,12 +59,12 @@ class Group:
     def shown(self, records: Sequence[Record] | None = None) -> list[dict[str, Any]]:
         """Best first. An advantage is as GRPO works it out, from every reward that the trainer got."""
         given = [record.result.reward for record in self.records]
-        mean, spread = statistics.fmean(given), statistics.stdev(given) if len(given) > 1 else 0.0
+        advantage = dict(zip(given, advantages(np.array(given)).tolist(), strict=True))
         return [
             {
                 "card": card_of(record),
                 "name": name_of(record),
-                "advantage": (record.result.reward - mean) / (spread + 1e-6),
+                "advantage": advantage[record.result.reward],
                 "opinion": self.opinions.get(name_of(record)),
             }
             for record in records or sorted(self.records, key=lambda r: -r.result.reward)[:_ROLLOUTS_SHOWN]

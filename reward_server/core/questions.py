@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from reward_server.core.fields import well_formed
 
 MIN_OUTPUT_TOKENS = 1500
+SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
 _MAX_REASON_CHARS = 600
 _SHORTEST_HALF_CHARS = 1000
 

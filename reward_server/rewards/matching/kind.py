@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast
 from reward_server.core.blocks import GATE_REASONS, find_block
 from reward_server.core.hacks import Hack
 from reward_server.core.kind import OK, Assessment, Case, Outcome, Reward
-from reward_server.core.questions import Grades, Question, Verdict
+from reward_server.core.questions import SHORTENED_PAPER, Grades, Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.text import clean, tokens
 from reward_server.core.types import Item, Limits, Rollout
@@ -106,7 +106,7 @@ class Matching(Reward[MatchingProfile, BulletList]):
             _penalties(case, n_doubles),
             {"format_factor": factor, "n_doubles": float(n_doubles)},
             factor,
-            "The judge saw a shortened paper, as the whole did not fit." if verdict.shortened else None,
+            SHORTENED_PAPER if verdict.shortened else None,
         )
 
     def count(self, case: ListCase) -> dict[str, float]:

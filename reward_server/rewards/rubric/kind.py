@@ -14,7 +14,7 @@ from reward_server.core.fields import unwrap_json
 from reward_server.core.hacks import Hack
 from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Reward
 from reward_server.core.profile import Options, Profile, Rate
-from reward_server.core.questions import Question, Verdict
+from reward_server.core.questions import SHORTENED_PAPER, Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
 from reward_server.core.text import clean, tokens
@@ -173,11 +173,7 @@ def stated_rubric(row: Row) -> Any:
 def _note(case: PlanCase, verdict: Verdict) -> str | None:
     profile, rollout = case.profile, case.rollout
     if verdict.shortened:
-        return (
-            transcript.SHORTENED
-            if profile.with_conversation
-            else "The judge saw a shortened paper, as the whole did not fit."
-        )
+        return transcript.SHORTENED if profile.with_conversation else SHORTENED_PAPER
     return _NO_QUESTION if profile.question != "ignored" and not (rollout.goal or rollout.conversation.digest) else None
 
 
