@@ -1,7 +1,7 @@
 """`replay`: a journal's verdicts under another profile."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,11 @@ from reward_server.core.types import EARNED, Rollout, Status
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
 from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.oversight.streams import WINDOW
 from reward_server.workbench.changes import Changes
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input
 from reward_server.workbench.judging import judging, score_each
-from reward_server.workbench.steps import Steps
 
 # The records of rollouts that were graded together are written within this time of each other.
 _COHORT_SECONDS = 60.0
@@ -36,6 +36,21 @@ class Filter:
     def has(self, record: Record) -> bool:
         """Whether a record is of both."""
         return self.run in (None, record.origin.run) and self.lane in (None, record.origin.lane)
+
+
+class Steps:
+    """Where the trainer sent no step, each window of a run's rollouts stands in for one."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[Hashable] = Counter()
+
+    def of(self, record: Record) -> int:
+        """Call once for each record, in order."""
+        if record.origin.step is not None:
+            return record.origin.step
+        key = record.origin, record.rollout and record.rollout.split
+        self._seen[key] += 1
+        return (self._seen[key] - 1) // WINDOW
 
 
 def rescored(case: Case, stored: Mapping[str, Verdict], step: int | None) -> Outcome | None:
