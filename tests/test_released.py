@@ -139,3 +139,12 @@ def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tm
     assert command("calibrate", labels, "--judge", "embedded", "--json").json()["runs"][0]["n"] == 1
     with Server(None, "--config", stored / "server.toml") as server:
         assert server.http.get("/status").json()["runs"]["r"]["calls"] == 3
+
+
+def test_the_second_releases_agent_rollout_keeps_its_turns_tags_and_the_judges_reply(command):
+    (record,) = JournalReader(journal := RELEASED / "2/agent_journal", pytest.fail)
+    (verdict,) = record.verdicts.values()
+    assert [turn.role for turn in record.rollout.turns] == ["assistant", "tool", "assistant"]
+    assert record.rollout.extras["tags"] == [["accuracy"], []] and json.loads(verdict.reply)["criteria"]
+    report = command("replay", journal, "--json").json()
+    assert (report["n"], report["changed"], report["mean_after"]) == (1, 0, 0.5)
