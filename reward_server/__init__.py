@@ -4,4 +4,4 @@ The public Python API is `reward_server.engine.Engine`, `reward_server.client` a
 The rest is internal.
 """
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
