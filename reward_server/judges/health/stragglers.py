@@ -84,7 +84,9 @@ class Stragglers:
         if len(self._answered) < _FEWEST_SAMPLES or self._saved < 1:
             return
         now = self._loop.time()
-        if not (late := [call for call in self._watched if now - call.sent_at > self._delay(call.size)]):
+        old = [call for call in self._watched if now - call.sent_at > _SOONEST_SECONDS]
+        delays = {size: self._delay(size) for size in {call.size for call in old}}
+        if not (late := [call for call in old if now - call.sent_at > delays[call.size]]):
             return
         answered = [end - start for _, start, end in self._answered if end > late[0].sent_at]
         if len(late) > max(1, _LATE_SHARE * (len(answered) + len(late))):
@@ -92,7 +94,7 @@ class Stragglers:
         # After quick steps, the last calls of a slow one are no stragglers.
         lately = _FEWEST_MEDIANS * statistics.median(answered or [0])
         for call in late:
-            is_due = now - max([call.sent_at, *call.hedged_at]) > max(lately, self._delay(call.size))
+            is_due = now - max([call.sent_at, *call.hedged_at]) > max(lately, delays[call.size])
             if is_due and self._saved >= 1 and len(call.hedged_at) < _MOST_HEDGES and call.hedge():
                 self._saved -= 1
                 call.hedged_at.append(now)
