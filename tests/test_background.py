@@ -1,6 +1,6 @@
 import asyncio
 
-from reward_server.common.tasks import Background
+from reward_server.common.tasks import Background, Turns
 from tests.support.clock import on_fake_clock
 
 
@@ -16,3 +16,19 @@ async def test_a_loop_that_dies_is_logged_and_started_again(caplog):
     await asyncio.sleep(5)
     await background.stop()
     assert len(starts) == 2 and "ZeroDivisionError" in caplog.text
+
+
+@on_fake_clock
+async def test_turns_go_by_rank_and_a_task_that_left_holds_up_none():
+    turns, started = Turns(per_pass=2), []
+
+    async def start(rank):
+        await turns.wait(rank)
+        started.append(rank)
+
+    tasks = [asyncio.create_task(start(rank)) for rank in (1, 2, 3, 4, 5)]
+    await asyncio.sleep(0)
+    tasks[3].cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    await start(9)
+    assert started == [5, 3, 2, 1, 9]

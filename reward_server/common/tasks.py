@@ -1,6 +1,8 @@
 """Sharing the event loop."""
 
 import asyncio
+import heapq
+import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
@@ -87,3 +89,26 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             log.error("A background task failed", exc_info=task.exception())
+
+
+class Turns:
+    """Lets a few tasks go on in each pass of the event loop, the highest rank first."""
+
+    def __init__(self, per_pass: int) -> None:
+        self._per_pass, self._order = per_pass, itertools.count()
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+
+    async def wait(self, rank: int) -> None:
+        """With no others waiting, this takes one pass."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._release)
+        heapq.heappush(self._waiting, (-rank, next(self._order), turn := loop.create_future()))
+        await turn
+
+    def _release(self) -> None:
+        for _ in range(min(self._per_pass, len(self._waiting))):
+            if not (turn := heapq.heappop(self._waiting)[2]).done():
+                turn.set_result(None)
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._release)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from reward_server.common.tasks import paced
+from reward_server.common.tasks import Turns, paced
 from reward_server.common.urls import origin
 from reward_server.core.questions import Question, Verdict
 from reward_server.core.types import digest
@@ -77,6 +77,7 @@ class Judge:
         self._pool = None
         if options.pooling == "group":
             self._pool = pooling.Pool(partial(self._inquire, None, pooled=True), options.pooling_window)
+        self._turns = Turns(_CALLS_PER_TURN)
         self._flights: Flights[Ruling] = Flights()
         self._hit, self._miss, self._shared = map(metrics.cache, ("hit", "miss", "shared"))
         for kind in ("limit", "active", "queued"):
@@ -95,7 +96,6 @@ class Judge:
     async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
         pending: dict[int, Pending] = {}
-        started = 0
         # A step ends with its slowest call, and a call's time grows with the items to grade.
         order = sorted(range(len(questions)), key=lambda index: -questions[index].size)
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
@@ -103,11 +103,6 @@ class Judge:
                 question = questions[index]
                 singles = question.singles() if self._pool else None
                 pending[index] = self._find_pooled(question, singles, asker) if singles else self._find(question, asker)
-                started += not isinstance(pending[index], Judged)
-                if started == _CALLS_PER_TURN:
-                    # Lets the first calls reach the wire before the later ones are even built.
-                    started = 0
-                    await asyncio.sleep(0)
         return [pending[index] for index in range(len(questions))]
 
     def describe(self) -> dict[str, Any]:
@@ -159,6 +154,8 @@ class Judge:
     ) -> Verdict | JudgeFault:
         if not self.routes:
             return replace(question.guess(), model=EMBEDDED)
+        # Hundreds of single requests arrive at once, and their longest calls should start first too.
+        await self._turns.wait(question.size)
         inquiry = Inquiry(self.routes, question, asker, pooled)
         if flight:
             flight.blamed = lambda: inquiry.blamed

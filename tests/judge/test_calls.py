@@ -130,3 +130,10 @@ async def test_tokens_are_counted_for_unusable_replies_too_and_a_new_model_is_re
         await score(GOOD)
     assert score.runtime.judge.usage.spend == approx(0.75 * 4 + 0.25 * 1, abs=0.02)
     assert 'changed from "old" to "fake-1"' in caplog.text
+
+
+async def test_of_requests_that_come_at_once_the_longest_call_starts_first(judge, monkeypatch):
+    monkeypatch.setattr("reward_server.common.tasks.SLICE_SECONDS", 60)
+    async with scorer(judge, JUDGE_MAX_CONCURRENT=1) as score:
+        await asyncio.gather(*(score(rollout(answer(A, B), focuses=NAMES[:count])) for count in (2, 5, 3)))
+    assert [len(call.items) for call in judge.questions] == [5, 3, 2]
