@@ -77,7 +77,7 @@ class Run:
             )
         return dict(zip(("rank", "tone", "verdict", "action", "why"), verdict, strict=True)) | {
             "run": self,
-            "findings": findings + [lost] * bool(lost),
+            "findings": [*findings, lost] if lost else findings,
             "lost": lost if lasting else None,
             "steps": sorted(self.stream.facts),
             "reward": float(rewards.means[-1]) if len(rewards.steps) else None,
