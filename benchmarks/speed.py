@@ -95,11 +95,11 @@ def peer(judge: Judge) -> Measured:
 
 
 def release(judge: Judge) -> Measured:
-    """The steps again, with the code of the last release."""
+    """The steps again, with the code of the first release."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", _RELEASE], capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        yield from ((f"last release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
+        yield from ((f"first release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
 
 
 @contextlib.contextmanager
