@@ -1,10 +1,11 @@
 """The original rule for headings that say the same thing twice: by their words alone."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from reward_server.core.words import content_words, without_parentheses, words
-from reward_server.rewards.matching.bullets import identity
+from reward_server.rewards.matching.bullets import MAX_HEADING_CHARS, identity
 
 MAX_HEADINGS = 256
 MIN_CONTAINED_CHARS = 8
@@ -32,12 +33,20 @@ class Wording(NamedTuple):
         return shared >= 2 and shared / min(len(self.content), len(other.content)) > threshold
 
 
+def _read(heading: str) -> tuple[str, Wording]:
+    return identity(heading), Wording.of(without_parentheses(heading))
+
+
+# A group's answers repeat their headings.
+_read_again = functools.lru_cache(1024)(_read)
+
+
 def find_doubles(headings: Sequence[str], threshold: float) -> list[tuple[int, int]]:
     """(original, double) for each heading that doubles an earlier one which is not itself a double."""
     originals: list[tuple[int, str, Wording]] = []
     doubles = []
     for index, heading in enumerate(headings[:MAX_HEADINGS]):
-        text, wording = identity(heading), Wording.of(without_parentheses(heading))
+        text, wording = _read(heading) if len(heading) > MAX_HEADING_CHARS else _read_again(heading)
         for earlier, earlier_text, earlier_wording in originals:
             if (
                 text == earlier_text
