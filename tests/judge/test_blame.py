@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.builders import FOCUSES, NAMES, A, B, C, answer, rollout
@@ -224,6 +225,8 @@ def test_without_file_descriptors_calls_queue_or_the_request_gets_a_503(judge):
     with Server(judge) as server, ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (48, 48))
         idle = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port))) for _ in range(48)]
+        # A connection takes a descriptor only once the server has accepted it.
+        until(lambda: psutil.Process(server.process.pid).num_fds() >= 48)
         reply = pool.submit(server.http.post, "/reward", json={"rollouts": [GOOD]}).result()
         assert reply.status_code == 503 and "file descriptors" in reply.text
         for connection in idle:
