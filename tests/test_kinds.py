@@ -237,3 +237,9 @@ def test_the_workbench_serves_every_profile_with_no_key(judge, folder, command, 
     score_once(judge, *rows, profile=profile, REWARD_PROFILES_DIR=folder, REWARD_JOURNAL=folder / "j")
     replayed = command("replay", folder / "j", "--json").json()
     assert (replayed["n"], replayed["changed"]) == (3, 0)
+
+
+def test_parts_serve_on_the_lane_without_penalties(judge, folder):
+    with Server(judge, "--lane", "no_penalty", "--profile", folder / "mixed.toml") as server:
+        assert server.score(NORWAY | {"response": "Oslo"})["rewards"] == [0.8]
+        assert server.http.get("/status").json()["profiles"]["mixed"]["settings"]["rule_penalties"] is False

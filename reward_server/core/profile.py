@@ -88,7 +88,7 @@ class Profile(Options):
 
     def changed(self, **keys: Any) -> Self:
         """A checked copy with these keys replaced."""
-        return self.model_validate(dict(self) | keys)
+        return self.model_validate({name: getattr(self, name) for name in type(self).model_fields} | keys)
 
     def linked(self, profile_named: Callable[[str], "Profile"]) -> Self:
         """The profile with those that it names copied in. Raises ValueError."""

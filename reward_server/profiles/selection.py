@@ -16,8 +16,6 @@ from reward_server.core.types import Rollout, Unusable
 from reward_server.profiles.loader import Catalog
 from reward_server.rewards import KINDS
 
-_without_penalties = functools.lru_cache(256)(Profile.without_penalties)
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -31,6 +29,7 @@ class Selection:
     routes: Mapping[str, Profile] = field(default_factory=dict)
     named: Profile | None = None
     penalties: bool = True
+    _unpenalised: dict[str, Profile] = field(default_factory=dict, init=False)
 
     def by_task(self) -> dict[str, Profile]:
         """The profiles in effect, but for the routes."""
@@ -46,7 +45,11 @@ class Selection:
 
     def adjusted(self, profile: Profile) -> Profile:
         """The profile as this lane scores it."""
-        return profile if self.penalties else _without_penalties(profile)
+        if self.penalties:
+            return profile
+        if profile.digest not in self._unpenalised:
+            self._unpenalised[profile.digest] = profile.without_penalties()
+        return self._unpenalised[profile.digest]
 
     @functools.cached_property
     def blank_metrics(self) -> dict[str, float]:
