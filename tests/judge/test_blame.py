@@ -84,7 +84,7 @@ async def test_a_rollout_that_has_hung_once_gets_the_lowest_score_at_the_deadlin
 @pytest.mark.parametrize("attempts", [1, 2, 5])
 def test_a_blip_in_mid_step_uses_up_no_attempts(judge, attempts):
     end = time.monotonic() + 1
-    judge.script = lambda call: error(503, "Overloaded") if len(judge.calls) > 8 and time.monotonic() < end else None
+    judge.script = lambda call: error(503, "No upstream") if len(judge.calls) > 8 and time.monotonic() < end else None
     assert {result.status for result in score_once(judge, *fresh(32), JUDGE_MAX_RETRIES=attempts)} == {"scored"}
 
 

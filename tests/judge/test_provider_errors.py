@@ -37,9 +37,20 @@ CASES = {
         (429, [error("You exceeded your current quota", status="RESOURCE_EXHAUSTED")]),
         (429, error("See the page at #token-limit", type="insufficient_quota")),
         (429, error(type="rate_limit_reached_error")),
+        (503, {"object": "error", "message": "The request queue is full."}),
+        (503, [error("The model is overloaded. Please try again later.", status="UNAVAILABLE")]),
+        (503, {"error": "server busy, please try again.  maximum pending requests exceeded"}),
+        (529, ""),
+        (500, error(type="overloaded_error")),
     ],
     "rejected": [(401, error()), (404, ""), (400, error("Model Not Exist"))],
-    "server_error": [(408, ""), (409, ""), (502, "<html>"), (200, error("Upstream failed"))],
+    "server_error": [
+        (408, ""),
+        (409, ""),
+        (503, error("No healthy upstream")),
+        (502, "<html>"),
+        (200, error("Upstream failed")),
+    ],
     "overflow": [
         (400, error("This model's maximum context length is 4096 tokens")),
         (400, {"object": "error", "message": "Input length (9000 tokens) exceeds the maximum allowed length (8192)"}),
@@ -78,3 +89,7 @@ def test_a_stated_delay_is_read(headers, body, seconds):
 def test_a_filter_that_ends_a_completion_is_a_refusal(finish):
     with pytest.raises(JudgeFault, match="refused this content"):
         read_completion(200, {}, says("{", finish)[1])
+
+
+def test_a_rollout_that_speaks_of_overload_is_not_blamed_for_one():
+    assert classify(503, {}, error("Overloaded"), sent="The operator is overloaded.").kind == "throttled"

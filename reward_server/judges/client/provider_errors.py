@@ -25,6 +25,7 @@ class Rule(NamedTuple):
 
 
 _CLIENT_ERRORS = (200, 400, 403, 413, 422)
+_OVERLOADED = r"overload|queue is full|\bbusy\b|high demand|over capacity|at capacity|too many (pending )?requests|繁忙"
 # The first rule that fits decides, so the look-alikes come first. A message fits under any status, since proxies such
 # as LiteLLM pass on an upstream's words under a status of their own.
 RULES = (
@@ -55,6 +56,9 @@ RULES = (
             "exceeded_current_quota_error",  # Moonshot
         )
     ),
+    # After the rules on funds, as a proxy may give an empty account one of these statuses.
+    Rule(Kind.THROTTLED, "message", _OVERLOADED, (200, 503, 529)),  # Anthropic, Gemini, DeepSeek, SGLang, Ollama
+    Rule(Kind.THROTTLED, "code", r"\b(overloaded_error|server_is_overloaded|slow_down)\b"),
     Rule(Kind.REJECTED, "code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
     Rule(Kind.REJECTED, "message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)),
     Rule(Kind.OVERFLOW, "code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
@@ -79,6 +83,7 @@ _BY_STATUS = {
     409: Kind.SERVER_ERROR,
     413: Kind.OVERFLOW,
     429: Kind.THROTTLED,
+    529: Kind.THROTTLED,
 }
 _BY_HUNDRED = {3: Kind.REJECTED, 4: Kind.BAD_REQUEST}
 
@@ -96,6 +101,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "")
             found
             and rule.field == "message"
             and rule.kind is not Kind.OVERFLOW
+            and not (rule.kind is Kind.THROTTLED and status == 503)
             and found[0] in " ".join(sent.lower().split())
         )
         if found and not echoed and status in (rule.statuses or (status,)):
