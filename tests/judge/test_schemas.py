@@ -38,3 +38,10 @@ def test_a_provider_that_refuses_a_keyword_gets_the_next_form(judge, refused, ke
 def test_known_providers_start_at_their_form():
     hosts = ["api.openai.com", "api.anthropic.com", "127.0.0.1:8000"]
     assert [exactness_for(f"http://{host}/v1") for host in hosts] == ["counted", "plain", "ordered"]
+
+
+def test_a_schema_that_is_refused_in_geminis_words_gives_way_to_plain_json(judge):
+    complaint = 400, [{"error": {"message": "Invalid value at 'generation_config.response_schema.properties[0]'"}}]
+    judge.script = lambda call: schema_in(call) and complaint
+    assert score_once(judge, ROWS[0], JUDGE_RESPONSE_FORMAT="json_schema")[0].reward == 0.5
+    assert judge.questions[-1].body["response_format"] == {"type": "json_object"}

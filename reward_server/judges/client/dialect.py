@@ -13,7 +13,7 @@ from reward_server.judges.options import JudgeOptions
 log = logging.getLogger(__name__)
 _PLAINER_FORMAT = {"json_schema": "json_object", "json_object": "none"}
 _DROPPED = ("thinking", "temperature", "reasoning")
-_FORMAT_WORDS = ("response_format", "json_schema", "json_object")
+_FORMAT_WORDS = ("response_format", "json_schema", "json_object", "response_schema", "responseschema")
 _SCHEMA_WORDS = ("schema", "prefixitems", "minitems", "maxitems", "maxlength", "grammar")
 _TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
 _SMALLEST_TOKEN_CAP = 512
