@@ -21,6 +21,8 @@ _GRADE_KEY = re.compile(r'"(?:score|matches)"\s*+:')
 _LIKE_A_GRADE = re.compile(r"""score(?:\\*+["'”]\s*+:|&(?:amp;)?quot;|\s*+:\s*+[01](?:\.\d)?\s*+[,}])""")
 _WORD = re.compile(r"[^\W\d_]+|\d+(?:\.\d*[1-9])?")
 _ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+(?!\d)")
+# It is no mark of thinking in a rollout, as many policies are asked to show their reasoning in this tag.
+_BEDROCK_THINKING = re.compile(r"(?:\s*+<reasoning>.*?(?:</reasoning>|\Z))++", re.DOTALL)
 # Each false start may read to the end of the text, so their number bounds the time.
 _MAX_OBJECTS = 200
 
@@ -40,6 +42,15 @@ def read_verdict(content: str, question: Question, sent: str) -> Verdict:
     return question.read(found[-1])
 
 
+def after_thinking(content: str) -> str:
+    """A judge's reply without its thinking. It is empty if the thinking never ends."""
+    if bedrock := _BEDROCK_THINKING.match(content):
+        return content[bedrock.end() :]
+    # A reply that starts with its verdict has no thinking, whatever tags it quotes later.
+    position = end_of_thinking(content, opened=False if content.lstrip()[:1] in ("{", "`") else None)
+    return "" if position is None else _without_later_thinking(content[position:])
+
+
 def only_object(text: str) -> dict[str, Any] | None:
     """The JSON object that a text consists of, fenced or not."""
     whole = _FENCED.fullmatch(text.strip())
@@ -54,11 +65,7 @@ def _objects(content: str, key: str, suspect: bool) -> Iterator[dict[str, Any]]:
     if whole := only_object(content):
         yield whole
         return
-    # A reply that starts with its verdict has no thinking, whatever tags it quotes later.
-    position = end_of_thinking(content, opened=False if content.lstrip()[:1] in ("{", "`") else None)
-    if position is None:
-        return
-    content = _without_later_thinking(content[position:])
+    content = after_thinking(content)
     if not suspect and (whole := only_object(_REASON.sub(_escape_quotes, content))):
         yield whole
         return
