@@ -137,3 +137,17 @@ async def test_of_requests_that_come_at_once_the_longest_call_starts_first(judge
     async with scorer(judge, JUDGE_MAX_CONCURRENT=1) as score:
         await asyncio.gather(*(score(rollout(answer(A, B), focuses=NAMES[:count])) for count in (2, 5, 3)))
     assert [len(call.items) for call in judge.questions] == [5, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens"),
+    [
+        ({"prompt_tokens": 900, "completion_tokens": 50, "total_tokens": 2250}, [900, 0, 1350]),
+        ({"prompt_tokens": 900, "completion_tokens": 50, "total_tokens": 950, "cached_tokens": 800}, [900, 800, 50]),
+    ],
+)
+async def test_thinking_beside_the_completion_and_kimis_cached_tokens_are_counted(judge, usage, tokens):
+    judge.script = lambda call: (200, says(judge.verdict(call))[1] | {"usage": usage})
+    async with scorer(judge) as score:
+        await score(GOOD)
+    assert list(score.runtime.judge.usage.tokens.values()) == tokens

@@ -62,7 +62,11 @@ class Usage:
         if not isinstance(usage, dict):
             return Tokens()
         cached = _count(usage, "prompt_cache_hit_tokens") or _count(usage.get("prompt_tokens_details"), "cached_tokens")
-        tokens = Tokens(_count(usage, "prompt_tokens"), cached, _count(usage, "completion_tokens"))
+        read = Tokens(_count(usage, "prompt_tokens"), cached or _count(usage, "cached_tokens"))
+        # Gemini and Grok bill their thinking, and count it in the total alone.
+        tokens = read._replace(
+            output=max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - read.read)
+        )
         if any(tokens):
             self.charge(tokens, run)
         return tokens
