@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
+from reward_server.core.faults import Fault
 from reward_server.core.questions import Match, Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
 from reward_server.journal.records import JournalReader
 from reward_server.judges.client.completions import read_completion
 from reward_server.judges.client.verdicts import read_verdict
-from reward_server.judges.faults import JudgeFault
 from reward_server.profiles.selection import Selection
 from reward_server.server.forms.prompt_tail import after_prompt
 from reward_server.workbench.audit.report import render
@@ -161,7 +161,7 @@ def test_any_reply_of_a_provider_is_a_completion_or_a_fault(data, status, delay)
     body = with_one_value_replaced(data.draw(st.sampled_from(usual)), data, json_of("error", "message", "code", "text"))
     try:
         assert isinstance(read_completion(status, {"retry-after": delay}, body, sent="").content, str)
-    except JudgeFault as fault:
+    except Fault as fault:
         assert 0 <= (fault.retry_after or 0) <= 3600
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from reward_server.common.tasks import paced
 from reward_server.core import results
+from reward_server.core.faults import Fault, Kind
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.questions import Check, Question, Verdict
 from reward_server.core.types import SHORT_GROUP, Unusable
@@ -15,7 +16,6 @@ from reward_server.engine.job import Job
 from reward_server.engine.peers import Peers
 from reward_server.engine.workers import CheckFault, Workers
 from reward_server.judges.client.inquiry import Asker
-from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.judge import Judge, Judged, Pending, Ruling, all_ruled, ruling_of
 from reward_server.judges.surroundings import Surroundings
 from reward_server.telemetry.alerts import Alert
@@ -86,7 +86,7 @@ class Grading:
                 outcomes[case] = results.gated(case)
             else:
                 keys[case] = self._peer_key(case)
-        faults: dict[Case, JudgeFault | CheckFault] = {}
+        faults: dict[Case, Fault | CheckFault] = {}
         scores: defaultdict[Hashable, list[float]] = defaultdict(list)
         with self._peers.judging(set(keys.values())):
             found = await self._findings(list(keys))
@@ -102,15 +102,17 @@ class Grading:
                     faults[case] = fault
             self._peers.record(scores)
         # A rollout can fail before its peers in other requests have their verdicts.
-        if elsewhere := self._peers.under_way({keys[c] for c, f in faults.items() if f.own or keys[c] not in scores}):
+        if elsewhere := self._peers.under_way(
+            {keys[c] for c, f in faults.items() if f.caused_by_input or keys[c] not in scores}
+        ):
             await self._wait(asyncio.gather(*elsewhere))
         async for case, fault in paced(faults.items()):
             # What is not the question's own fault by now is the deadline's.
-            self.late = self.late or not fault.own
+            self.late = self.late or not fault.caused_by_input
             if case.kind.needs_whole_group(case.profile):
                 outcomes[case] = results.tied(case, fault.reason, str(fault))
             else:
-                score = self._peers.stand_in(keys[case], fault.own, scores.get(keys[case], ()))
+                score = self._peers.stand_in(keys[case], fault.caused_by_input, scores.get(keys[case], ()))
                 outcomes[case] = results.failed(case, fault.reason, str(fault), score, step)
         return outcomes
 
@@ -141,7 +143,9 @@ class Grading:
         }
         try:
             await self._wait(asyncio.gather(*tasks.values(), return_exceptions=True))
-            late = CheckFault("check_deadline", "The check had not ended by the request's deadline.", own=False)
+            late = CheckFault(
+                "check_deadline", "The check had not ended by the request's deadline.", caused_by_input=False
+            )
             for check in (check for check in checks if check.seconds is not None):
                 outcome = task.result() if (task := tasks[check.digest]).done() else late
                 found[id(check)] = Judged(outcome, cached=False) if isinstance(outcome, Verdict) else outcome
@@ -156,13 +160,13 @@ class Grading:
             pending.update(zip(map(id, questions), await self._judges[name].ask(questions, self._asker), strict=True))
         await self._wait(all_ruled(list(pending.values())))
         rulings: dict[int, _Finding] = {key: ruling_of(one) for key, one in pending.items()}
-        faults = {key: ruling for key, ruling in rulings.items() if isinstance(ruling, JudgeFault)}
+        faults = {key: ruling for key, ruling in rulings.items() if isinstance(ruling, Fault)}
         if local := next((fault for fault in faults.values() if fault.kind is Kind.NO_FILES), None):
             raise Overloaded(str(local))
         for name, questions in wanted.items():
             unanswered = [question for question in questions if id(question) in faults]
             routes = self._judges[name].routes
-            if routes and routes.silent and not all(faults[id(question)].own for question in unanswered):
+            if routes and routes.silent and not all(faults[id(question)].caused_by_input for question in unanswered):
                 # The deadline came before the failures had lasted long enough to be called an outage.
                 raise Outage(Alert.UNAVAILABLE)
             # A shared call may have been dropped in an outage that is over, or for another run's budget.

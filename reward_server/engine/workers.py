@@ -25,9 +25,9 @@ _LENGTH = struct.Struct("!Q")
 class CheckFault(Exception):
     """A check that could not finish. Its text names the cause."""
 
-    def __init__(self, reason: str, detail: str, own: bool = True) -> None:
+    def __init__(self, reason: str, detail: str, caused_by_input: bool = True) -> None:
         super().__init__(detail)
-        self.reason, self.own = reason, own
+        self.reason, self.caused_by_input = reason, caused_by_input
 
 
 class Workers:

@@ -12,8 +12,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from reward_server.common.tasks import Background, Changes, wait_for
+from reward_server.core.faults import Fault, Kind
 from reward_server.judges.cache.breaker import StoreError
-from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.ledger import UNNAMED, Ledger, Line, Scope
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
@@ -139,7 +139,7 @@ class Budgets:
             for scope in short:
                 self._give_up_if_hopeless(scope, cost)
             if self.is_spent(run) and not turn.done():
-                turn.set_exception(JudgeFault(Kind.DROPPED))
+                turn.set_exception(Fault(Kind.DROPPED))
             elif short:
                 self._sync_now.set()
                 return

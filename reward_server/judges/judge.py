@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from reward_server.common.tasks import Turns, paced
 from reward_server.common.urls import origin
+from reward_server.core.faults import Fault, Kind
 from reward_server.core.questions import Question, Verdict
 from reward_server.core.types import digest
 from reward_server.judges.cache import pooling
@@ -18,7 +19,6 @@ from reward_server.judges.client.dialect import later_defaults
 from reward_server.judges.client.endpoint import completions_url
 from reward_server.judges.client.inquiry import Asker, Inquiry
 from reward_server.judges.client.usage import Usage
-from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.health.routes import Routes
 from reward_server.judges.options import EMBEDDED, JudgeOptions
 from reward_server.judges.surroundings import Surroundings
@@ -37,7 +37,7 @@ class Judged(NamedTuple):
 
 
 # How a question ends, and the same before it has.
-Ruling = Judged | JudgeFault
+Ruling = Judged | Fault
 Pending = Judged | Flight[Ruling]
 
 
@@ -47,7 +47,7 @@ def ruling_of(pending: Pending) -> Ruling:
         return pending
     if pending.task.done() and not pending.task.cancelled():
         return pending.task.result()
-    return JudgeFault(Kind.DEADLINE, own=pending.blamed())
+    return Fault(Kind.DEADLINE, caused_by_input=pending.blamed())
 
 
 def all_ruled(pending: Sequence[Pending]) -> asyncio.Future[Any]:
@@ -143,7 +143,7 @@ class Judge:
             return Judged(verdict, cached=True)
         self._miss.inc()
         ruling = await (pool.ruling(question, asker) if pool else self._inquire(flight, question, asker))
-        if isinstance(ruling, JudgeFault):
+        if isinstance(ruling, Fault):
             return ruling
         if not ruling.shortened:
             self.cache.put(key, replace(ruling, reply=""))
@@ -151,7 +151,7 @@ class Judge:
 
     async def _inquire(
         self, flight: Flight[Ruling] | None, question: Question, asker: Asker, pooled: bool = False
-    ) -> Verdict | JudgeFault:
+    ) -> Verdict | Fault:
         if not self.routes:
             return replace(question.guess(), model=EMBEDDED)
         # Hundreds of single requests arrive at once, and their longest calls should start first too.
@@ -168,10 +168,10 @@ class Judge:
             # Half of the time is kept for asking alone, as another rollout's text may make the pooled call hang.
             await asyncio.wait([all_ruled(shares)], timeout=(asker.deadline - asyncio.get_running_loop().time()) / 2)
             rulings = [ruling_of(share) for share in shares]
-            if not (faults := [ruling for ruling in rulings if isinstance(ruling, JudgeFault)]):
+            if not (faults := [ruling for ruling in rulings if isinstance(ruling, Fault)]):
                 found = [ruling for ruling in rulings if isinstance(ruling, Judged)]
                 return Judged(pooling.combined([f.verdict for f in found]), all(f.cached for f in found))
-            if not faults[0].own and faults[0].kind is not Kind.DEADLINE:
+            if not faults[0].caused_by_input and faults[0].kind is not Kind.DEADLINE:
                 return faults[0]
             alone = self._find(question, asker)
             flight.blamed = lambda: isinstance(alone, Flight) and alone.blamed()

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from reward_server.core.faults import Fault
 from reward_server.judges.cache.flights import Flights
-from reward_server.judges.faults import JudgeFault
 from reward_server.judges.health.limiter import Limiter
 from tests.support.clock import now, on_fake_clock
 
@@ -17,7 +17,7 @@ async def call(limiter, work, owner="run"):
         async with limiter.slot(owner) as slot:
             await work()
             limiter.succeeded(slot)
-    except JudgeFault:
+    except Fault:
         limiter.overloaded(slot)
         return None
     return round(now(), 3)

@@ -1,8 +1,8 @@
 import pytest
 
+from reward_server.core.faults import Fault
 from reward_server.judges.client.completions import read_completion
 from reward_server.judges.client.provider_errors import classify
-from reward_server.judges.faults import JudgeFault
 from tests.support.fake_judge import says
 
 
@@ -87,7 +87,7 @@ def test_a_stated_delay_is_read(headers, body, seconds):
 
 @pytest.mark.parametrize("finish", ["content_filter", "content_filter: PROHIBITED_CONTENT", "SAFETY"])
 def test_a_filter_that_ends_a_completion_is_a_refusal(finish):
-    with pytest.raises(JudgeFault, match="refused this content"):
+    with pytest.raises(Fault, match="refused this content"):
         read_completion(200, {}, says("{", finish)[1])
 
 

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from reward_server.judges.faults import JudgeFault, Kind
+from reward_server.core.faults import Fault, Kind
 from reward_server.judges.health.watchdog import Watchdog
 from tests.support.clock import now, on_fake_clock
 
@@ -19,10 +19,10 @@ class Watched:
         self.probes.append(now())
         await asyncio.sleep(1)
         if self.fault:
-            raise JudgeFault(self.fault)
+            raise Fault(self.fault)
 
     def fail(self, kind=Kind.SERVER_ERROR):
-        self.dog.failed(ticket := self.dog.begin(), JudgeFault(kind))
+        self.dog.failed(ticket := self.dog.begin(), Fault(kind))
         return ticket
 
 
@@ -101,6 +101,6 @@ async def test_news_from_before_a_recovery_moves_nothing():
         slow_failure, slow_success = judge.dog.begin(), judge.dog.begin()
         judge.fail(Kind.OUT_OF_FUNDS)
         await asyncio.sleep(35)
-        judge.dog.failed(slow_failure, JudgeFault(Kind.OUT_OF_FUNDS))
+        judge.dog.failed(slow_failure, Fault(Kind.OUT_OF_FUNDS))
         judge.dog.succeeded(slow_success)
     assert judge.states == ["outage", "recovering"]

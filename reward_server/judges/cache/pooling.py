@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from reward_server.common.tasks import Background
+from reward_server.core.faults import Fault
 from reward_server.core.questions import Match, Question, Verdict
-from reward_server.judges.faults import JudgeFault
 
 T = TypeVar("T")
 
 MAX_POOLED = 64
 _MAX_WINDOWS = 20
 
-_Waiter = asyncio.Future[Verdict | JudgeFault]
+_Waiter = asyncio.Future[Verdict | Fault]
 
 
 def combined(shares: Sequence[Verdict]) -> Verdict:
@@ -41,7 +41,7 @@ def _share(verdict: Verdict, candidate: int) -> Verdict:
 class Pool(Generic[T]):
     """Gathers questions of one candidate each. `ask` gets the pooled question, and the first one's asker."""
 
-    def __init__(self, ask: Callable[[Question, T], Awaitable[Verdict | JudgeFault]], window: float) -> None:
+    def __init__(self, ask: Callable[[Question, T], Awaitable[Verdict | Fault]], window: float) -> None:
         self._ask, self._window = ask, window
         self._gathering: dict[Hashable, dict[Question, _Waiter]] = {}
         self._holds = 0
@@ -56,7 +56,7 @@ class Pool(Generic[T]):
         finally:
             self._holds -= 1
 
-    async def ruling(self, single: Question, asker: T) -> Verdict | JudgeFault:
+    async def ruling(self, single: Question, asker: T) -> Verdict | Fault:
         """This candidate's share of the pooled verdict."""
         if single.topic not in self._gathering:
             self._gathering[single.topic] = {}

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from reward_server.core.faults import Fault, Kind
 from reward_server.core.fields import well_formed
 from reward_server.judges.client.provider_errors import classify
 from reward_server.judges.client.usage import Tokens
 from reward_server.judges.client.verdicts import only_object
-from reward_server.judges.faults import JudgeFault, Kind
 
 # Gemini adds its own cause, as in "content_filter: PROHIBITED_CONTENT".
 _FILTERED = ("content_filter", "refusal", "safety", "prohibited_content", "sensitive")
@@ -35,7 +35,7 @@ def parse_body(raw: bytes) -> Any:
 
 
 def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Completion:
-    """Raises JudgeFault. `sent` is the data, which an error may echo."""
+    """Raises Fault. `sent` is the data, which an error may echo."""
     if not 200 <= status < 300:
         fault = classify(status, headers, body, sent)
         if _NEEDS_TOKENS in fault.provider_text.lower() and _NEEDS_TOKENS not in sent.lower():
@@ -59,13 +59,13 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
         )
     content = content.strip() if isinstance(content, str) else ""
     if finish.startswith(_FILTERED) or (message.get("refusal") and not content):
-        raise JudgeFault(Kind.REFUSED)
+        raise Fault(Kind.REFUSED)
     cut_off = finish in ("length", "max_tokens")
     thinking = message.get("reasoning_content") or message.get("reasoning")
     # A server's reasoning parser takes all for thinking where the model does not think.
     if finish == "stop" and not content and isinstance(thinking, str) and only_object(thinking):
         content = thinking.strip()
     if finish in _ABORTED or not (content or cut_off):
-        raise JudgeFault(Kind.INCOMPLETE)
+        raise Fault(Kind.INCOMPLETE)
     model = body.get("model")
     return Completion(well_formed(content), well_formed(model[:200]) if isinstance(model, str) else "", cut_off)

@@ -4,8 +4,8 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
+from reward_server.core.faults import Fault, Kind
 from reward_server.judges.client.usage import Tokens
-from reward_server.judges.faults import JudgeFault, Kind
 
 # No context is smaller, so a lower count is one that leaves out cached tokens, or no count at all.
 _SMALLEST_CONTEXT = 500
@@ -41,7 +41,7 @@ class CutPrompts:
                         self._cut_to = read
                     self._most_read = max(self._most_read, fresh)
         if self._is_cut(read):
-            raise JudgeFault(
+            raise Fault(
                 Kind.OVERFLOW,
                 f"the judge cuts long prompts to {read:,} tokens without saying so; raise its context, as with "
                 "OLLAMA_CONTEXT_LENGTH, or set JUDGE_DETECT_CUT_PROMPTS=0 if its counts are wrong",

@@ -18,12 +18,12 @@ from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin, scrub
+from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schema
 from reward_server.judges.client.completions import Completion, parse_body, read_completion
 from reward_server.judges.client.cut_prompts import CutPrompts
 from reward_server.judges.client.dialect import Dialect
 from reward_server.judges.client.usage import PROBES, Tokens, Usage, tokens_in
-from reward_server.judges.faults import REFUSALS, JudgeFault, Kind
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
 
@@ -68,7 +68,7 @@ def completions_url(address: str) -> str:
 
 
 class Endpoint:
-    """Its methods raise JudgeFault."""
+    """Its methods raise Fault."""
 
     def __init__(self, options: JudgeOptions, address: str, key: str, metrics: JudgeMetrics, usage: Usage) -> None:
         self._key, self._timeout, self._metrics, self._usage = key, options.request_timeout, metrics, usage
@@ -110,8 +110,8 @@ class Endpoint:
                 self._metrics.calls("probe").inc()
                 return
             except TimeoutError:
-                fault = JudgeFault(Kind.TIMEOUT)
-            except JudgeFault as error:
+                fault = Fault(Kind.TIMEOUT)
+            except Fault as error:
                 fault = error
             self.report(fault)
             if fault.kind is Kind.OVERFLOW and chars:
@@ -130,9 +130,9 @@ class Endpoint:
             async with asyncio.timeout(self._timeout):
                 return await self._send(httpx.Request("GET", url, headers=headers))
         except TimeoutError:
-            raise JudgeFault(Kind.TIMEOUT) from None
+            raise Fault(Kind.TIMEOUT) from None
 
-    def report(self, fault: JudgeFault) -> None:
+    def report(self, fault: Fault) -> None:
         """Counts and logs a failed call. The log alone gets the provider's words, less anything like a key."""
         self._metrics.calls(fault.kind).inc()
         if fault.kind is not Kind.ADAPTED:
@@ -148,7 +148,7 @@ class Endpoint:
         sent = self.dialect.parameters(call.schema, call.max_tokens)
         try:
             return await self._post(sent, call)
-        except JudgeFault as fault:
+        except Fault as fault:
             if fault.kind is not Kind.BAD_REQUEST:
                 raise
             async with self._adapting:
@@ -157,7 +157,7 @@ class Endpoint:
                     self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, call), sent)
             if self.dialect.parameters(call.schema, call.max_tokens) == sent:
                 raise
-            raise JudgeFault(Kind.ADAPTED) from None
+            raise Fault(Kind.ADAPTED) from None
 
     async def _own_complaint(self, complaint: str, sent: dict[str, Any], call: Call) -> str:
         """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
@@ -166,7 +166,7 @@ class Endpoint:
             return complaint
         try:
             await self._post(sent, _harmless(_SMALLEST_CHARS))
-        except JudgeFault as fault:
+        except Fault as fault:
             return fault.provider_text if fault.kind is Kind.BAD_REQUEST else ""
         return ""
 
@@ -193,15 +193,15 @@ class Endpoint:
                 async for chunk in response.aiter_bytes():
                     raw += chunk
                     if len(raw) > _MAX_REPLY_BYTES:
-                        raise JudgeFault(Kind.SERVER_ERROR, "its reply has no end")
+                        raise Fault(Kind.SERVER_ERROR, "its reply has no end")
             finally:
                 await response.aclose()
                 # The stream points back at its response, and that cycle would keep the request's body alive.
                 del response.stream
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             if _out_of_files(error):
-                raise JudgeFault(Kind.NO_FILES) from None
-            raise JudgeFault(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
+                raise Fault(Kind.NO_FILES) from None
+            raise Fault(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
         return Reply(response.status_code, response.headers, parse_body(bytes(raw)))
 
 

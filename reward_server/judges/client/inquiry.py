@@ -11,6 +11,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, 
 from tenacity.wait import wait_base
 
 from reward_server.common.logs import SparingLog
+from reward_server.core.faults import Fault, Kind
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
@@ -18,7 +19,6 @@ from reward_server.judges.client.endpoint import Call, Message
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
 from reward_server.judges.client.usage import Tokens
 from reward_server.judges.client.verdicts import read_verdict
-from reward_server.judges.faults import JudgeFault, Kind
 from reward_server.judges.health.limiter import Slot
 from reward_server.judges.health.routes import Route, Routes
 from reward_server.judges.health.stragglers import Size
@@ -74,21 +74,21 @@ class Inquiry:
         self._under_way: tuple[Ticket, Slot] | None = None
         self._is_hedge = self.blamed = False
 
-    async def ruling(self) -> Verdict | JudgeFault:
+    async def ruling(self) -> Verdict | Fault:
         """The verdict, or the fault that ended the attempts."""
         # tenacity comes in only after a failure, as it costs a step's calls more than the rest of this module.
         outcomes = [await self._attempt()]
         if not isinstance(outcomes[0], _Again):
             return outcomes[0]
 
-        async def next_outcome() -> Verdict | JudgeFault | _Again:
+        async def next_outcome() -> Verdict | Fault | _Again:
             return outcomes.pop() if outcomes else await self._attempt()
 
         retrying = AsyncRetrying(retry=retry_if_result(lambda o: isinstance(o, _Again)), wait=_pause, sleep=self._sleep)
-        ruling: Verdict | JudgeFault = await retrying(next_outcome)
+        ruling: Verdict | Fault = await retrying(next_outcome)
         return ruling
 
-    async def _attempt(self) -> Verdict | JudgeFault | _Again:
+    async def _attempt(self) -> Verdict | Fault | _Again:
         route, self._under_way = self._routes.pick(self._question.topic), None
         race = _Race(asyncio.timeout(None))
         try:
@@ -96,7 +96,7 @@ class Inquiry:
         except TimeoutError:
             assert race.verdict
             return race.verdict
-        except JudgeFault as fault:
+        except Fault as fault:
             return race.verdict or await self._after(fault, route)
         try:
             return race.verdict or self._read(call, completion, route)
@@ -126,7 +126,7 @@ class Inquiry:
     async def _hedge(self, route: Route, race: _Race) -> None:
         """One that fails costs the question nothing, as its first call is still under way."""
         self._routes.metrics.hedges.inc()
-        with contextlib.suppress(JudgeFault, UnusableVerdict):
+        with contextlib.suppress(Fault, UnusableVerdict):
             verdict = self._read(*await self._call(route, race), route)
             if not race.verdict:
                 race.verdict = verdict
@@ -143,14 +143,14 @@ class Inquiry:
         try:
             async with self._reserved(route), route.limiter.slot((origin.lane, origin.run)) as slot:
                 if watchdog.outage:
-                    raise JudgeFault(Kind.DROPPED)
+                    raise Fault(Kind.DROPPED)
                 self._under_way = ticket, _ = watchdog.begin(), slot
                 # Built only now, so that queued calls hold no copy of their text.
                 call = self._built(route)
                 try:
                     with self._watched(race):
                         completion = await route.endpoint.complete(call)
-                except JudgeFault as fault:
+                except Fault as fault:
                     if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
                         route.limiter.throttled()
                     elif fault.kind is Kind.OUT_OF_FUNDS:
@@ -166,7 +166,7 @@ class Inquiry:
                     raise
                 race.tokens = completion.tokens
                 route.limiter.succeeded(slot)
-        except JudgeFault as fault:
+        except Fault as fault:
             if ticket:
                 route.endpoint.report(fault)
                 watchdog.failed(ticket, fault, origin)
@@ -201,8 +201,8 @@ class Inquiry:
         reply = completion.content[-_KEPT_REPLY_CHARS:]
         return replace(verdict, model=completion.model, shortened=bool(self._shortenings), reply=reply)
 
-    def _ask_again(self, problem: UnusableVerdict, call: Call, completion: Completion) -> JudgeFault | _Again:
-        fault = JudgeFault(Kind.UNUSABLE, str(problem), own=True)
+    def _ask_again(self, problem: UnusableVerdict, call: Call, completion: Completion) -> Fault | _Again:
+        fault = Fault(Kind.UNUSABLE, str(problem), caused_by_input=True)
         self._routes.metrics.calls(fault.kind).inc()
         _log.warning(fault.kind, str(fault))
         self._unusable += 1
@@ -220,13 +220,13 @@ class Inquiry:
         ]
         return _Again()
 
-    async def _after(self, fault: JudgeFault, route: Route) -> JudgeFault | _Again:
+    async def _after(self, fault: Fault, route: Route) -> Fault | _Again:
         """What follows from a failed call."""
         kind = fault.kind
         if self._routes.outage or (
             kind is Kind.DROPPED and self._routes.around.budgets.is_spent(self._asker.origin.run)
         ):
-            return JudgeFault(Kind.DROPPED)
+            return Fault(Kind.DROPPED)
         if not self._under_way or kind in (Kind.ADAPTED, Kind.OUT_OF_FUNDS):
             return _Again()
         if kind is Kind.THROTTLED:
@@ -243,7 +243,7 @@ class Inquiry:
             return _Again()
         return await self._assign_blame(fault, route, ticket)
 
-    async def _assign_blame(self, fault: JudgeFault, route: Route, ticket: Ticket) -> JudgeFault | _Again:
+    async def _assign_blame(self, fault: Fault, route: Route, ticket: Ticket) -> Fault | _Again:
         """An attempt is used up only if the judge is seen to answer others."""
         allowed = min(max(1, self._options.max_retries), _ATTEMPTS.get(fault.kind, self._options.max_retries + 1))
         if self._pooled:
@@ -260,15 +260,15 @@ class Inquiry:
         self._hangs = self._hangs or fault.kind is Kind.TIMEOUT
         self.blamed = True
         if self._strikes >= allowed:
-            return fault.final(own=True)
+            return fault.final(caused_by_input=True)
         return _Again() if fault.kind is Kind.TIMEOUT else again
 
-    def _wait_for_files(self, fault: JudgeFault, route: Route) -> JudgeFault | _Again:
+    def _wait_for_files(self, fault: Fault, route: Route) -> Fault | _Again:
         """Calls that end free descriptors. If none is under way, only turning requests away can."""
         now = asyncio.get_running_loop().time()
         self._no_files_since = max(self._no_files_since or now, route.watchdog.last_success or 0.0)
         stuck = now - self._no_files_since > _NO_FILES_SECONDS and not route.limiter.active
-        return fault.final(own=False) if stuck else _Again(at_least=0.2)
+        return fault.final(caused_by_input=False) if stuck else _Again(at_least=0.2)
 
     def _shorten(self) -> bool:
         self._shortenings += 1

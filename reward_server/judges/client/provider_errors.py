@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from reward_server.judges.faults import JudgeFault, Kind
+from reward_server.core.faults import Fault, Kind
 
 LOW_BALANCE_HINT = "based on your remaining balance"
 _MAX_FIELD_CHARS = 4000
@@ -88,7 +88,7 @@ _BY_STATUS = {
 _BY_HUNDRED = {3: Kind.REJECTED, 4: Kind.BAD_REQUEST}
 
 
-def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> JudgeFault:
+def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Fault:
     """The fault behind an error reply. `sent` is the question, whose words prove nothing when an error echoes them."""
     error = _error_object(body)
     fields = _fields(error)
@@ -108,7 +108,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "")
             kind = rule.kind
             break
     text = " ".join(filter(None, (fields["message"], fields["param"])))
-    return JudgeFault(kind, f"HTTP {status}", text, _retry_after(headers, error))
+    return Fault(kind, f"HTTP {status}", text, _retry_after(headers, error))
 
 
 def _error_object(body: Any) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin
+from reward_server.core.faults import Fault
 from reward_server.judges.client.endpoint import Endpoint
-from reward_server.judges.faults import JudgeFault
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.alerts import Alert, Topic
 from reward_server.telemetry.metrics import JudgeMetrics
@@ -63,7 +63,7 @@ async def fetch_balance(endpoints: Sequence[Endpoint], url: str) -> dict[str, fl
 async def _fetch(endpoint: Endpoint, url: str) -> dict[str, float]:
     try:
         reply = await endpoint.get(url)
-    except JudgeFault as fault:
+    except Fault as fault:
         raise BalanceError(f"no reply ({fault.kind})") from None
     if reply.status != 200:
         raise BalanceError(f"it answered HTTP {reply.status}")

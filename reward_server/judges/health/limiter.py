@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reward_server.judges.faults import JudgeFault, Kind
+from reward_server.core.faults import Fault, Kind
 
 _CALM_SUCCESSES = 20
 _CAUTIOUS_STEP = 0.1
@@ -61,7 +61,7 @@ class Limiter:
 
     @contextlib.asynccontextmanager
     async def slot(self, owner: Hashable) -> AsyncIterator[Slot]:
-        """Waits its turn, which owners take in rotation, and holds the call to the timeout. Raises JudgeFault."""
+        """Waits its turn, which owners take in rotation, and holds the call to the timeout. Raises Fault."""
         if self.queued or self.active + 1 > self.limit:
             await self._turn(owner)
         else:
@@ -75,7 +75,7 @@ class Limiter:
                 yield slot
         except TimeoutError:
             self._timeouts.append(self._loop.time())
-            raise JudgeFault(Kind.TIMEOUT) from None
+            raise Fault(Kind.TIMEOUT) from None
         finally:
             if slot.timer:
                 slot.timer.cancel()
@@ -121,7 +121,7 @@ class Limiter:
         for turn in itertools.chain.from_iterable(waiting.values()):
             if not turn.done():
                 self.queued -= 1
-                turn.set_exception(JudgeFault(Kind.DROPPED))
+                turn.set_exception(Fault(Kind.DROPPED))
 
     async def _turn(self, owner: Hashable) -> None:
         turn = self._loop.create_future()

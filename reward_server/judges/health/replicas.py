@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from functools import partial
 
+from reward_server.core.faults import Kind
 from reward_server.core.types import digest
 from reward_server.judges.cache.breaker import Breaker, StoreError
 from reward_server.judges.cache.stores import RedisStore
-from reward_server.judges.faults import Kind
 from reward_server.judges.health.watchdog import Watchdog
 from reward_server.telemetry.alerts import Alert
 

@@ -11,9 +11,9 @@ from cachetools import TTLCache
 
 from reward_server.common.tasks import Background
 from reward_server.common.urls import origin
+from reward_server.core.faults import Kind
 from reward_server.judges.client.endpoint import Endpoint
 from reward_server.judges.client.usage import Usage
-from reward_server.judges.faults import Kind
 from reward_server.judges.health.balance import Balance
 from reward_server.judges.health.limiter import Limiter
 from reward_server.judges.health.replicas import Replicas

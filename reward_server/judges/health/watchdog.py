@@ -15,8 +15,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from reward_server.common.tasks import wait_for
+from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.types import Origin
-from reward_server.judges.faults import REFUSALS, JudgeFault, Kind
 from reward_server.telemetry.alerts import Alert
 
 _FIRST_GAP_SECONDS = 0.25
@@ -42,7 +42,7 @@ class Ticket(NamedTuple):
 
 
 class Watchdog:
-    """Watches one address with one key. `probe` raises JudgeFault, and `moved` hears of every change of state.
+    """Watches one address with one key. `probe` raises Fault, and `moved` hears of every change of state.
 
     `first_patience` holds in place of `patience` until the judge has answered once.
     """
@@ -60,7 +60,7 @@ class Watchdog:
         self._clock = asyncio.get_running_loop().time
         self.state, self.epoch = State.HEALTHY, 0
         self.outage: Alert | None = None
-        self.last_fault: JudgeFault | None = None
+        self.last_fault: Fault | None = None
         self.first_hit: Origin | None = None
         self.last_success: float | None = None
         # The first failure that no success has followed.
@@ -95,11 +95,11 @@ class Watchdog:
         if self.state is not State.HEALTHY:
             self._move(State.HEALTHY)
 
-    def failed(self, ticket: Ticket, fault: JudgeFault, origin: Origin | None = None) -> None:
+    def failed(self, ticket: Ticket, fault: Fault, origin: Origin | None = None) -> None:
         """A call failed. Only an empty account is taken at its word."""
         if ticket.epoch != self.epoch or fault.kind in (Kind.ADAPTED, Kind.NO_FILES):
             return
-        self.last_fault = fault.final(own=False)
+        self.last_fault = fault.final(caused_by_input=False)
         if self.failing_since is None:
             self.failing_since, self.first_hit = self._clock(), origin
             self._schedule(self._patience / 4)
@@ -140,7 +140,7 @@ class Watchdog:
         ticket = self.begin()
         try:
             await self._probe()
-        except JudgeFault as fault:
+        except Fault as fault:
             # A later call that succeeded knows better.
             if ticket.epoch == self.epoch and self._newest_success < ticket.number:
                 self._probe_failed(ticket, fault)
@@ -159,7 +159,7 @@ class Watchdog:
         if self._doubts or self.state is not State.HEALTHY:
             self._schedule(0 if self._doubts else self._interval)
 
-    def _probe_failed(self, ticket: Ticket, fault: JudgeFault) -> None:
+    def _probe_failed(self, ticket: Ticket, fault: Fault) -> None:
         self.failed(ticket, fault)
         if fault.kind in REFUSALS:
             self.open(Alert.REJECTED)

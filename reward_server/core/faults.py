@@ -45,24 +45,29 @@ _DETAILS = {
 }
 
 
-class JudgeFault(Exception):
+class Fault(Exception):
     """Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not.
 
-    `own` says that the question itself is to blame: it failed while the judge answered others.
+    `caused_by_input` says that the question itself is to blame: it failed while the judge answered others.
     """
 
     def __init__(
-        self, kind: Kind, note: str = "", provider_text: str = "", retry_after: float | None = None, own: bool = False
+        self,
+        kind: Kind,
+        note: str = "",
+        provider_text: str = "",
+        retry_after: float | None = None,
+        caused_by_input: bool = False,
     ) -> None:
         super().__init__(f"{_DETAILS[kind]} ({note})." if note else f"{_DETAILS[kind]}.")
         self.kind, self.note, self.provider_text = kind, note, provider_text
-        self.retry_after, self.own = retry_after, own
+        self.retry_after, self.caused_by_input = retry_after, caused_by_input
 
     @property
     def reason(self) -> str:
         """The code that a result carries."""
         return f"judge_{self.kind}"
 
-    def final(self, own: bool) -> "JudgeFault":
+    def final(self, caused_by_input: bool) -> "Fault":
         """A copy to keep: the traceback would keep the request's body alive."""
-        return JudgeFault(self.kind, self.note, own=own)
+        return Fault(self.kind, self.note, caused_by_input=caused_by_input)
