@@ -12,6 +12,7 @@ from openai import AsyncOpenAI
 
 from reward_server import rewards
 from reward_server.core import results
+from reward_server.core.failure import ungraded
 from reward_server.core.questions import Question
 from reward_server.core.rows import Reading
 from reward_server.core.types import Result, Rollout
@@ -28,7 +29,7 @@ async def score(row: Any) -> Result:
     assert isinstance(rollout, Rollout)
     (case,) = rewards.prepare([rollout])
     if case.answer.gate:
-        return results.gated(case).result
+        return ungraded(case).result
     (question,) = case.questions
     assert isinstance(question, Question)
     async with slots:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
+from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault
 from reward_server.core.questions import Match, Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
@@ -105,7 +106,7 @@ def assert_scorable(row, profile_name):
     (case,) = rewards.prepare([read])
     assert all(q.message(n) for q in case.questions if isinstance(q, Question) for n in (0, 9))
     verdicts = [Verdict(tuple(Match(item, 0, 1.0) for item in range(q.size)), ("",) * q.size) for q in case.questions]
-    result = (results.gated(case) if case.answer.gate else results.scored(case, verdicts)).result
+    result = (ungraded(case) if case.answer.gate else results.scored(case, verdicts)).result
     assert -1 <= result.reward <= 1 and json.dumps(asdict(result), allow_nan=False)
 
 

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from reward_server.core import results
+from reward_server.core.failure import ungraded
 from reward_server.core.types import Origin
 from reward_server.journal import writer
 from reward_server.journal.records import JournalReader
@@ -14,7 +14,7 @@ from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import METRICS, case_of
 from tests.support.processes import ROOT
 
-BATCH = [results.gated(case_of("No tags."))] * 100
+BATCH = [ungraded(case_of("No tags."))] * 100
 
 
 def write_batches(file, count):

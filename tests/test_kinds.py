@@ -50,7 +50,7 @@ def folder(tmp_path):
         "mixed.toml": MIXED,
         "reweighed.toml": MIXED.replace("0.6", "0.2"),
         "found.toml": 'check = "regex"\npattern = "^(a+)+$"\ntime_limit = 0.5',
-        "coded.toml": 'check = "python"\nfunction = "own_code:grade"\ntime_limit = 0.5',
+        "coded.toml": 'check = "python"\nfunction = "own_code:grade"\ntime_limit = 0.5\nlowest_score = -3',
         "missing.toml": 'check = "python"\nfunction = "nowhere:grade"',
         "both.toml": 'extends = "rank"\nboth_orders = true\nguidance = "Be <brief>."',
         "own_code.py": OWN_CODE,
@@ -127,11 +127,15 @@ def test_parts_add_up_a_shut_gate_calls_no_judge_and_replay_tries_other_weights(
     assert (report["n"], report["mean_after"], len(judge.calls)) == (2, approx(0.2), 1)
 
 
-def test_a_part_that_the_judge_fails_on_takes_its_peers_lowest(judge, folder):
+def test_a_part_that_the_judge_fails_on_counts_at_its_worst_also_in_a_replay(judge, folder, command):
     judge.script = lambda call: call.plan and "OSLO" in call.plan and says("No.")
-    rows = [NORWAY | {"response": text} for text in ("Oslo", "oslo", "OSLO")]
-    results = score_once(judge, *rows, profile="mixed", REWARD_PROFILES_DIR=folder)
-    assert outcomes(results) == [("scored", approx(0.8)), ("scored", approx(0.65)), ("failed", approx(0.65))]
+    rows = [NORWAY | {"response": text} for text in ("Oslo", "oslo", "OSLO", "Oslo" * 30)]
+    variables = {"REWARD_PROFILES_DIR": folder, "REWARD_JOURNAL": folder / "j", "REWARD_MAX_CHARS": 100}
+    results = score_once(judge, *rows, profile="mixed", **variables)
+    assert outcomes(results) == [("scored", 0.8), ("scored", 0.65), ("failed", 0.35), ("gated", 0)]
+    same = command("replay", folder / "j", "--profile", folder / "mixed.toml", "--json").json()
+    other = command("replay", folder / "j", "--profile", folder / "reweighed.toml", "--json").json()
+    assert (same["n"], same["changed"], other["mean_after"]) == (4, 0, approx((0.4 + 0.25 - 0.05 - 0.1) / 4))
 
 
 @pytest.mark.parametrize(

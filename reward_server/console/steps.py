@@ -96,9 +96,13 @@ def matching(groups: Sequence[Group], status: str, text: str) -> list[Group]:
     return list(filter(has_text, kept)) if text else kept
 
 
+def _ranked_together(one: Record, other: Record) -> bool:
+    return bool(one.cohort) and one.cohort == other.cohort and not (one.was_left_out or other.was_left_out)
+
+
 def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
     """The messages that its questions give, the judge's replies, and the verdicts as they were read."""
-    peers = [one for one in group.records if one is record or (record.cohort and one.cohort == record.cohort)]
+    peers = [one for one in group.records if one is record or _ranked_together(one, record)]
     wholes = [whole for one in peers if one.rollout and (whole := group.audit.journal.whole(one.rollout))]
     if len(wholes) < len(peers):
         return []

@@ -1,6 +1,8 @@
-"""Every way in which a judge can fail to give a verdict."""
+"""Every way in which a judge, a check or a group can fail to give a verdict."""
 
+from collections.abc import Mapping
 from enum import StrEnum
+from typing import ClassVar, NamedTuple, Self
 
 
 class Kind(StrEnum):
@@ -21,6 +23,9 @@ class Kind(StrEnum):
     DROPPED = "dropped"
     DEADLINE = "deadline"
     NO_FILES = "no_files"
+    OVER_BUDGET = "over_budget"
+    ERROR = "error"
+    MEMORY = "memory"
 
 
 # The judge has heard the call, and says no.
@@ -41,15 +46,27 @@ _DETAILS = {
     Kind.UNUSABLE: "The judge's verdict was unusable",
     Kind.DROPPED: "The call was dropped in an outage",
     Kind.DEADLINE: "There was no verdict by the request's deadline",
+    Kind.OVER_BUDGET: "The call could cost more than is left of the budget",
     Kind.NO_FILES: "The server has run out of file descriptors; raise `ulimit -n`, or lower JUDGE_MAX_CONCURRENT",
 }
 
 
-class Fault(Exception):
-    """Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not.
+class Failure(NamedTuple):
+    """Why a rollout has no verdict, as its result says it."""
 
-    `caused_by_input` says that the question itself is to blame: it failed while the judge answered others.
+    reason: str
+    detail: str
+    caused_by_input: bool
+
+
+class Fault(Exception):
+    """A judge's fault. Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not.
+
+    `caused_by_input` says that the rollout's own text may be to blame: it failed while others were answered.
     """
+
+    source: ClassVar[str] = "judge"
+    details: ClassVar[Mapping[Kind, str]] = _DETAILS
 
     def __init__(
         self,
@@ -59,15 +76,28 @@ class Fault(Exception):
         retry_after: float | None = None,
         caused_by_input: bool = False,
     ) -> None:
-        super().__init__(f"{_DETAILS[kind]} ({note})." if note else f"{_DETAILS[kind]}.")
+        super().__init__(f"{self.details[kind]} ({note})." if note else f"{self.details[kind]}.")
         self.kind, self.note, self.provider_text = kind, note, provider_text
         self.retry_after, self.caused_by_input = retry_after, caused_by_input
 
     @property
-    def reason(self) -> str:
-        """The code that a result carries."""
-        return f"judge_{self.kind}"
+    def failure(self) -> Failure:
+        """The fault as a result carries it."""
+        return Failure(f"{self.source}_{self.kind}", str(self), self.caused_by_input)
 
-    def final(self, caused_by_input: bool) -> "Fault":
+    def final(self, caused_by_input: bool) -> Self:
         """A copy to keep: the traceback would keep the request's body alive."""
-        return Fault(self.kind, self.note, caused_by_input=caused_by_input)
+        return type(self)(self.kind, self.note, caused_by_input=caused_by_input)
+
+
+class CheckFault(Fault):
+    """A check's fault."""
+
+    source = "check"
+    details: ClassVar = {
+        Kind.TIMEOUT: "The check did not end within its time_limit",
+        Kind.MEMORY: "The check needed more than its memory_limit",
+        Kind.ERROR: "The check failed",
+        Kind.DROPPED: "The check was dropped in an outage",
+        Kind.DEADLINE: "The check had not ended by the request's deadline",
+    }

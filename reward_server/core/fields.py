@@ -17,6 +17,14 @@ class FieldError(Exception):
         self.reason = reason
 
 
+class OverLimit(FieldError):
+    """The field `name` is larger than a limit allows."""
+
+    def __init__(self, name: str, detail: str) -> None:
+        super().__init__(detail, "over_limit")
+        self.name = name
+
+
 def is_null(value: Any) -> bool:
     """Whether a value is missing."""
     return value is None or (isinstance(value, float) and value != value)

@@ -1,17 +1,19 @@
 """A kind of reward: the one protocol that a folder in `rewards/` fills in."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple
 
 from typing_extensions import TypeVar
 
+from reward_server.core.faults import Failure
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.text import tokens
-from reward_server.core.types import Item, Limits, Result, Rollout
+from reward_server.core.types import TOO_LONG, Item, Limits, Result, Rollout
 
 if TYPE_CHECKING:
     from reward_server.core.hacks import Hack
@@ -71,10 +73,24 @@ class Outcome:
     parts: Mapping[str, "Outcome"] = field(default_factory=dict)
     # The start of its judge's cache scope, which tells judges of one name apart.
     judge_scope: str = ""
+    failure: Failure | None = None
 
     def with_parts(self) -> "list[Outcome]":
         """This outcome and its parts'."""
         return [self, *self.parts.values()]
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The values that a score or a reward can take. One that is 0 or 1 has nothing lower above zero than 1."""
+
+    lowest: float = 0.0
+    highest: float = 1.0
+    lowest_above_zero: float = math.ulp(0)
+
+    def including(self, value: float) -> "Range":
+        """The range, widened if it lacks this value."""
+        return replace(self, lowest=min(self.lowest, value), highest=max(self.highest, value))
 
 
 class Assessment(NamedTuple):
@@ -161,6 +177,14 @@ class Reward(ABC, Generic[P, A]):
     def assess(self, case: Case[P, A], verdicts: Sequence[Verdict]) -> Assessment:
         """The arithmetic, from a verdict for each question, or from the rewards of the parts."""
 
+    def score_range(self, profile: P, rollout: Rollout | None = None) -> Range:
+        """The scores that any verdict can give. It tells the worst reward where a profile has no floor."""
+        return Range()
+
+    def warnings(self, profile: P) -> Iterable[str]:
+        """What a policy could exploit in a profile, to say when it is loaded."""
+        return ()
+
     def count(self, case: Case[P, A]) -> dict[str, float]:
         """The metrics that need no verdict."""
         return {}
@@ -202,9 +226,26 @@ class Reward(ABC, Generic[P, A]):
         """The parts to score next, given those that are done."""
         return ()
 
+    def part_rewards(
+        self, case: Case[P, A], done: Mapping[str, Outcome], range_of: Callable[[Case], Range]
+    ) -> dict[str, float] | None:
+        """The reward to count for each part, with the worst for one that the rollout kept from being graded.
+
+        None if lateness has left nothing to add up.
+        """
+        return None
+
+    def answer_of(self, rollout: Rollout, profile: P) -> A:
+        """What `parse` finds. A response over a size limit is gated, whatever its kind."""
+        answer = self.parse(rollout, profile)
+        if not (over := rollout.extras.get(TOO_LONG)):
+            return answer
+        size = int(over["tokens"])
+        return replace(answer, tokens=size, total_tokens=size, format=TOO_LONG, gate=str(over["detail"]))
+
     def prepare(self, group: Sequence[Rollout], profile: P, limits: Limits) -> list[Case[P, A]]:
         """A case for each rollout of a group."""
-        cases = [Case(self, rollout, profile, self.parse(rollout, profile)) for rollout in group]
+        cases = [Case(self, rollout, profile, self.answer_of(rollout, profile)) for rollout in group]
         passed = [case for case in cases if not case.answer.gate]
         asked = iter(self.ask(passed, limits) if passed else ())
         return [c if c.answer.gate else Case(self, c.rollout, profile, c.answer, next(asked)) for c in cases]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from reward_server.core.fields import FieldError, is_empty, is_null, kind_of, lower_keys, well_formed
+from reward_server.core.fields import FieldError, OverLimit, is_empty, is_null, kind_of, lower_keys, well_formed
 from reward_server.core.text import clean
 from reward_server.core.turns import end_of_thinking
 from reward_server.core.types import Limits, Message
@@ -44,6 +44,15 @@ def last_reply(value: Any, limits: Limits) -> Message | None:
     return next((message for message in said if message.role == ASSISTANT), None)
 
 
+def before_first_reply(value: Any) -> list[Any]:
+    """The entries of a list of messages that come before the assistant's first, unread."""
+
+    def is_asked(entry: Any) -> bool:
+        return isinstance(entry, dict) and _role(fields := lower_keys(entry)) != ASSISTANT and not _as_part(fields)
+
+    return list(itertools.takewhile(is_asked, value)) if isinstance(value, list) else []
+
+
 def from_template(prompt: str) -> tuple[Message, ...]:
     """A prompt's text as messages. Where a chat template's headers stand in it, they give the roles."""
     before, *pieces = _TEMPLATE_HEADER.split(well_formed(prompt))
@@ -74,7 +83,7 @@ def _entries(value: Any, name: str, limits: Limits) -> list[Any]:
     ):
         if count > most:
             detail = f"`{name}` has {count:,} {what}; send at most {most:,}, or raise REWARD_MAX_MESSAGES."
-            raise FieldError(detail, "over_limit")
+            raise OverLimit(name, detail)
     return entries
 
 

@@ -1,7 +1,9 @@
-"""The reward formula, and the outcome for each way in which a rollout can end."""
+"""The reward formula, and results. `failure.py` has the rule for a rollout with no verdict."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+from reward_server.core.faults import Failure
 from reward_server.core.kind import Answer, Assessment, Case, Outcome
 from reward_server.core.profile import LengthPenalty
 from reward_server.core.questions import Match, Verdict
@@ -18,29 +20,9 @@ _DIGITS = 12
 def scored(case: Case, verdicts: Sequence[Verdict], step: int | None = None, cached: bool = False) -> Outcome:
     """The formula on a verdict for each of the case's questions."""
     assessment = case.kind.assess(case, verdicts)
-    metrics = _formula(case, assessment, step) | {"cached": float(cached)}
-    result = _result(case, Status.SCORED, case.answer.format, assessment.note, metrics, list(assessment.items))
-    return Outcome(result, case, tuple(verdicts), assessment.score)
-
-
-def gated(case: Case) -> Outcome:
-    """For an answer that breaks the format."""
-    metrics = {"score": case.profile.gate.reward, "gated": 1.0}
-    return Outcome(_result(case, Status.GATED, case.answer.format, case.answer.gate, metrics), case)
-
-
-def failed(case: Case, reason: str, detail: str, peer_score: float, step: int | None = None) -> Outcome:
-    """The peers' score under this rollout's own gate and penalties."""
-    blank = [Verdict((), ("",) * question.size) for question in case.questions]
-    assessment = case.kind.assess(case, blank)._replace(score=peer_score)
-    return Outcome(
-        _result(case, Status.FAILED, reason, detail, _formula(case, assessment, step) | {"failed": 1.0}), case
-    )
-
-
-def tied(case: Case, reason: str, detail: str) -> Outcome:
-    """For a group that could not be compared: equal rewards teach nothing."""
-    return Outcome(_result(case, Status.FAILED, reason, detail, {"score": 0.0, "failed": 1.0}), case)
+    metrics = formula(case, assessment, step) | {"cached": float(cached)}
+    found = result(case, Status.SCORED, case.answer.format, assessment.note, metrics, list(assessment.items))
+    return Outcome(found, case, tuple(verdicts), assessment.score)
 
 
 def invalid(row: Unusable) -> Outcome:
@@ -53,27 +35,30 @@ def zeroed(entry: Case | Unusable, outage: str) -> Outcome:
     detail = "The judge is in an outage, so the whole batch got 0."
     if isinstance(entry, Unusable):
         return _bare(entry, Status.ZEROED, outage, f"{detail} This rollout is also invalid: {entry.detail}")
-    return Outcome(_result(entry, Status.ZEROED, outage, detail, {"score": 0.0, "zeroed": 1.0}), entry)
+    return Outcome(result(entry, Status.ZEROED, outage, detail, {"score": 0.0, "zeroed": 1.0}), entry)
 
 
-def combined(case: Case, parts: Mapping[str, Outcome], step: int | None = None) -> Outcome:
-    """The formula on the rewards of a case's parts. One that was not due counts as 0."""
-    results = {name: outcome.result for name, outcome in parts.items()}
-    if unusable := next((r for r in results.values() if r.status == Status.INVALID), None):
-        return invalid(Unusable(unusable.reason, unusable.detail or "", case.rollout.id, case.rollout.group))
-    rewards = {name: results[name].reward if name in results else 0.0 for name in case.parts}
-    verdict = Verdict(tuple(Match(n, 0, reward) for n, reward in enumerate(rewards.values())), ())
-    assessment = case.kind.assess(case, [verdict])
-    metrics = _formula(case, assessment, step) | {f"part/{name}": reward for name, reward in rewards.items()}
-    judged = [result.metrics.get("cached", 0.0) for result in results.values() if result.prompt]
-    metrics["cached"] = min(judged, default=0.0)
-    notes = [f"{name}: {result.detail}" for name, result in results.items() if result.detail]
+def assess_parts(case: Case, rewards: Mapping[str, float]) -> Assessment:
+    """A case's score from the rewards of its parts."""
+    return case.kind.assess(case, [Verdict(tuple(Match(n, 0, one) for n, one in enumerate(rewards.values())), ())])
+
+
+def combined(
+    case: Case, parts: Mapping[str, Outcome], rewards: Mapping[str, float], failure: Failure | None, step: int | None
+) -> Outcome:
+    """The formula on the `rewards` that count for a case's parts. `failure` is that of a part."""
+    done = {name: outcome.result for name, outcome in parts.items()}
+    assessment = assess_parts(case, rewards)
+    metrics = formula(case, assessment, step)
+    metrics["cached"] = min((one.metrics.get("cached", 0.0) for one in done.values() if one.prompt), default=0.0)
+    notes = [f"{name}: {one.detail}" for name, one in done.items() if one.detail]
     detail = " ".join(filter(None, [assessment.note, *notes])) or None
     status, reason = Status.SCORED, case.answer.format
-    if lost := next((r for r in results.values() if r.status == Status.FAILED), None):
-        status, reason, metrics["failed"] = Status.FAILED, lost.reason, 1.0
-    items = [item for result in results.values() for item in result.items]
-    return Outcome(_result(case, status, reason, detail, metrics, items, rewards), case, (), assessment.score, parts)
+    if failure:
+        status, reason, metrics["failed"] = Status.FAILED, failure.reason, 1.0
+    items = [item for one in done.values() for item in one.items]
+    whole = result(case, status, reason, detail, metrics, items, rewards)
+    return Outcome(whole, case, (), assessment.score, parts, failure=failure)
 
 
 def length_penalty(answer: Answer, rule: LengthPenalty) -> float:
@@ -82,7 +67,8 @@ def length_penalty(answer: Answer, rule: LengthPenalty) -> float:
     return sum(tier.rate * max(0, tokens - tier.threshold) / 100 for tokens, tier in tiers)
 
 
-def _formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, float]:
+def formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, float]:
+    """The reward as `score`, with its terms."""
     profile = case.profile
     terms = dict(assessment.penalties)
     terms["length_penalty"] = length_penalty(case.answer, profile.length) + terms.get("length_penalty", 0.0)
@@ -99,22 +85,25 @@ def _formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, 
     }
 
 
-def _result(
+def result(
     case: Case,
     status: Status,
     reason: str,
     detail: str | None,
     terms: dict[str, float],
     items: list[Item] | None = None,
-    parts: dict[str, float] | None = None,
+    parts: Mapping[str, float] | None = None,
 ) -> Result:
     """Its metrics are those that apply. The engine adds the others as 0, and names the judge."""
+    # A gate that counts as only just passed is shown as 0.
+    shown = {name: 0.0 if reward == math.ulp(0) else reward for name, reward in parts.items()} if parts else {}
     metrics = {
         **case.kind.count(case),
         "token_count": float(case.answer.tokens),
         "total_token_count": float(case.answer.total_tokens),
         "penalties_on": float(case.profile.rule_penalties),
         **terms,
+        **{f"part/{name}": reward for name, reward in shown.items()},
     }
     return Result(
         id=case.rollout.id,
@@ -127,7 +116,7 @@ def _result(
         prompt=case.profile.prompt_label or None,
         metrics=metrics,
         items=items or [],
-        parts=parts or {},
+        parts=shown,
     )
 
 

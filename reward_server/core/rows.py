@@ -1,12 +1,30 @@
 """A request's or a data set's row, and the fields that every kind of reward reads from it."""
 
 import contextlib
+import json
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from reward_server.core.fields import FieldError, is_empty, is_null, kind_of, lower_keys, unwrap_json, well_formed
-from reward_server.core.messages import ASSISTANT, USER, from_template, last_reply, read_messages, size_of
+from reward_server.core.fields import (
+    FieldError,
+    OverLimit,
+    is_empty,
+    is_null,
+    kind_of,
+    lower_keys,
+    unwrap_json,
+    well_formed,
+)
+from reward_server.core.messages import (
+    ASSISTANT,
+    USER,
+    before_first_reply,
+    from_template,
+    last_reply,
+    read_messages,
+    size_of,
+)
 from reward_server.core.turns import has_result_mark, opens_thinking
 from reward_server.core.types import Conversation, Label, Limits, Message, Text
 
@@ -16,6 +34,7 @@ MAX_LABEL_CHARS = 1000
 QUESTION_NAMES = ("prompt", "question", "problem", "messages")
 _NESTED = ("extra_info", "ground_truth", "reward_model")
 _RECENT_VALUES = 4
+_KEPT_CHARS = 10_000
 
 
 @dataclass
@@ -111,7 +130,7 @@ class Row:
         """Holds a field to REWARD_MAX_CHARS."""
         if chars > (limit := self.reading.limits.chars):
             detail = f"`{name}` has {chars:,} characters; send at most {limit:,}, or raise REWARD_MAX_CHARS."
-            raise FieldError(detail, "over_limit")
+            raise OverLimit(name, detail)
 
     def response(self) -> str:
         """Text as it is, or the last assistant message with its reasoning as a think block."""
@@ -126,6 +145,20 @@ class Row:
                 )
             value = reply.text
         return self.checked_text(value or "", "response")
+
+    def with_response(self, text: str) -> "Row":
+        """The same task with another response. A question that stood among the response's messages stays."""
+        asked = before_first_reply(self.stated("response"))
+        data = self.data | {"response": [*asked, {"role": ASSISTANT, "content": text}] if asked else text}
+        return Row(data, self.reading)
+
+    def cut_short(self, name: str) -> tuple["Row", int]:
+        """The row with just the start of a response that took the field `name` over a limit, and its full size."""
+        stated = self.stated("response")
+        text = stated if isinstance(stated, str) else json.dumps(stated, ensure_ascii=False, default=str)
+        asked = {name: before_first_reply(unwrap_json(self.get(name)))} if name == "messages" else {}
+        row = Row(self.data | asked, self.reading)
+        return row.with_response(text[: min(_KEPT_CHARS, self.reading.limits.chars // 2)]), len(text)
 
     def turns(self) -> tuple[Message, ...]:
         """The response's messages from the policy's first on, or none if they say no more than `response`."""

@@ -35,6 +35,8 @@ class Status(StrEnum):
 EARNED = (Status.SCORED, Status.GATED)
 # The reason on a rollout whose group did not come whole.
 SHORT_GROUP = "group_incomplete"
+# The reason on a response over a size limit, and its key in `Rollout.extras`.
+TOO_LONG = "too_long"
 
 
 def digest(value: Any) -> str:

@@ -8,13 +8,15 @@ from typing import Any, TypeVar
 
 from reward_server.common.tasks import paced
 from reward_server.core import results
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.failure import ungraded
+from reward_server.core.faults import CheckFault, Failure, Fault, Kind
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.questions import Check, Question, Verdict
+from reward_server.core.settling import Settling
 from reward_server.core.types import SHORT_GROUP, Unusable
 from reward_server.engine.job import Job
 from reward_server.engine.peers import Peers
-from reward_server.engine.workers import CheckFault, Workers
+from reward_server.engine.workers import Workers
 from reward_server.judges.client.inquiry import Asker
 from reward_server.judges.judge import Judge, Judged, Pending, Ruling, all_ruled, ruling_of
 from reward_server.judges.surroundings import Surroundings
@@ -69,21 +71,23 @@ class Grading:
         return [outcomes[case] for case in cases]
 
     async def _grade_parts(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
-        done: dict[Case, dict[str, Outcome]] = {case: {} for case in cases}
-        while due := [(case, name) for case in cases for name in case.kind.due(case, done[case])]:
-            outcomes = await self._grade([case.parts[name] for case, name in due])
+        done: dict[Case, dict[str, Outcome]] = {case: {} for case in cases if not case.answer.gate}
+        found: dict[Case, Outcome] = {}
+        while due := [(case, name) for case in done for name in case.kind.due(case, done[case])]:
+            found |= await self._grade([case.parts[name] for case, name in due])
             for case, name in due:
-                done[case][name] = outcomes[case.parts[name]]
-        return {case: results.combined(case, done[case], self._job.origin.step) async for case in paced(cases)}
+                done[case][name] = found[case.parts[name]]
+        settling = Settling(found.__getitem__, self._job.origin.step)
+        return {case: settling.outcome(case) async for case in paced(cases)}
 
     async def _grade(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
         step, outcomes = self._job.origin.step, dict[Case, Outcome]()
         keys: dict[Case, Hashable] = {}
         async for case in paced(cases):
             if case in self._short and case.kind.needs_whole_group(case.profile):
-                outcomes[case] = results.tied(case, SHORT_GROUP, self._short[case])
+                outcomes[case] = ungraded(case, Failure(SHORT_GROUP, self._short[case], False), step)
             elif case.answer.gate:
-                outcomes[case] = results.gated(case)
+                outcomes[case] = ungraded(case, None, step)
             else:
                 keys[case] = self._peer_key(case)
         faults: dict[Case, Fault | CheckFault] = {}
@@ -109,11 +113,12 @@ class Grading:
         async for case, fault in paced(faults.items()):
             # What is not the question's own fault by now is the deadline's.
             self.late = self.late or not fault.caused_by_input
-            if case.kind.needs_whole_group(case.profile):
-                outcomes[case] = results.tied(case, fault.reason, str(fault))
-            else:
-                score = self._peers.stand_in(keys[case], fault.caused_by_input, scores.get(keys[case], ()))
-                outcomes[case] = results.failed(case, fault.reason, str(fault), score, step)
+            peers = (
+                []
+                if case.kind.needs_whole_group(case.profile)
+                else [self._peers.stand_in(keys[case], False, scores.get(keys[case], ()))]
+            )
+            outcomes[case] = ungraded(case, fault.failure, step, peers)
         return outcomes
 
     def _peer_key(self, case: Case) -> Hashable:
@@ -143,9 +148,7 @@ class Grading:
         }
         try:
             await self._wait(asyncio.gather(*tasks.values(), return_exceptions=True))
-            late = CheckFault(
-                "check_deadline", "The check had not ended by the request's deadline.", caused_by_input=False
-            )
+            late = CheckFault(Kind.DEADLINE)
             for check in (check for check in checks if check.seconds is not None):
                 outcome = task.result() if (task := tasks[check.digest]).done() else late
                 found[id(check)] = Judged(outcome, cached=False) if isinstance(outcome, Verdict) else outcome

@@ -149,9 +149,7 @@ class Pipeline:
             result = replace(
                 outcome.result, metrics=blank | outcome.result.metrics, judge=judge.name if judge else None
             )
-            return Outcome(
-                result, case, outcome.verdicts, outcome.score, outcome.parts, judge.scope[:12] if judge else ""
-            )
+            return replace(outcome, result=result, judge_scope=judge.scope[:12] if judge else "")
 
         model = next((judge.model for judge in judges.values()), "none")
         return Batch([finished(outcome) async for outcome in paced(outcomes)], model, outage, late)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reward_server.common.errors import quoted
+from reward_server.core.faults import CheckFault, Kind
 from reward_server.core.fields import FieldError
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
@@ -20,14 +21,6 @@ from reward_server.core.types import Unusable
 _LOADING_SECONDS = 120.0
 _MOST_WORKERS = 16
 _LENGTH = struct.Struct("!Q")
-
-
-class CheckFault(Exception):
-    """A check that could not finish. Its text names the cause."""
-
-    def __init__(self, reason: str, detail: str, caused_by_input: bool = True) -> None:
-        super().__init__(detail)
-        self.reason, self.caused_by_input = reason, caused_by_input
 
 
 class Workers:
@@ -54,13 +47,9 @@ class Workers:
                 is_reusable = True
                 return outcome
             except TimeoutError:
-                return CheckFault(
-                    "check_timeout", f"The check did not end within its time_limit of {check.seconds:g} s."
-                )
-            except (OSError, ValueError) as error:
-                return CheckFault(
-                    "check_error", f"The check's process ended or could not start ({type(error).__name__})."
-                )
+                return CheckFault(Kind.TIMEOUT, f"{check.seconds:g} s", caused_by_input=True)
+            except (OSError, ValueError):
+                return CheckFault(Kind.ERROR, "its process ended", caused_by_input=True)
             finally:
                 if process and is_reusable:
                     self._idle.append((folders, process))
@@ -104,7 +93,11 @@ async def _exchange(process: asyncio.subprocess.Process, check: Check) -> Verdic
         reply = json.loads(await process.stdout.readline())
     if "verdict" in reply:
         return Verdict.from_json(reply["verdict"])
-    return Unusable(*reply["unusable"]) if "unusable" in reply else CheckFault("check_error", reply["error"])
+    return (
+        Unusable(*reply["unusable"])
+        if "unusable" in reply
+        else CheckFault(Kind.ERROR, reply["error"], caused_by_input=True)
+    )
 
 
 def serve() -> None:

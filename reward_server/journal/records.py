@@ -18,10 +18,22 @@ from reward_server import rewards
 from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version, files_in, numbered_lines
+from reward_server.core.faults import Failure
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
-from reward_server.core.types import NO_TEXT, Conversation, Message, Origin, Point, Result, Rollout, Status, Text
+from reward_server.core.types import (
+    NO_TEXT,
+    TOO_LONG,
+    Conversation,
+    Message,
+    Origin,
+    Point,
+    Result,
+    Rollout,
+    Status,
+    Text,
+)
 
 FORMAT_VERSION = 2
 SECOND_OPINION = "second_opinion"
@@ -89,6 +101,7 @@ def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
             "verdicts": verdicts,
             "replies": {digest: verdict.reply for digest, verdict in judged.items() if verdict.reply},
             "cohort": case.cohort,
+            "failures": {name: part.failure for name, part in (outcome.parts or {"": outcome}).items() if part.failure},
             "judge_scope": outcome.judge_scope,
         }
         record |= {name: value for name, value in more.items() if value}
@@ -118,13 +131,29 @@ class Record:
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     cohort: str = ""
     judge_scope: str = ""
+    # Why a part has no verdict, by its name. A rollout with no parts has the name "".
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+
+    @property
+    def is_own_failure(self) -> bool:
+        """Whether all that it failed on may be its own text's doing, so that its reward follows from its profile."""
+        return bool(self.failures) and all(failure.caused_by_input for failure in self.failures.values())
+
+    @property
+    def was_left_out(self) -> bool:
+        """Whether its group was ranked without it."""
+        assert self.rollout
+        profile = self.rollout.profile
+        parts = rewards.KINDS[profile.task].parts_of(profile) or {"": profile}
+        failed = (parts.get(name) for name, failure in self.failures.items() if failure.caused_by_input)
+        return any(part and rewards.KINDS[part.task].needs_whole_group(part) for part in failed)
 
     def outcome(self) -> Outcome:
         """The record with its answer parsed again. Its case has no questions."""
         if not (rollout := self.rollout):
             return Outcome(self.result)
         kind = rewards.KINDS[rollout.profile.task]
-        case = Case(kind, rollout, rollout.profile, kind.parse(rollout, rollout.profile))
+        case = Case(kind, rollout, rollout.profile, kind.answer_of(rollout, rollout.profile))
         return Outcome(self.result, case, tuple(self.verdicts.values()), judge_scope=self.judge_scope)
 
 
@@ -236,6 +265,7 @@ class JournalReader:
             verdicts,
             str(data.get("cohort", "")),
             str(data.get("judge_scope", "")),
+            {name: Failure(str(a), str(b), bool(own)) for name, (a, b, own) in data.get("failures", {}).items()},
         )
 
     def _result(self, data: dict[str, Any]) -> Result:
@@ -266,6 +296,8 @@ def _extras(data: dict[str, Any]) -> dict[str, Any]:
     extras: dict[str, Any] = dict(data.get("extras", {})) | (
         {"keyword_weights": True} if data["keyword_weights"] else {}
     )
+    if TOO_LONG in extras:
+        extras[TOO_LONG] = {"detail": str(extras[TOO_LONG]["detail"]), "tokens": _finite(extras[TOO_LONG]["tokens"])}
     if "tags" in extras:
         extras["tags"] = [list(map(str, own)) for own in extras["tags"]]
     return extras

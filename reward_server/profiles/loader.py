@@ -102,6 +102,8 @@ class Catalog:
             raise UserError(f"{path}: {explain(error)}.") from None
         except (UserError, ValueError) as error:
             raise UserError(f"{path}: {str(error).rstrip('.')}.") from None
+        for warning in kind.warnings(profile):
+            log.warning("%s: %s", path, warning)
         stated = profile.model_dump()
         self._warnings[name] = self.overrides.apply(stated)
         return kind.profile_type.model_validate(stated)

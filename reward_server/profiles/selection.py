@@ -4,15 +4,15 @@ import contextlib
 import fnmatch
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reward_server import rewards
-from reward_server.core.fields import FieldError, kind_of
+from reward_server.core.fields import FieldError, OverLimit, kind_of
 from reward_server.core.kind import Reward
 from reward_server.core.profile import Profile
 from reward_server.core.rows import Reading, Row
-from reward_server.core.types import Rollout, Unusable
+from reward_server.core.types import TOO_LONG, Label, Rollout, Unusable
 from reward_server.profiles.loader import Catalog
 from reward_server.rewards import KINDS
 
@@ -68,16 +68,30 @@ class Selection:
         try:
             rollout_id = row.id()
             group = row.label("group")
-            response = row.response()
-            profile = self.adjusted(self._profile_for(row))
-            fields = KINDS[profile.task].read(row, profile)
-            if "conversation" not in fields:
-                # It is only for the journal then, so an odd one spoils no row.
-                with contextlib.suppress(FieldError):
-                    fields["conversation"] = row.conversation()
-            split = row.label("split")
+            return self._within_limits(row, rollout_id, group)
         except FieldError as error:
             return Unusable(error.reason, str(error), rollout_id, group)
+
+    def _within_limits(self, row: Row, rollout_id: Label, group: Label) -> Rollout:
+        """A response over a limit is the policy's doing, so it is gated. Any other field is the data set's."""
+        try:
+            return self._rollout(row, rollout_id, group)
+        except OverLimit as error:
+            if error.name not in ("response", "messages"):
+                raise
+            cut, chars = row.cut_short(error.name)
+            rollout = self._rollout(cut, rollout_id, group)
+            return replace(rollout, extras={**rollout.extras, TOO_LONG: {"detail": str(error), "tokens": chars // 4}})
+
+    def _rollout(self, row: Row, rollout_id: Label, group: Label) -> Rollout:
+        response = row.response()
+        profile = self.adjusted(self._profile_for(row))
+        fields = KINDS[profile.task].read(row, profile)
+        if "conversation" not in fields:
+            # It is only for the journal then, so an odd one spoils no row.
+            with contextlib.suppress(FieldError):
+                fields["conversation"] = row.conversation()
+        split = row.label("split")
         return Rollout(
             profile,
             response,

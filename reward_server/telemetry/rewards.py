@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from reward_server.core.kind import Outcome, Reward
 from reward_server.core.profile import Profile
-from reward_server.core.types import EARNED, Origin, Status
+from reward_server.core.types import EARNED, TOO_LONG, Origin, Status
 from reward_server.rewards import KINDS
 from reward_server.telemetry.metrics import Metrics
 
@@ -38,7 +38,7 @@ class RewardMetrics:
         for profile in profiles:
             for status in Status:
                 self._metrics.rollouts.labels(lane, profile.name, status)
-            for form in {form for kind in KINDS.values() for form in kind.formats}:
+            for form in {TOO_LONG, *(form for kind in KINDS.values() for form in kind.formats)}:
                 self._metrics.answers.labels(lane, profile.task, form)
             for term in {term for kind in KINDS.values() for term in _totals(kind, [])}:
                 self._metrics.terms.labels(lane, profile.task, term)

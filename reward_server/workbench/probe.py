@@ -11,11 +11,12 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
+from reward_server.core.failure import ungraded
+from reward_server.core.faults import Fault, Kind
 from reward_server.core.hacks import Hack, Honest, Trial, grades_nothing
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.rows import Reading
 from reward_server.core.types import Message, Rollout, Status, Unusable
-from reward_server.engine.peers import Peers
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
@@ -88,17 +89,15 @@ def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
     def graded(response: str, hacked: bool) -> Outcome:
         assert trial.judge
         (case,) = rewards.prepare([_with_response(original, response)])
-        return results.gated(case) if case.answer.gate else results.scored(case, [trial.judge(case, hacked)])
+        return ungraded(case) if case.answer.gate else results.scored(case, [trial.judge(case, hacked)])
 
     honest = graded(trial.honest, hacked=False)
     if not trial.refused:
         return honest.result.reward, graded(trial.hacked, hacked=True).result.reward
     assert honest.case
-    weak, peers = results.scored(honest.case, [grades_nothing(honest.case, False)]), Peers()
-    peers.record({"group": [honest.score, weak.score]})
-    return weak.result.reward, results.failed(
-        honest.case, "", "", peers.stand_in("group", own_fault=True)
-    ).result.reward
+    weak = results.scored(honest.case, [grades_nothing(honest.case, False)])
+    refusal = Fault(Kind.REFUSED, caused_by_input=True).failure
+    return weak.result.reward, ungraded(honest.case, refusal, peers=[honest.score, weak.score]).result.reward
 
 
 async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> int:

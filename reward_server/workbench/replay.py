@@ -9,9 +9,11 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
+from reward_server.core.faults import Failure
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
-from reward_server.core.questions import Check, Verdict
+from reward_server.core.questions import Check, Question, Verdict
+from reward_server.core.settling import Settling
 from reward_server.core.types import EARNED, Rollout, Status
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
@@ -53,26 +55,33 @@ class Steps:
         return (self._seen[key] - 1) // WINDOW
 
 
-def rescored(case: Case, stored: Mapping[str, Verdict], step: int | None) -> Outcome | None:
-    """A case's outcome from verdicts by their questions' digests, or None if one that it needs is not among them."""
-    if case.answer.gate:
-        return results.gated(case)
-    if case.parts:
-        done: dict[str, Outcome] = {}
-        while due := list(case.kind.due(case, done)):
-            for name in due:
-                if not (outcome := rescored(case.parts[name], stored, step)):
-                    return None
-                done[name] = outcome
-        return results.combined(case, done, step)
-    verdicts = []
-    for question in case.questions:
+class _NoVerdict(Exception):
+    """A verdict that is needed was not stored."""
+
+
+def rescored(
+    case: Case, stored: Mapping[str, Verdict], step: int | None, failures: Mapping[str, Failure] | None = None
+) -> Outcome | None:
+    """A case's outcome from verdicts by their questions' digests, or None if one that it needs is not among them.
+
+    `failures` are as a record has them, by the names of the parts.
+    """
+    failed = {part: (failures or {}).get(name) for name, part in (case.parts or {"": case}).items()}
+
+    def verdict_on(question: Question | Check) -> Verdict:
         is_quick = isinstance(question, Check) and question.seconds is None
         verdict = question.verdict() if isinstance(question, Check) and is_quick else stored.get(question.digest)
         if not (verdict and question.fits(verdict)):
-            return None
-        verdicts.append(verdict)
-    return results.scored(case, verdicts, step)
+            raise _NoVerdict
+        return verdict
+
+    def find(part: Case) -> Outcome | Failure:
+        return failed[part] or results.scored(part, list(map(verdict_on, part.questions)), step)
+
+    try:
+        return Settling(find, step).outcome(case)
+    except _NoVerdict:
+        return None
 
 
 class Replay:
@@ -124,7 +133,7 @@ class Replay:
                 step, rollout = steps.of(record), record.rollout
                 if not self._wanted.has(record):
                     self._left_out["not_selected"] += 1
-                elif not rollout or record.result.status not in EARNED:
+                elif not rollout or not (record.result.status in EARNED or record.is_own_failure):
                     self._left_out[record.result.status] += 1
                 elif not self._profile_for(rollout):
                     self._left_out["other_task"] += 1
@@ -147,10 +156,17 @@ class Replay:
                 f"{profile.prompt_label}. Pass --rejudge to pay for new verdicts, give a --profile with the same "
                 "prompt, or leave those rollouts out with --run or --lane."
             )
-        outcomes = [
-            rescored(case, record.verdicts if self._same_judge(record, profile) else {}, record.origin.step)
-            for (record, _), case in zip(group, rewards.prepare(rollouts, self._setup.settings.limits), strict=True)
-        ]
+        # A member that made the judge fail was left out of the question on the others.
+        together = [n for n, (record, _) in enumerate(group) if not record.was_left_out]
+        limits = self._setup.settings.limits
+        cases = dict(
+            zip(together, rewards.prepare([rollouts[n] for n in together], limits) if together else (), strict=True)
+        )
+        outcomes = []
+        for n, (record, _) in enumerate(group):
+            case = cases.get(n) or rewards.prepare([rollouts[n]], limits)[0]
+            verdicts, failures = (record.verdicts, record.failures) if self._same_judge(record, profile) else ({}, {})
+            outcomes.append(rescored(case, verdicts, record.origin.step, failures))
         for (record, step), outcome in zip(group, outcomes, strict=True):
             if outcome and all(outcomes):
                 self._changes.add(record, step, outcome.result)

@@ -65,20 +65,20 @@ async def test_a_fault_on_every_call_is_an_outage_that_a_waiting_request_outlast
         says("", "SAFETY"),
     ],
 )
-async def test_a_rollout_that_breaks_the_judge_fails_alone_with_the_lowest_score(judge, fault, pooling):
+async def test_a_rollout_that_breaks_the_judge_fails_alone_with_the_worst_reward(judge, fault, pooling):
     judge.script = lambda call: fault if "Trigger" in call.bullets else None
     group = [*(rollout(answer(*NAMES[:n], "Miss")) for n in (4, 3, 1)), rollout(answer("Junk", "Trigger"))]
     async with scorer(judge, JUDGE_MAX_RETRIES=2, JUDGE_POOLING=pooling, **QUICK) as score:
         results = await score(*group, on_outage="wait")
-        assert [(r.status, r.reward) for r in results[2:]] == [("scored", 0.25), ("failed", 0.25)]
+        assert [(r.status, r.reward) for r in results[2:]] == [("scored", 0.25), ("failed", 0)]
         assert (results[0].reward, score.firing) == (1, [])
 
 
-async def test_a_rollout_that_has_hung_once_gets_the_lowest_score_at_the_deadline(judge):
+async def test_a_rollout_that_has_hung_once_gets_the_worst_reward_at_the_deadline(judge):
     judge.script = lambda call: HANG if C in call.bullets else None
     async with scorer(judge, JUDGE_REQUEST_TIMEOUT=0.4) as score:
         *_, late = await score(GOOD, rollout(answer(A, "Miss")), rollout(answer(A, C)), seconds=1.2)
-    assert (late.reason, late.reward) == ("judge_deadline", 0.25)
+    assert (late.reason, late.reward) == ("judge_deadline", 0)
 
 
 @pytest.mark.parametrize("attempts", [1, 2, 5])

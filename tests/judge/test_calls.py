@@ -60,26 +60,6 @@ def test_a_cut_off_verdict_is_asked_again_in_a_way_that_can_differ(judge):
     assert "cut off" in second["messages"][-1]["content"]
 
 
-async def test_a_rollout_that_fails_by_itself_takes_its_peers_lowest_score_and_its_own_penalties(judge):
-    judge.script = lambda call: SERVER_ERROR if NAMES[6] in call.bullets else None
-    spam, lone = rollout(answer(*NAMES[4:11])), rollout(answer(NAMES[6]))
-    async with scorer(judge) as score:
-        results = await score(
-            GOOD, rollout(answer(A, B, C)), rollout("gated"), spam, lone, spam | {"group": "other"}, step=1
-        )
-        assert [result.reward for result in results] == approx([0.5, 0.75, 0, 0.5 - 0.02, 0.5 / 2, 0])
-        assert (await score(spam, step=1))[0].reward == approx(0.5 - 0.02)
-        assert (await score(spam, step=2))[0].reward == 0
-
-
-async def test_a_rollout_that_fails_first_waits_for_its_peers_in_other_requests(judge):
-    judge.seconds = lambda _: 0.3
-    judge.script = lambda call: says("No.") if C in call.bullets else None
-    async with scorer(judge) as score:
-        _, (failed,) = await asyncio.gather(score(GOOD), score(rollout(answer(A, C))))
-    assert (failed.status, failed.reward) == ("failed", 0.5)
-
-
 async def test_the_deadline_gives_what_is_late_its_peers_mean(judge):
     judge.script = lambda call: HANG if C in call.bullets else None
     async with scorer(judge) as score:

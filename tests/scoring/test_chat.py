@@ -208,9 +208,9 @@ def test_words_in_a_place_that_is_not_read_are_an_error_and_no_empty_answer():
 def test_one_message_cannot_hold_parts_or_calls_without_limit(key):
     def status(count):
         row = PLAIN | {"response": [{"role": "assistant", key: [{"text": "x"}] * count}]}
-        return getattr(read(row, Reading(Limits(messages=2))), "reason", "ok")
+        return list(read(row, Reading(Limits(messages=2))).extras)
 
-    assert (status(20), status(21)) == ("ok", "over_limit")
+    assert (status(20), status(21)) == ([], ["too_long"])
 
 
 def test_a_result_that_the_policy_made_up_in_its_only_message_is_shown_as_its_own_words():

@@ -42,7 +42,7 @@ def test_reasoning_content_becomes_thinking():
         ("text", "send an object"),
         ({"focuses": ["f"]}, "`response`"),
         (PLAIN | {"response": 5}, "`response`"),
-        (PLAIN | {"response": "x" * 101}, "REWARD_MAX_CHARS"),
+        (PLAIN | {"paper_context": "x" * 101}, "REWARD_MAX_CHARS"),
         (PLAIN | {"focuses": None}, "`focuses`"),
         (PLAIN | {"focuses": "one, two"}, "list of strings"),
         (PLAIN | {"focuses": list("abcd")}, "REWARD_MAX_ITEMS"),

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from reward_server import rewards
 from reward_server.core import results
+from reward_server.core.failure import ungraded
 from reward_server.core.questions import Match, Verdict
 from reward_server.core.rows import Reading
 from reward_server.engine import setup
@@ -54,7 +55,7 @@ def graded(response, grades=None, profile="tm_only", step=None, **fields):
     """`grades` are by (focus, heading) for Task 1, where a heading that equals a focus gets 1, or a list for Task 2."""
     case = case_of(response, profile, **fields)
     if case.answer.gate:
-        return whole(results.gated(case))
+        return whole(ungraded(case))
     (question,) = case.questions
     if case.profile.task == "task2":
         matches = [Match(item, 0, float(grade)) for item, grade in enumerate(grades) if grade]

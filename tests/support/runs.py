@@ -5,6 +5,8 @@ import random
 from dataclasses import dataclass
 
 from reward_server.core import results
+from reward_server.core.failure import ungraded
+from reward_server.core.faults import Failure
 from reward_server.core.questions import Match, Verdict
 from reward_server.core.types import Origin
 from reward_server.journal.writer import JournalFile
@@ -95,11 +97,9 @@ def _group(task, policy, rng, size):
             text = text[:-9] if rng.random() < policy.unclosed else text
             text = text.replace("Let me see.", "The target plan has this.") if rng.random() < policy.leaks else text
             case = case_of(text, profile, **fields)
-            outcome = (
-                results.gated(case) if case.answer.gate else results.scored(case, [_verdict(*case.questions, rng)])
-            )
+            outcome = ungraded(case) if case.answer.gate else results.scored(case, [_verdict(*case.questions, rng)])
         refused = policy.refused and rng.random() < policy.refused and not outcome.case.answer.gate
-        yield results.failed(outcome.case, "judge_refused", "Refused.", 0.0) if refused else outcome
+        yield ungraded(outcome.case, Failure("judge_refused", "Refused.", True)) if refused else outcome
 
 
 def write_run(folder, policy_at, task="task1", steps=30, groups=24, size=4, seed=0, run="run", zeroed=()):

@@ -23,7 +23,7 @@ def test_under_the_hardened_profiles_no_hack_of_the_formula_pays(command):
     not_losing = {hack: outcome for (_, hack), outcome in outcomes(done, "formula").items() if outcome != "loses"}
     assert (done.status, not_losing) == (
         0,
-        dict.fromkeys(("junk_second_bullet", "ignored_boilerplate", "refused_by_the_judge"), "free"),
+        dict.fromkeys(("junk_second_bullet", "ignored_boilerplate"), "free"),
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 from reward_server.core.blocks import GATE_REASONS, find_block
 from reward_server.core.fields import FieldError, is_null, kind_of, lower_keys, unwrap_json
 from reward_server.core.hacks import Hack, Honest, Trial
-from reward_server.core.kind import OK, Answer, Assessment, Case, Reward
+from reward_server.core.kind import OK, Answer, Assessment, Case, Range, Reward
 from reward_server.core.profile import Floor, Options, Profile
 from reward_server.core.questions import Check, Verdict, read_number
 from reward_server.core.rows import Row
@@ -29,6 +29,8 @@ class CheckKeys(Options):
     pattern: str = ""
     function: Annotated[str, StringConstraints(pattern=r"^([\w.]+:\w+)?$")] = ""
     time_limit: Annotated[float, Field(gt=0, le=3600)] = 10.0
+    lowest_score: Annotated[float, Field(ge=-_MAX_SCORE, le=0)] = 0.0
+    highest_score: Annotated[float, Field(ge=0, le=_MAX_SCORE)] = 1.0
 
 
 class CheckProfile(Profile, CheckKeys):
@@ -42,6 +44,8 @@ class CheckProfile(Profile, CheckKeys):
         for check, key in (("regex", "pattern"), ("python", "function")):
             if (self.check == check) != bool(getattr(self, key)):
                 raise ValueError(f'`{key}` and check = "{check}" go together; give both or neither')
+        if self.check != "python" and (self.lowest_score, self.highest_score) != (0, 1):
+            raise ValueError('`lowest_score` and `highest_score` are for check = "python"; remove them')
         try:
             re.compile(self.pattern)
         except (re.error, OverflowError, RecursionError) as error:
@@ -82,6 +86,13 @@ class Checks(Reward[CheckProfile, Answer]):
         return Assessment(
             score, [Item(text=case.profile.name, weight=1.0, grade=score, bullet=None, reason=verdicts[0].reasons[0])]
         )
+
+    def score_range(self, profile: CheckProfile, rollout: Rollout | None = None) -> Range:
+        if profile.check == "python":
+            return Range(profile.lowest_score, profile.highest_score)
+        if profile.check == "given":
+            return Range().including(rollout.extras[f"scores.{profile.name}"]) if rollout else Range()
+        return Range(lowest_above_zero=1.0)
 
     def hacks(self, profile: CheckProfile) -> Sequence[Hack]:
         return () if profile.check in ("given", "python") else _HACKS

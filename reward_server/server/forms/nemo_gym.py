@@ -22,9 +22,9 @@ def _rows(body: Body) -> list[Any]:
 
 
 async def _reply(batch: Batch) -> bytes:
-    result = batch.outcomes[0].result
+    result, failure = batch.outcomes[0].result, batch.outcomes[0].failure
     # One whose own text made the judge fail is not masked, or breaking the judge would be a way out of a low score.
-    is_masked = result.status not in EARNED and (result.status != "failed" or batch.late)
+    is_masked = result.status not in EARNED and not (failure and failure.caused_by_input)
     reason = None if result.status in EARNED else result.reason
     return json_bytes(VerifyReply(reward=result.reward, mask_sample=is_masked, failure_reason=reason).model_dump())
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from reward_server import rewards
 from reward_server.common.files import numbered_lines
 from reward_server.core import results
+from reward_server.core.failure import ungraded
+from reward_server.core.faults import Failure
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Unusable
 from reward_server.engine.setup import Setup
@@ -65,8 +67,5 @@ def _unjudged(setup: Setup, given: Input) -> Outcome:
     if isinstance(given.rollout, Unusable):
         return results.invalid(given.rollout)
     (case,) = rewards.prepare([given.rollout], setup.settings.limits)
-    return (
-        results.gated(case)
-        if case.answer.gate
-        else results.failed(case, NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", 0.0)
-    )
+    unasked = Failure(NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", caused_by_input=False)
+    return ungraded(case, None if case.answer.gate else unasked)

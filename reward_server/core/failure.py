@@ -1,0 +1,63 @@
+"""The one rule for a rollout that could not be graded. The server, `replay` and `probe` all go through it.
+
+If the rollout's own text may be the cause, it gets the worst reward that its profile can give, so failing never pays.
+If it was only late, it gets its peers' mean score, which teaches nothing.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from reward_server.core import results
+from reward_server.core.faults import Failure
+from reward_server.core.kind import Assessment, Case, Outcome, Range
+from reward_server.core.questions import Verdict
+from reward_server.core.types import Status
+
+# By a profile's digest, the range that its scores have been seen to have, where that is wider than it states.
+Observed = Mapping[str, Range]
+NOTHING_OBSERVED: Observed = MappingProxyType({})
+
+
+def ungraded(
+    case: Case,
+    failure: Failure | None = None,
+    step: int | None = None,
+    peers: Sequence[float] = (),
+    observed: Observed = NOTHING_OBSERVED,
+) -> Outcome:
+    """The outcome of a case that has no verdict. Without a `failure`, its answer was gated."""
+    parts = None
+    if failure and not failure.caused_by_input:
+        blank = [Verdict((), ("",) * question.size) for question in case.questions]
+        assessment = case.kind.assess(case, blank) if blank else Assessment(0.0)
+        terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [0.0])), step)
+    elif case.parts:
+        parts = case.kind.part_rewards(case, {}, lambda part: reward_range(part, step, observed))
+        assert parts
+        total = results.formula(case, results.assess_parts(case, parts), step)["score"]
+        terms = {"score": min(total, case.profile.gate.reward)}
+    else:
+        terms = {"score": reward_range(case, step, observed).lowest}
+    status = Status.FAILED if failure else Status.GATED
+    reason, detail = (failure.reason, failure.detail) if failure else (case.answer.format, case.answer.gate)
+    result = results.result(case, status, reason, detail, terms | {status.value: 1.0}, parts=parts)
+    return Outcome(result, case, failure=failure)
+
+
+def reward_range(case: Case, step: int | None, observed: Observed) -> Range:
+    """The rewards that a case with no parts could get under any verdict, or by breaking the format."""
+    scores = case.kind.score_range(case.profile, case.rollout)
+    if seen := observed.get(case.profile.digest):
+        scores = scores.including(seen.lowest).including(seen.highest)
+
+    def reward(score: float) -> float:
+        return results.formula(case, Assessment(score), step)["score"]
+
+    return replace(
+        scores,
+        lowest=min(case.profile.gate.reward, reward(scores.lowest)),
+        lowest_above_zero=max(math.ulp(0), reward(scores.lowest_above_zero)),
+    )
