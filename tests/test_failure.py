@@ -137,6 +137,16 @@ def test_a_response_over_a_limit_is_gated_and_stays_in_its_group(case, fields, p
     assert own.rollout.group_key == case(profile, rubric=["a"]).rollout.group_key
 
 
+def test_parts_inherit_the_answer_tag_and_the_gate(case):
+    profile = '[answer]\ntag = "answer"\n[gate]\nmultiple_blocks = true\nreward = -1\n' + part(
+        "right", 0.5, 'check = "exact"'
+    )
+    assert case(profile, response="So <answer>42</answer>").parts["right"].answer.text == "42"
+    for broken in ("42", "<answer>7</answer><answer>42</answer>"):
+        result = settled(case(profile, response=broken))
+        assert (result.status, result.reward) == ("gated", -1)
+
+
 @pytest.mark.parametrize(("weight", "is_warned_of"), [(0.6, False), (0.3, True)])
 def test_a_gate_that_it_pays_to_fail_is_warned_of(case, caplog, weight, is_warned_of):
     case(part("right", weight, RIGHT, gate=True) + part("clear", 0.4))

@@ -69,8 +69,16 @@ class PartsProfile(Profile):
             raise ValueError(f"the part {nested[0]} has parts itself; list those here")
         if len({profile.task for profile in found.values() if rewards.KINDS[profile.task].default_profile}) > 1:
             raise ValueError("a row has focuses or a rubric, so parts cannot mix Task 1 and Task 2")
-        settings = {name: {"with_settings": profile.model_dump(mode="json")} for name, profile in found.items()}
+        settings = {name: {"with_settings": self._passed_on(profile)} for name, profile in found.items()}
         return self.changed(parts=[part.model_dump() | settings[part.name] for part in self.parts])
+
+    def _passed_on(self, part: Profile) -> dict[str, Any]:
+        """A part's settings. It inherits each key of `answer` and `gate` that its own profile leaves at the default."""
+        settings = part.model_dump(mode="json")
+        for table in ("answer", "gate"):
+            own = getattr(part, table).model_dump(mode="json", exclude_defaults=True)
+            settings[table] = getattr(self, table).model_dump(mode="json") | own
+        return settings
 
     @cached_property
     def profiles(self) -> dict[str, Profile]:
