@@ -104,6 +104,11 @@ class Question(ABC):
         """Room for the verdict."""
         return max(MIN_OUTPUT_TOKENS, 300 + 120 * self.size)
 
+    @property
+    def policy_chars(self) -> int:
+        """How much of the message the policy wrote. No shortening touches that."""
+        return 0
+
     @abstractmethod
     def message(self, shortenings: int = 0) -> str:
         """The data, escaped. Each shortening leaves out more of the background, as long as there is any."""
@@ -176,6 +181,11 @@ class Check(ABC):
 def tagged(tag: str, text: str, attributes: str = "") -> str:
     """Text as data, which cannot forge a tag."""
     return f"<{tag}{attributes}>{escape(text, quote=False)}</{tag}>"
+
+
+def escaped_size(text: str) -> int:
+    """The characters that a text takes in a message."""
+    return len(escape(text, quote=False))
 
 
 def halved(text: str, times: int) -> str:

@@ -108,6 +108,11 @@ def as_text(conversation: Conversation) -> str:
     return said[0][1] if len(said) == 1 else "\n\n".join(f"{role}: {text}" for role, text in said)
 
 
+def own_size(steps: Sequence[Step]) -> int:
+    """The characters that the policy's own steps take in a message, with their tags."""
+    return sum(len(tagged(step.tag, step.name + step.text)) for step in steps if step.is_own)
+
+
 class Shown:
     """A conversation and some answers as data. Each shortening halves the tool results and the early context."""
 

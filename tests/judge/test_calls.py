@@ -131,3 +131,12 @@ async def test_thinking_beside_the_completion_and_kimis_cached_tokens_are_counte
     async with scorer(judge) as score:
         await score(GOOD)
     assert list(score.runtime.judge.usage.tokens.values()) == tokens
+
+
+@pytest.mark.parametrize(("padding", "outcome"), [(100, ("scored", 1)), (2500, ("failed", -1))])
+def test_padding_that_would_push_a_tools_result_out_fails_the_rollout(judge, padding, outcome):
+    judge.script = lambda call: len(call.user) > 4000 and (400, {"error": {"code": "context_length_exceeded"}})
+    turns = [("assistant", "Testing."), ("tool", "log " * 2000), ("assistant", "Done." + "x" * padding)]
+    row = {"prompt": "Q", "rubric": ["Done."], "response": [{"role": role, "content": text} for role, text in turns]}
+    (result,) = score_once(judge, row)
+    assert (result.status, result.reward) == outcome

@@ -271,8 +271,12 @@ class Inquiry:
         return fault.final(caused_by_input=False) if stuck else _Again(at_least=0.2)
 
     def _shorten(self) -> bool:
+        """A policy that could fill more than half of the message could push out what speaks against it."""
+        shorter = self._question.message(self._shortenings + 1)
+        if shorter == self._question.message(self._shortenings) or 2 * self._question.policy_chars > len(shorter):
+            return False
         self._shortenings += 1
-        return self._question.message(self._shortenings) != self._question.message(self._shortenings - 1)
+        return True
 
     async def _until_it_works(self) -> None:
         while not (self._routes.works or self._routes.outage):

@@ -46,6 +46,10 @@ class ListQuestion(Question):
         per_bullet = 60 if self.with_specificity else 40
         return max(questions.MIN_OUTPUT_TOKENS, 300 + 120 * self.size + per_bullet * self.width)
 
+    @property
+    def policy_chars(self) -> int:
+        return sum(questions.escaped_size(heading + (asked or "")) for heading, asked in self.candidates)
+
     def message(self, shortenings: int = 0) -> str:
         lines = [tagged("paper_context", questions.halved(self.paper.text, shortenings))]
         lines += [tagged("focus", text, f' id="{n}"') for n, text in enumerate(self.items, 1)]

@@ -8,7 +8,7 @@ from reward_server.core import questions
 from reward_server.core.questions import REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
-from reward_server.rewards.transcript import Shown, Step, as_text
+from reward_server.rewards.transcript import Shown, Step, as_text, own_size
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class RankQuestion(Question):
     @property
     def topic(self) -> Any:
         return self.prompt, self.context.digest, self.conversation.digest
+
+    @property
+    def policy_chars(self) -> int:
+        return sum(map(own_size, self.answers))
 
     def message(self, shortenings: int = 0) -> str:
         shown = Shown(self.context, self.conversation, self.answers, shortenings)

@@ -8,7 +8,7 @@ from reward_server.core import questions
 from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
-from reward_server.rewards.transcript import Shown, Step
+from reward_server.rewards.transcript import Shown, Step, own_size
 
 # The lowest shares of a criterion's key words that earn 0.5 and 1 from the embedded judge.
 _COVERAGE = (0.4, 0.7)
@@ -28,6 +28,10 @@ class RubricQuestion(Question):
     @property
     def size(self) -> int:
         return len(self.items)
+
+    @property
+    def policy_chars(self) -> int:
+        return questions.escaped_size(self.answer)
 
     def schema(self) -> Schema:
         return questions.record_schema(criteria=questions.rows_schema(self.size, reason=REASON, score=GRADE))
@@ -91,6 +95,10 @@ class ChatQuestion(RubricQuestion):
     @property
     def topic(self) -> Any:
         return self.prompt, self.context.digest, self.conversation.digest, self.items
+
+    @property
+    def policy_chars(self) -> int:
+        return own_size(self.steps)
 
     def message(self, shortenings: int = 0) -> str:
         shown = Shown(self.context, self.conversation, [self.steps], shortenings)
