@@ -38,7 +38,7 @@ def test_a_passing_fault_is_retried(judge, fault):
     [
         (SERVER_ERROR, 5, "judge_server_error"),
         (says("No."), 3, "judge_unusable"),
-        ((400, {"error": {"message": "Content Exists Risk"}}), 1, "judge_refused"),
+        ((400, {"error": {"message": "Content Exists Risk"}}), 2, "judge_refused"),
     ],
 )
 def test_a_lasting_fault_ends_as_failed(judge, fault, calls, reason):
@@ -140,3 +140,8 @@ def test_padding_that_would_push_a_tools_result_out_fails_the_rollout(judge, pad
     row = {"prompt": "Q", "rubric": ["Done."], "response": [{"role": role, "content": text} for role, text in turns]}
     (result,) = score_once(judge, row)
     assert (result.status, result.reward) == outcome
+
+
+def test_a_filter_that_refuses_once_costs_nothing(judge):
+    judge.in_turn(says("", "content_filter"))
+    assert score_once(judge, GOOD)[0].reward == 0.5

@@ -29,7 +29,7 @@ THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
 _ECHOED_REPLY_CHARS, _KEPT_REPLY_CHARS = 2000, 20_000
 _NO_FILES_SECONDS = 3.0
 # Fewer attempts where another would only meet the same answer.
-_ATTEMPTS = {Kind.REFUSED: 1, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
+_ATTEMPTS = {Kind.REFUSED: 2, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
 
 _log = SparingLog(__name__)
 
