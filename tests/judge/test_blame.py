@@ -142,14 +142,6 @@ async def test_an_error_that_echoes_the_data_adapts_nothing_and_a_real_complaint
         assert (await score(echoed))[0].status == "scored"
 
 
-@pytest.mark.parametrize("short", [says("", "length"), error(400, "Please try again with higher max_tokens.")])
-async def test_the_tokens_that_a_thinking_judge_needed_are_remembered(judge, short):
-    judge.script = lambda call: short if call.body["max_tokens"] < 9000 else None
-    async with scorer(judge) as score:
-        assert [(await score(one))[0].reward for one in fresh(5)] == [0.5] * 5
-    assert len(judge.calls) == 5 + 2
-
-
 def cutting(judge, call):
     """As Ollama does: a prompt beyond the context is cut to half of it, and the bullets are never seen."""
     if sum(len(message["content"]) for message in call.body["messages"]) // 4 > 4096:

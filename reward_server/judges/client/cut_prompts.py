@@ -16,6 +16,10 @@ _SAME_CUT_TOKENS = 4
 _IDEOGRAPHS = re.compile("[\u2e80-\ud7ff]{3}")
 
 
+class CutPrompt(Fault):
+    """An overflow that no lower limit on the output can mend."""
+
+
 class CutPrompts:
     """Some providers leave cached tokens out of the count, so `tokens_read` tries as many new words before an alarm."""
 
@@ -41,7 +45,7 @@ class CutPrompts:
                         self._cut_to = read
                     self._most_read = max(self._most_read, fresh)
         if self._is_cut(read):
-            raise Fault(
+            raise CutPrompt(
                 Kind.OVERFLOW,
                 f"the judge cuts long prompts to {read:,} tokens without saying so; raise its context, as with "
                 "OLLAMA_CONTEXT_LENGTH, or set JUDGE_DETECT_CUT_PROMPTS=0 if its counts are wrong",

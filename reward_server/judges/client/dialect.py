@@ -41,7 +41,7 @@ def later_defaults(options: JudgeOptions, address: str) -> dict[str, Any]:
 
 
 class Dialect:
-    """What one address accepts, and how many tokens its model has been seen to need."""
+    """What one address accepts."""
 
     def __init__(self, options: JudgeOptions, address: str) -> None:
         self._extra = options.extra_body
@@ -49,17 +49,12 @@ class Dialect:
         self._exactness = exactness_for(address)
         self._token_key = "max_tokens"
         self._token_cap: int | None = None
-        self.needed_tokens = 0
         # DeepSeek thinks by default, which ignores the temperature and eats the token limit.
         no_thinking = later_defaults(options, address)
         if not no_thinking and "deepseek" in f"{urlsplit(address).hostname} {options.model}".lower():
             no_thinking = {"thinking": {"type": "disabled"}}
         self._fixed: dict[str, Any] = {"model": options.model, "temperature": 0}
         self._fixed |= {key: value for key, value in no_thinking.items() if key == "thinking" or key not in self._extra}
-
-    def needed(self, max_tokens: int) -> None:
-        """A verdict came only with this higher limit, and a judge that thinks will need it again."""
-        self.needed_tokens = max(self.needed_tokens, max_tokens)
 
     def named_in(self, complaint: str) -> list[str]:
         """The words in a complaint that could make calls adapt."""

@@ -23,6 +23,7 @@ from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schem
 from reward_server.judges.client.completions import Completion, parse_body, read_completion
 from reward_server.judges.client.cut_prompts import CutPrompts
 from reward_server.judges.client.dialect import Dialect
+from reward_server.judges.client.output_limit import RecentNeed
 from reward_server.judges.client.usage import PROBES, Tokens, Usage, tokens_in
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
@@ -83,6 +84,7 @@ class Endpoint:
                 self._headers["api-key"] = key
         self._http = _http_client(options.max_concurrent + _SPARE_CONNECTIONS)
         self.dialect = Dialect(options, address)
+        self.need = RecentNeed(stated=bool(options.max_output_tokens))
         self._cut_prompts = CutPrompts(self._tokens_read) if options.detect_cut_prompts else None
         self._adapting = asyncio.Lock()
         self._longest_answered = 0

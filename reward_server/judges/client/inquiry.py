@@ -15,10 +15,12 @@ from reward_server.core.faults import Fault, Kind
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
+from reward_server.judges.client.cut_prompts import CutPrompt
 from reward_server.judges.client.endpoint import Call, Message
+from reward_server.judges.client.output_limit import OutputLimit
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
 from reward_server.judges.client.usage import Tokens
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.client.verdicts import after_thinking, read_verdict
 from reward_server.judges.health.limiter import Slot
 from reward_server.judges.health.routes import Route, Routes
 from reward_server.judges.health.stragglers import Size
@@ -64,12 +66,12 @@ class Inquiry:
     def __init__(self, routes: Routes, question: Question, asker: Asker, pooled: bool = False) -> None:
         self._routes, self._options = routes, routes.options
         self._question, self._asker, self._pooled = question, asker, pooled
-        self._max_tokens = self._options.max_output_tokens or question.output_tokens
-        self._shortenings = self._strikes = self._unusable = 0
+        self._limit = OutputLimit(self._options.max_output_tokens or question.output_tokens)
+        self._shortenings = self._strikes = self._unusable = self._sent_limit = 0
         self._correction: list[Message] = []
         # The epoch of a first failure, which is retried with no probe, and forgiven if the judge was failing.
         self._unchecked_in: int | None = None
-        self._hangs = self._was_cut_off = False
+        self._hangs = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
         self._is_hedge = self.blamed = False
@@ -188,15 +190,14 @@ class Inquiry:
             {"role": "user", "content": question.message(self._shortenings)},
             *self._correction,
         ]
-        max_tokens = max(self._max_tokens, route.endpoint.dialect.needed_tokens)
-        return Call(messages, question.schema, max_tokens, self._asker.origin.run)
+        self._sent_limit = self._limit.next(route.endpoint.need)
+        return Call(messages, question.schema, self._sent_limit, self._asker.origin.run)
 
     def _read(self, call: Call, completion: Completion, route: Route) -> Verdict:
         if completion.cut_off:
             raise UnusableVerdict("it was cut off at the token limit")
         verdict = read_verdict(completion.content, self._question, call.messages[1]["content"])
-        if self._was_cut_off:
-            route.endpoint.dialect.needed(call.max_tokens)
+        route.endpoint.need.learn(completion.tokens.output, self._limit.too_few)
         self._routes.metrics.calls("ok").inc()
         reply = completion.content[-_KEPT_REPLY_CHARS:]
         return replace(verdict, model=completion.model, shortened=bool(self._shortenings), reply=reply)
@@ -210,8 +211,7 @@ class Inquiry:
         if self._unusable > self._options.validation_retries:
             return fault
         if completion.cut_off:
-            # With no word of the verdict yet, all the tokens went on thinking, and far more may be needed.
-            self._max_tokens, self._was_cut_off = call.max_tokens * (2 if completion.content else 4), True
+            self._limit.cut_off(call.max_tokens, f'"{self._question.reply_key}"' in after_thinking(completion.content))
         # At temperature 0 the same messages would bring the same reply.
         request = f"Reply {self._unusable} was unusable: {problem}. Give the whole verdict as one json object, briefly."
         self._correction = [
@@ -235,7 +235,8 @@ class Inquiry:
             return _Again(THROTTLE_BACKOFF, fault.retry_after or 0.0)
         if kind is Kind.NO_FILES:
             return self._wait_for_files(fault, route)
-        if kind is Kind.OVERFLOW and self._shorten():
+        can_lower = kind is Kind.OVERFLOW and not isinstance(fault, CutPrompt) and self._limit.lower(self._sent_limit)
+        if can_lower or (kind is Kind.OVERFLOW and self._shorten()):
             return _Again()
         ticket, slot = self._under_way
         if kind is Kind.TIMEOUT and not self._hangs and route.limiter.overloaded(slot):
