@@ -1,6 +1,7 @@
 """Retries, second asks, and what a rollout gets when the judge fails on it."""
 
 import asyncio
+import json
 
 import pytest
 from pytest import approx
@@ -145,3 +146,11 @@ def test_padding_that_would_push_a_tools_result_out_fails_the_rollout(judge, pad
 def test_a_filter_that_refuses_once_costs_nothing(judge):
     judge.in_turn(says("", "content_filter"))
     assert score_once(judge, GOOD)[0].reward == 0.5
+
+
+def test_a_second_ask_that_read_less_than_the_first_is_not_used(judge):
+    nothing = json.dumps({"focuses": [{"id": n, "matches": []} for n in range(1, 5)]})
+    judge.in_turn(says("No.", prompt_tokens=4090), says(nothing, prompt_tokens=2050))
+    assert score_once(judge, GOOD)[0].reward == 0.5
+    first, second, third = (call.body["messages"] for call in judge.questions)
+    assert third == first != second and [message["role"] for message in second] == ["system", "user"]

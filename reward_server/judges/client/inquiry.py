@@ -16,7 +16,7 @@ from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
 from reward_server.judges.client.cut_prompts import CutPrompt
-from reward_server.judges.client.endpoint import Call, Message
+from reward_server.judges.client.endpoint import Call
 from reward_server.judges.client.output_limit import OutputLimit
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
 from reward_server.judges.client.usage import Tokens
@@ -28,7 +28,7 @@ from reward_server.judges.health.watchdog import Ticket
 
 ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
 THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
-_ECHOED_REPLY_CHARS, _KEPT_REPLY_CHARS = 2000, 20_000
+_KEPT_REPLY_CHARS = 20_000
 _NO_FILES_SECONDS = 3.0
 # Fewer attempts where another would only meet the same answer.
 _ATTEMPTS = {Kind.REFUSED: 2, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
@@ -43,6 +43,10 @@ class Asker:
     origin: Origin
     prompts: Mapping[str, Prompt]
     deadline: float
+
+
+class _ReadLess(UnusableVerdict):
+    """The note on a second ask may have made the judge cut the question, so the next ask goes without one."""
 
 
 class _Again(NamedTuple):
@@ -68,7 +72,7 @@ class Inquiry:
         self._question, self._asker, self._pooled = question, asker, pooled
         self._limit = OutputLimit(self._options.max_output_tokens or question.output_tokens)
         self._shortenings = self._strikes = self._unusable = self._sent_limit = 0
-        self._correction: list[Message] = []
+        self._correction, self._read_at_first = "", 0
         # The epoch of a first failure, which is retried with no probe, and forgiven if the judge was failing.
         self._unchecked_in: int | None = None
         self._hangs = False
@@ -187,8 +191,7 @@ class Inquiry:
         question = self._question
         messages = [
             {"role": "system", "content": self._asker.prompts[question.prompt].instructions},
-            {"role": "user", "content": question.message(self._shortenings)},
-            *self._correction,
+            {"role": "user", "content": question.message(self._shortenings) + self._correction},
         ]
         self._sent_limit = self._limit.next(route.endpoint.need)
         return Call(messages, question.schema, self._sent_limit, self._asker.origin.run)
@@ -196,6 +199,8 @@ class Inquiry:
     def _read(self, call: Call, completion: Completion, route: Route) -> Verdict:
         if completion.cut_off:
             raise UnusableVerdict("it was cut off at the token limit")
+        if self._correction and 0 < completion.tokens.read < self._read_at_first:
+            raise _ReadLess("the judge read less of the question when it was asked again")
         verdict = read_verdict(completion.content, self._question, call.messages[1]["content"])
         route.endpoint.need.learn(completion.tokens.output, self._limit.too_few)
         self._routes.metrics.calls("ok").inc()
@@ -206,18 +211,17 @@ class Inquiry:
         fault = Fault(Kind.UNUSABLE, str(problem), caused_by_input=True)
         self._routes.metrics.calls(fault.kind).inc()
         _log.warning(fault.kind, str(fault))
-        self._unusable += 1
+        self._unusable += not isinstance(problem, _ReadLess)
         self.blamed = self._unusable > 1 or self.blamed
         if self._unusable > self._options.validation_retries:
             return fault
         if completion.cut_off:
             self._limit.cut_off(call.max_tokens, f'"{self._question.reply_key}"' in after_thinking(completion.content))
-        # At temperature 0 the same messages would bring the same reply.
-        request = f"Reply {self._unusable} was unusable: {problem}. Give the whole verdict as one json object, briefly."
-        self._correction = [
-            {"role": "assistant", "content": completion.content[:_ECHOED_REPLY_CHARS] or "…"},
-            {"role": "user", "content": request},
-        ]
+        # At temperature 0 the same text would bring the same reply. A further message could push the data out.
+        note = f"Reply {self._unusable} was unusable: {problem}. Give the whole verdict as one json object, briefly."
+        self._correction = "" if isinstance(problem, _ReadLess) else f"\n\n{note}"
+        if call.messages[1]["content"] == self._question.message(self._shortenings):
+            self._read_at_first = completion.tokens.read
         return _Again()
 
     async def _after(self, fault: Fault, route: Route) -> Fault | _Again:
@@ -276,7 +280,7 @@ class Inquiry:
         shorter = self._question.message(self._shortenings + 1)
         if shorter == self._question.message(self._shortenings) or 2 * self._question.policy_chars > len(shorter):
             return False
-        self._shortenings += 1
+        self._shortenings, self._read_at_first = self._shortenings + 1, 0
         return True
 
     async def _until_it_works(self) -> None:
