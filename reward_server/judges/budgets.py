@@ -1,35 +1,43 @@
 """Budgets that hold with hundreds of calls at once, on any number of replicas.
 
-A call first reserves the most that it could cost. A process may reserve only within its cap, a lease on a part of what
-is left that it has written to the ledger. So while the store is down, each spends its lease and then stops.
+A call is sent only when the most that it could cost is reserved in the ledger's store, and it is settled at what it
+did cost. The reservations of all calls that wait go to the store in one atomic write.
 """
 
 import asyncio
 import contextlib
+import math
 import random
+import statistics
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from reward_server.common.tasks import Background, Changes, wait_for
 from reward_server.core.faults import Fault, Kind
 from reward_server.judges.cache.breaker import StoreError
-from reward_server.judges.ledger import UNNAMED, Ledger, Line, Scope
+from reward_server.judges.ledger import UNNAMED, Claim, Ledger, Line, Scope
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
 LOW_SHARE = 0.8
-_LEASE_SECONDS = 600.0
-# A lease is kept ahead of need, so that calls do not wait for the store and a short fault of it costs nothing.
-_STANDING_SHARE = 0.25
-_ACTIVE_SECONDS = 3600.0
-_SILENT_SECONDS = 10.0
-_STORE_PATIENCE_SECONDS = 3.0
+# Calls that belong to no run are charged to this one, which only the total budget covers.
+PROBES = "(probes)"
+# This much of what is left is reserved ahead of need, so that a short fault of Redis costs no reward.
+_SPARE_SHARE = 0.1
+# A call that costs this many usual ones says nothing about whether the budget is at its end.
+_DEAR = 4
+_ACTIVE_SECONDS, _STORE_PATIENCE_SECONDS = 3600.0, 3.0
 _SYNC_SECONDS, _BUSY_SYNC_SECONDS = 1.0, 0.05
-_NO_LEDGER = (
-    "The ledger's store is down, or a replica has died holding the rest of the budget, and this process has spent its "
-    "own part. Bring the store back. A dead replica's part is free again after ten minutes."
-)
+_NO_LEDGER = "The ledger's store is down, and this process has spent what it had reserved. Bring the store back."
+
+
+class Cost(NamedTuple):
+    """The most that a call could cost, and the same without its data. An `optional` call is for no reward."""
+
+    most: float
+    without_data: float
+    optional: bool = False
 
 
 class Budgets:
@@ -42,13 +50,12 @@ class Budgets:
         self._clock = asyncio.get_running_loop().time
         self._reserved: defaultdict[Scope, float] = defaultdict(float)
         self._calls: defaultdict[Scope, int] = defaultdict(int)
-        self._caps: dict[Scope, float] = {}
         self._active: dict[Scope, float] = {}
-        self._waiting: dict[str, deque[tuple[float, asyncio.Future[None]]]] = {}
+        self._recent_costs: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=32))
+        self._waiting: dict[str, deque[tuple[Cost, asyncio.Future[None]]]] = {}
         # The scopes in an outage, each with the cost of the call that it could not afford.
         self._spent: dict[Scope, float] = {}
-        self._synced_at = self._clock()
-        self._down_since: float | None = None
+        self._down_since = math.inf
         self._sync_now = asyncio.Event()
         self._background = Background()
 
@@ -65,7 +72,6 @@ class Budgets:
         self._metrics.budget_used.clear()
         for name in self._shares():
             self._metrics.budget_used.labels(name).set_function(lambda name=name: self._shares()[name])  # type: ignore[misc]
-        self._caps = {s: min(cap, self._free(s)) for s, cap in self._caps.items() if self._limit(s) is not None}
         self._review()
         self._sync_now.set()
 
@@ -80,15 +86,19 @@ class Budgets:
 
     def is_low(self, run: str | None) -> bool:
         """Whether most of a budget that covers this run is spent."""
-        return any(self.ledger.spent(s) >= LOW_SHARE * (self._limit(s) or 0.0) for s in self._scopes(run or UNNAMED))
+        return any(self.ledger.spent(s) >= LOW_SHARE * self._limit(s) for s in self._scopes(run or UNNAMED))
+
+    def left(self, run: str | None) -> float:
+        """What this run may still spend."""
+        return min(map(self._left, self._scopes(run or UNNAMED)), default=math.inf)
 
     def charge(self, run: str | None, judge: str, line: Line) -> None:
         """Books a call."""
         self.ledger.charge(run or UNNAMED, judge, line)
 
     @contextlib.asynccontextmanager
-    async def reserving(self, run: str | None, cost: float) -> AsyncIterator[None]:
-        """Waits until a call of this cost fits. Raises the fault DROPPED if it never will."""
+    async def reserving(self, run: str | None, cost: Cost) -> AsyncIterator[None]:
+        """Waits until a call fits. Raises the fault DROPPED in an outage, and OVER_BUDGET if it alone fails."""
         name, turn = run or UNNAMED, asyncio.get_running_loop().create_future()
         self._waiting.setdefault(name, deque()).append((cost, turn))
         self._active |= dict.fromkeys((name, None), self._clock())
@@ -100,7 +110,7 @@ class Budgets:
             if turn.done() and not turn.cancelled() and not turn.exception():
                 for scope in (name, None):
                     self._calls[scope] -= 1
-                    self._reserved[scope] = self._reserved[scope] - cost if self._calls[scope] else 0.0
+                    self._reserved[scope] = self._reserved[scope] - cost.most if self._calls[scope] else 0.0
                 self._review(name)
 
     def describe(self) -> dict[str, Any]:
@@ -109,79 +119,83 @@ class Budgets:
         return {"total": self.total, "per_run": self.per_run, "spend": self.ledger.spent(None), "spent": spent}
 
     async def close(self) -> None:
-        """Writes the last totals, and gives its leases back."""
+        """Settles, and gives back what it had reserved."""
         await self._background.stop()
         with contextlib.suppress(StoreError):
-            await self.ledger.exchange({}, 0)
+            await self.ledger.sync()
 
-    def _limit(self, scope: Scope) -> float | None:
-        return self.total if scope is None else self.per_run
+    def _limit(self, scope: Scope) -> float:
+        limit = self.total if scope is None else None if scope == PROBES else self.per_run
+        return math.inf if limit is None else limit
 
     def _scopes(self, run: str) -> list[Scope]:
-        return [scope for scope in (run, None) if self._limit(scope) is not None]
+        return [scope for scope in (run, None) if self._limit(scope) < math.inf]
 
-    def _free(self, scope: Scope, silent_for: float = 0.0) -> float:
-        """The most that this process could spend in all."""
-        return (self._limit(scope) or 0.0) - self.ledger.claimed_by_others(scope, silent_for)
+    def _left(self, scope: Scope) -> float:
+        return self._limit(scope) - self.ledger.spent(scope)
 
     def _fits(self, scope: Scope, cost: float) -> bool:
-        if not self.ledger.breaker:
-            cap = self._free(scope)
-        else:
-            cap = self._caps.get(scope, 0.0) if self._clock() < self._synced_at + _LEASE_SECONDS else 0.0
-        return not cost or self.ledger.own[scope] + self._reserved[scope] + cost <= cap
+        room = self._left(scope)
+        if self.ledger.breaker and room < math.inf:
+            room = min(room, self.ledger.claims.get(scope, 0.0) - self.ledger.own[scope])
+        return not cost or self._reserved[scope] + cost <= room + 1e-12
 
     def _admit(self, run: str) -> None:
         waiting = self._waiting[run]
         while waiting:
             cost, turn = waiting[0]
-            short = [] if turn.done() else [scope for scope in self._scopes(run) if not self._fits(scope, cost)]
-            for scope in short:
-                self._give_up_if_hopeless(scope, cost)
-            if self.is_spent(run) and not turn.done():
-                turn.set_exception(Fault(Kind.DROPPED))
-            elif short:
-                self._sync_now.set()
-                return
-            elif not turn.done():
+            if turn.done():
+                pass
+            elif fault := self._refusal(run, cost):
+                turn.set_exception(fault)
+            elif all(self._fits(scope, cost.most) for scope in self._scopes(run)):
                 for scope in (run, None):
                     self._calls[scope] += 1
-                    self._reserved[scope] += cost
+                    self._reserved[scope] += cost.most
+                self._recent_costs[run].extend([] if cost.optional else [cost.most])
                 turn.set_result(None)
+            else:
+                self._sync_now.set()
+                return
             waiting.popleft()
         del self._waiting[run]
 
-    def _give_up_if_hopeless(self, scope: Scope, cost: float) -> None:
-        """Calls under way will free most of what they reserved, and a live replica will give back what it holds."""
-        if self._calls[scope] or scope in self._spent:
-            return
-        limit, spent = self._limit(scope) or 0.0, self.ledger.spent(scope)
-        if spent + cost > limit:
-            text = f"{spent:.4g} of the budget of {limit:g} is spent, and no more calls fit. Raise {_variable(scope)}."
-        elif self.ledger.own[scope] + cost > self._free(scope, _SILENT_SECONDS) or (
-            self._down_since is not None and self._clock() - self._down_since > _STORE_PATIENCE_SECONDS
-        ):
-            text = _NO_LEDGER
-        else:
-            return
-        self._spent[scope] = cost
-        self._alerts.fire(
-            Alert.BUDGET_SPENT, f"{text} Rewards are zeroed, or held under on_outage=wait.", subject=_subject(scope)
-        )
-        self._changes.notify()
+    def _refusal(self, run: str, cost: Cost) -> Fault | None:
+        """Why a call will never fit, if it will not. Calls under way free most of what they have reserved."""
+        is_down = self._clock() - self._down_since > _STORE_PATIENCE_SECONDS
+        for scope in self._scopes(run) if cost.most else ():
+            left, limit = self._left(scope), self._limit(scope)
+            if cost.optional:
+                # The last fifth of a budget, and all that is reserved while its store is down, is kept for rewards.
+                if self._down_since < math.inf or self._reserved[scope] + cost.most > left - (1 - LOW_SHARE) * limit:
+                    return Fault(Kind.OVER_BUDGET)
+            elif cost.most > left:
+                usual = statistics.median(self._recent_costs[run] or [cost.without_data])
+                if cost.most > _DEAR * usual and left > usual:
+                    return Fault(Kind.OVER_BUDGET, caused_by_input=True)
+                text = f"{limit - left:.4g} of the budget of {limit:g} is spent, and no more calls fit."
+                self._give_up(scope, cost.most, f"{text} Raise {_variable(scope)}.")
+            elif is_down and not self._fits(scope, cost.most):
+                self._give_up(scope, cost.most, _NO_LEDGER)
+        return Fault(Kind.DROPPED) if self.is_spent(run) else None
+
+    def _give_up(self, scope: Scope, cost: float, text: str) -> None:
+        if not self._calls[scope] and scope not in self._spent:
+            self._spent[scope] = cost
+            effect = "Rewards are zeroed, or held under on_outage=wait."
+            self._alerts.fire(Alert.BUDGET_SPENT, f"{text} {effect}", subject=_subject(scope))
+            self._changes.notify()
 
     def _review(self, run: str | None = None) -> None:
         for scope, cost in list(self._spent.items()):
-            # With room for two, so that the end of another call's reservation cannot make the outage flap.
-            if self._limit(scope) is None or self._fits(scope, 2 * cost):
+            if self._fits(scope, cost):
                 del self._spent[scope]
                 self._alerts.resolve(Alert.BUDGET_SPENT, _subject(scope))
                 self._changes.notify()
         for name in list(self._waiting):
             self._admit(name)
         for scope in (run, None) if run else list(self._active):
-            limit = self._limit(scope)
-            if limit is not None and (spent := self.ledger.spent(scope)) >= LOW_SHARE * limit:
+            if (spent := self.ledger.spent(scope)) >= LOW_SHARE * (limit := self._limit(scope)):
                 text = f"{spent:.4g} of the budget of {limit:g} is spent. Raise {_variable(scope)} before it ends."
                 self._alerts.fire(Alert.BUDGET_LOW, text, subject=_subject(scope))
             else:
@@ -189,37 +203,32 @@ class Budgets:
 
     def _shares(self) -> dict[str, float]:
         """Of the total budget, and of the active run that is nearest to its own."""
-        fullest = max((self.ledger.spent(scope) for scope in self._active if scope), default=0.0)
+        fullest = max((self.ledger.spent(scope) for scope in self._active if scope not in (None, PROBES)), default=0.0)
         pairs = {"total": (self.ledger.spent(None), self.total), "run": (fullest, self.per_run)}
         return {name: spent / limit if limit else 1.0 for name, (spent, limit) in pairs.items() if limit is not None}
 
-    def _wanted(self, scope: Scope) -> float:
-        committed, free = self.ledger.own[scope] + self._reserved[scope], self._free(scope)
-        queues = self._waiting.values() if scope is None else [self._waiting.get(scope, deque())]
-        needed = sum(cost for queue in queues for cost, _ in queue) + 2 * self._spent.get(scope, 0.0)
-        # What cannot pay for a call is given back, or two replicas could each hold half of the last call's cost.
-        next_call = min((queue[0][0] for queue in queues if queue), default=2 * self._spent.get(scope, 0.0))
-        if free - committed < next_call:
-            return committed
-        is_low = self.ledger.spent(scope) >= LOW_SHARE * (self._limit(scope) or 0.0)
-        standing = 0.0 if is_low else _STANDING_SHARE * (free - committed)
-        return max(committed, min(free, committed + max(needed, standing)))
+    def _wanted(self) -> dict[Scope, Claim]:
+        assert self.ledger.breaker
+        claims = {}
+        for scope, active_at in self._active.items():
+            queues = self._waiting.values() if scope is None else [self._waiting.get(scope, deque())]
+            needed = sum(cost.most for queue in queues for cost, _ in queue) + self._spent.get(scope, 0.0)
+            is_active = self._clock() - active_at < _ACTIVE_SECONDS
+            if (limit := self._limit(scope)) < math.inf and (is_active or needed or self._calls[scope]):
+                least, left = self.ledger.own[scope] + self._reserved[scope], self._left(scope)
+                # Near the end none is kept, or it could be what another replica's next call lacks.
+                has_spare = self.ledger.breaker.store.is_remote and left > (1 - LOW_SHARE) * limit
+                next_call = min((queue[0][0].most for queue in queues if queue), default=self._spent.get(scope, 0.0))
+                most = least + max(needed, has_spare * _SPARE_SHARE * left)
+                claims[scope] = Claim(least, most, limit, next_call)
+        return claims
 
     async def _sync(self) -> None:
-        recent = self._clock() - _ACTIVE_SECONDS
-        scopes = [
-            s for s, at in self._active.items() if (at > recent or s in self._spent) and self._limit(s) is not None
-        ]
-        wanted = {scope: self._wanted(scope) for scope in scopes}
-        # A cap falls before that is written, and rises only once the others' pages show that there is room.
-        self._caps = {scope: min(cap, self._caps.get(scope, 0.0)) for scope, cap in wanted.items()}
         try:
-            await self.ledger.exchange(wanted, _LEASE_SECONDS)
+            await self.ledger.sync(self._wanted)
+            self._down_since = math.inf
         except StoreError:
-            self._down_since = self._down_since or self._clock()
-        else:
-            self._synced_at, self._down_since = self._clock(), None
-            self._caps = {scope: min(cap, self._free(scope)) for scope, cap in wanted.items()}
+            self._down_since = min(self._down_since, self._clock())
         self._review()
 
     async def _follow(self) -> None:
@@ -227,7 +236,7 @@ class Budgets:
             await wait_for(self._sync_now, _SYNC_SECONDS)
             self._sync_now.clear()
             await self._sync()
-            # Uneven, so that two replicas which both backed off do not meet again.
+            # Uneven, so that two replicas which met do not meet again.
             await asyncio.sleep(random.uniform(0.2, 1) * _BUSY_SYNC_SECONDS)
 
 

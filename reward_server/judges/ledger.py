@@ -1,12 +1,12 @@
-"""Calls, tokens and spend by run and judge. Each process writes its own totals whole, so no retry counts twice."""
+"""Calls, tokens and spend by run and judge, and what is reserved for calls that have not ended."""
 
 import json
 import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,13 +16,31 @@ from reward_server.judges.cache.breaker import Breaker
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNNAMED = "(unnamed)"
+_UNSETTLED = "(unsettled)"
 _TABLE = "ledger"
+# Changes whenever a claim rises, so that a reservation is made only on accounts that are up to date.
+_REVISION = "revision"
+_SILENT_SECONDS = 10.0
 _MAX_RUNS = 10_000
 
 # What a budget covers: a run's name, or None for all runs.
 Scope = str | None
+
+
+class Claim(NamedTuple):
+    """What a process has spent and reserved under the budget `limit`, and what it wants that to be."""
+
+    least: float
+    most: float
+    limit: float
+    next_call: float
+
+    def granted(self, claimed_by_others: float) -> float:
+        """What cannot pay for the next call is not taken, or two replicas could each hold half of its cost."""
+        room = min(self.most, self.limit - claimed_by_others)
+        return room if room + 1e-12 >= self.least + self.next_call else self.least
 
 
 class Line(NamedTuple):
@@ -45,97 +63,132 @@ class Line(NamedTuple):
         return shown | ({"spend": None} if self.unpriced else {})
 
 
-class Page(BaseModel):
-    """One process's part. Until `leased_until` it may spend up to its `caps`, which the others then leave to it."""
+class Account(BaseModel):
+    """One process's totals. It writes them whole, so a write that is repeated counts once.
+
+    A claim is all that it has spent and reserved under one budget. Format 1 had leases in their place, which are void.
+    """
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     format_version: int = FORMAT_VERSION
     lines: dict[str, dict[str, Line]] = Field(default_factory=dict)
-    caps: list[tuple[Scope, float]] = Field(default_factory=list)
+    claims: list[tuple[Scope, float]] = Field(default_factory=list)
     written_at: float = 0.0
-    leased_until: float = 0.0
 
+    @cached_property
     def spend(self) -> dict[Scope, float]:
         """By run, and in all."""
-        by_run: dict[Scope, float] = {run: sum(one.spend for one in own.values()) for run, own in self.lines.items()}
-        return by_run | {None: sum(by_run.values())}
+        by_run: dict[Scope, float] = {run: sum(line.spend for line in own.values()) for run, own in self.lines.items()}
+        return {**by_run, None: sum(by_run.values())}
 
 
 class Ledger:
-    """This process's page, and the others' as they last stood in the store."""
+    """This process's account, and the others' as they last stood in the store."""
 
     def __init__(self, breaker: Breaker | None) -> None:
         self.breaker = breaker
-        self.page, self._name = Page(), uuid.uuid4().hex[:12]
         self.own: defaultdict[Scope, float] = defaultdict(float)
-        self._others: dict[str, tuple[bytes, Page, dict[Scope, float]]] = {}
-        self._lost: dict[str, str] = {}
-        self._is_unwritten = False
+        self.claims: dict[Scope, float] = {}
+        self._name, self._lines = uuid.uuid4().hex[:12], dict[str, dict[str, Line]]()
+        self._others: dict[str, tuple[bytes, Account]] = {}
+        self._stored: dict[str, bytes] = {}
+        self._others_spent: defaultdict[Scope, float] = defaultdict(float)
+        self._others_claimed: defaultdict[Scope, float] = defaultdict(float)
+        self._unsettled: defaultdict[Scope, float] = defaultdict(float)
+        self._written = b""
 
     def charge(self, run: str, judge: str, line: Line) -> None:
-        """Adds to this process's page."""
-        run = run if run in self.page.lines or len(self.page.lines) < _MAX_RUNS else "(other runs)"
-        lines = self.page.lines.setdefault(run, {})
+        """Adds to this process's account."""
+        lines = self._lines.setdefault(
+            run if run in self._lines or len(self._lines) < _MAX_RUNS else "(other runs)", {}
+        )
         lines[judge] = lines.get(judge, Line()).plus(line)
         self.own[run] += line.spend
         self.own[None] += line.spend
-        self._is_unwritten = True
 
     def spent(self, scope: Scope) -> float:
-        """By all processes."""
-        return self.own[scope] + sum(spend.get(scope, 0.0) for _, _, spend in self._others.values())
-
-    def claimed_by_others(self, scope: Scope, silent_for: float = 0.0) -> float:
-        """What the others have spent, and what those that have not written for so long may yet spend."""
-        total, now = 0.0, time.time()
-        for _, page, spend in self._others.values():
-            holds = page.leased_until > now and (not silent_for or now - page.written_at > silent_for)
-            total += max(spend.get(scope, 0.0), dict(page.caps).get(scope, 0.0) if holds else 0.0)
-        return total
+        """By all processes. What one had reserved when it fell silent counts too, as it may have been billed."""
+        return self.own.get(scope, 0.0) + self._others_spent.get(scope, 0.0) + self._unsettled.get(scope, 0.0)
 
     def runs(self) -> dict[str, dict[str, Any]]:
         """For `/status`."""
         by_run: defaultdict[str, defaultdict[str, Line]] = defaultdict(lambda: defaultdict(Line))
-        for run, judge, line in self._lines():
-            by_run[run][judge] = by_run[run][judge].plus(line)
+        for lines in (self._lines, *(account.lines for _, account in self._others.values())):
+            for run, judge, line in ((run, *pair) for run, own in lines.items() for pair in own.items()):
+                by_run[run][judge] = by_run[run][judge].plus(line)
+        for scope, amount in self._unsettled.items():
+            if scope is not None and amount:
+                by_run[scope][_UNSETTLED] = Line(spend=amount)
         return {
             run: Line._make(map(sum, zip(*lines.values(), strict=True))).to_json()
             | {"judges": {judge: line.to_json() for judge, line in lines.items()}}
             for run, lines in by_run.items()
         }
 
-    async def exchange(self, caps: dict[Scope, float], lease_seconds: float) -> None:
-        """Writes this page and reads the others. Raises StoreError."""
+    async def sync(self, wanted: Callable[[], Mapping[Scope, Claim]] = dict) -> None:
+        """Settles what was spent, and reserves as much of what is wanted as the others have left. Raises StoreError."""
         if not self.breaker:
             return
-        written = dict(self._lost)
-        if self._is_unwritten or caps or self.page.caps:
-            self.page.caps, self.page.written_at = list(caps.items()), time.time()
-            self.page.leased_until = self.page.written_at + lease_seconds
-            written[self._name], self._is_unwritten = self.page.model_dump_json(), False
-        try:
-            run = self.breaker.write if written else self.breaker.read
-            stored = await run(partial(self.breaker.store.exchange, _TABLE, written))
-        except BaseException:
-            self._is_unwritten = self._is_unwritten or self._name in written
-            raise
-        # A Redis that restarted empty gets back what this process knew.
-        self._is_unwritten = self._is_unwritten or (bool(self.page.lines) and self._name not in stored)
-        self._lost = {name: raw.decode() for name, (raw, _, _) in self._others.items() if name not in stored}
+        while True:
+            claims = {scope: claim.granted(self._others_claimed[scope]) for scope, claim in wanted().items()}
+            # A claim falls before it is written, and rises only after.
+            self.claims = {scope: min(claim, self.claims.get(scope, 0.0)) for scope, claim in claims.items()}
+            if not (fields := self._to_write(claims)):
+                self._read(await self.breaker.read(partial(self.breaker.store.exchange, _TABLE, {})))
+                return
+            if claims == self.claims:
+                self._read(await self.breaker.write(partial(self.breaker.store.exchange, _TABLE, fields)))
+            elif not await self._raise_claims(self.breaker, fields):
+                continue
+            self.claims, self._written = claims, fields[self._name].encode()
+            return
+
+    async def _raise_claims(self, breaker: Breaker, fields: dict[str, str]) -> bool:
+        """Writes only if no other process has raised a claim since the last read."""
+        expected, revision = self._stored.get(_REVISION, b""), uuid.uuid4().hex
+        write = partial(breaker.store.compare_and_set, _TABLE, _REVISION, expected, fields | {_REVISION: revision})
+        self._read(await breaker.write(write))
+        return self._stored.get(_REVISION) == revision.encode()
+
+    def _to_write(self, claims: Mapping[Scope, float]) -> dict[str, str]:
+        """Nothing, if the store is up to date. A store that restarted empty gets back what this process knew."""
+        fields = {name: raw.decode() for name, (raw, _) in self._others.items() if self._stored.get(name) != raw}
+        held = [(scope, claim) for scope, claim in claims.items() if claim > self.own[scope]]
+        last = Account.model_validate_json(self._written) if self._written else Account()
+        if (
+            fields
+            or held
+            or last.claims
+            or last.lines != self._lines
+            or self._stored.get(self._name, b"") != self._written
+        ):
+            fields[self._name] = Account(lines=self._lines, claims=held, written_at=time.time()).model_dump_json()
+        return fields
+
+    def _read(self, stored: dict[str, bytes]) -> None:
+        self._stored = stored
         for name, raw in stored.items():
-            if name != self._name and (name not in self._others or self._others[name][0] != raw):
-                self._take(name, raw)
+            known = self._others.get(name)
+            if name not in (self._name, _REVISION) and not (known and known[0] == raw):
+                account = _account_in(raw)
+                if not known or account.written_at >= known[1].written_at:
+                    self._others[name] = raw, account
+        for totals in (self._others_spent, self._others_claimed, self._unsettled):
+            totals.clear()
+        for _, account in self._others.values():
+            for scope, amount in account.spend.items():
+                self._others_spent[scope] += amount
+                self._others_claimed[scope] += amount
+            for scope, claim in account.claims:
+                self._others_claimed[scope] += (reserved := max(0.0, claim - account.spend.get(scope, 0.0)))
+                self._unsettled[scope] += reserved * (time.time() - account.written_at > _SILENT_SECONDS)
 
-    def _take(self, name: str, raw: bytes) -> None:
-        try:
-            check_version(json.loads(raw)["format_version"], FORMAT_VERSION, "The ledger")
-            page = Page.model_validate_json(raw)
-        except (ValidationError, ValueError, TypeError, KeyError):
-            log.error("An entry of the ledger cannot be read, so its spend is not counted.")
-            page = Page()
-        self._others[name] = raw, page, page.spend()
 
-    def _lines(self) -> Iterator[tuple[str, str, Line]]:
-        for page in (self.page, *(page for _, page, _ in self._others.values())):
-            yield from ((run, judge, line) for run, own in page.lines.items() for judge, line in own.items())
+def _account_in(raw: bytes) -> Account:
+    try:
+        check_version(json.loads(raw)["format_version"], FORMAT_VERSION, "The ledger")
+        return Account.model_validate_json(raw)
+    except (ValidationError, ValueError, TypeError, KeyError):
+        log.error("An entry of the ledger cannot be read, so its spend is not counted.")
+        return Account()

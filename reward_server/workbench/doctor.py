@@ -157,7 +157,7 @@ async def _budgets(settings: Settings) -> list[Check]:
             return [Check("budget", "warning", "A restart forgets the spend. Set REDIS_URL or REWARD_CACHE_FILE.")]
         ledger = Ledger(breaker := Breaker(store, Alerts(Metrics())))
         try:
-            await ledger.exchange({}, 0)
+            await ledger.sync()
         finally:
             await breaker.close()
     except (UserError, StoreError):

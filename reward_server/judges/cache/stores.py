@@ -16,6 +16,12 @@ from reward_server.common.urls import origin
 T = TypeVar("T")
 SQLITE_FORMAT_VERSION = 1
 _PREFIX = "reward-server:"
+_COMPARE_AND_SET = """
+if (redis.call('HGET', KEYS[1], ARGV[1]) or '') == ARGV[2] then
+    for n = 3, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[n], ARGV[n + 1]) end
+end
+return redis.call('HGETALL', KEYS[1])
+"""
 
 
 class Store(Protocol):
@@ -23,11 +29,17 @@ class Store(Protocol):
 
     name: str
     patience: float
+    is_remote: bool
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None: ...
     async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
         """Writes these fields of a table, and gives all that it has. It lasts for ever, or for so many seconds."""
+
+    async def compare_and_set(
+        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
+    ) -> dict[str, bytes]:
+        """As `exchange`, but in one atomic step it writes only if `field` has this value. A missing one is empty."""
 
     async def close(self) -> None: ...
 
@@ -35,7 +47,7 @@ class Store(Protocol):
 class RedisStore:
     """One Redis, or a cluster: a node that redirects a key shows which."""
 
-    patience = 1.0
+    patience, is_remote = 1.0, True
 
     def __init__(self, url: str) -> None:
         # Imported here, as it takes a fifth of a second that other starts need not pay.
@@ -76,6 +88,13 @@ class RedisStore:
         stored = await self._run(lambda: self._redis.hgetall(_PREFIX + table))
         return {_bytes(name).decode(): _bytes(value) for name, value in stored.items()}
 
+    async def compare_and_set(
+        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
+    ) -> dict[str, bytes]:
+        pairs = [text for pair in fields.items() for text in pair]
+        flat = await self._run(lambda: self._redis.eval(_COMPARE_AND_SET, 1, _PREFIX + table, field, expected, *pairs))
+        return {_bytes(name).decode(): _bytes(value) for name, value in zip(flat[::2], flat[1::2], strict=True)}
+
     async def swap(self, key: str, value: str, seconds: float) -> object:
         return await self._run(lambda: self._redis.set(_PREFIX + key, value, px=_milliseconds(seconds), get=True))
 
@@ -113,7 +132,7 @@ def _milliseconds(seconds: float) -> int:
 class SqliteStore:
     """Keeps SQLite's default rollback journal, as WAL does not work on the network disks that clusters have."""
 
-    patience = 5.0
+    patience, is_remote = 5.0, False
 
     def __init__(self, path: Path) -> None:
         self.name = f"SQLite at {path}"
@@ -157,16 +176,26 @@ class SqliteStore:
     async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
         if fields:
             await self.put_many({f"{table}/{name}": value for name, value in fields.items()}, seconds or math.inf)
+        return await self._run(lambda: self._table(table))
 
-        def read() -> dict[str, bytes]:
-            # "0" follows "/", so this is a range of the primary key.
-            query = "SELECT key, value FROM entries WHERE key > ? AND key < ? AND expires > ?"
-            return {
-                key[len(table) + 1 :]: value
-                for key, value in self._db.execute(query, (f"{table}/", f"{table}0", time.time()))
-            }
+    async def compare_and_set(
+        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
+    ) -> dict[str, bytes]:
+        def write() -> dict[str, bytes]:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                if self._table(table).get(field, b"") == expected:
+                    rows = [(f"{table}/{name}", value.encode(), math.inf) for name, value in fields.items()]
+                    self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+                return self._table(table)
 
-        return await self._run(read)
+        return await self._run(write)
+
+    def _table(self, table: str) -> dict[str, bytes]:
+        # "0" follows "/", so this is a range of the primary key.
+        query = "SELECT key, value FROM entries WHERE key > ? AND key < ? AND expires > ?"
+        found = self._db.execute(query, (f"{table}/", f"{table}0", time.time()))
+        return {key[len(table) + 1 :]: value for key, value in found}
 
     async def close(self) -> None:
         await self._run(self._db.close)

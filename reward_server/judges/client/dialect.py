@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from reward_server.core.questions import Schema
+from reward_server.core.questions import Schema, read_number
 from reward_server.judges.client.schemas import LOOSER, exactness_for, fitted
 from reward_server.judges.options import JudgeOptions
 
@@ -16,6 +16,9 @@ _DROPPED = ("thinking", "temperature", "reasoning")
 _FORMAT_WORDS = ("response_format", "json_schema", "json_object", "response_schema", "responseschema")
 _SCHEMA_WORDS = ("schema", "prefixitems", "minitems", "maxitems", "maxlength", "grammar")
 _TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
+_LIMIT_KEYS = (*_TOKEN_KEYS, "max_output_tokens", "max_new_tokens")
+# What is reserved where the extra body takes the limit away.
+_UNLIMITED_TOKENS = 65_536
 _SMALLEST_TOKEN_CAP = 512
 _MAX_TOKENS_REFUSED = re.compile(
     r"max_completion_tokens|(unsupported|unknown|unrecognized)\D{0,40}max_tokens|max_tokens\W{0,3}is not supported"
@@ -69,6 +72,11 @@ class Dialect:
         elif self._format == "json_object":
             parameters["response_format"] = {"type": "json_object"}
         return _merged(parameters, self._extra)
+
+    def output_limit(self, parameters: dict[str, Any]) -> int:
+        """The most output tokens that these parameters allow, whoever set them."""
+        limits = [int(limit) for key in _LIMIT_KEYS if (limit := read_number(parameters.get(key)) or 0) > 0]
+        return max(limits, default=_UNLIMITED_TOKENS) * max(1, int(read_number(parameters.get("n")) or 1))
 
     def adapt(self, complaint: str, sent: dict[str, Any]) -> None:
         """Changes the first parameter that the complaint names. What the user set in the extra body stays."""

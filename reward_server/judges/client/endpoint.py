@@ -5,7 +5,8 @@ import errno
 import os
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -20,16 +21,20 @@ from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schema
+from reward_server.judges.budgets import PROBES
 from reward_server.judges.client.completions import Completion, parse_body, read_completion
 from reward_server.judges.client.cut_prompts import CutPrompts
 from reward_server.judges.client.dialect import Dialect
 from reward_server.judges.client.output_limit import RecentNeed
-from reward_server.judges.client.usage import PROBES, Tokens, Usage, tokens_in
+from reward_server.judges.client.usage import Tokens, Usage, tokens_in
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_REPLY_BYTES = 8 << 20
 _CONNECT_SECONDS = 30.0
+_TEMPLATE_TOKENS = 200
+# A proxy gave up waiting, and the judge behind it may have gone on.
+_GATEWAY_TIMEOUTS = (504, 524)
 # Probes and balance polls must not queue behind a full pool.
 _SPARE_CONNECTIONS = 4
 # A probe has a usual size, as a tiny call can succeed on an empty account.
@@ -37,20 +42,27 @@ _USUAL_CHARS, _SMALLEST_CHARS = 21_000, 1000
 _FILLER = "This text gives the call its usual length, and there is nothing in it to grade. "
 _PROBE_REQUEST = 'This is a health check. Reply with the json object {"ok": true} and nothing else.'
 
+_NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, aiohttp.ClientConnectorError)
+
 Message = dict[str, str]
 
 
 class Call(NamedTuple):
-    """What is sent, and the run that pays for it."""
+    """What is sent, the run that pays for it, and the tokens that a budget has reserved for it."""
 
     messages: Sequence[Message]
     schema: Callable[[], Schema]
     max_tokens: int
     run: str | None
+    reserved: Tokens | None = None
 
     def input_tokens(self, bytes_per_token: int = 4) -> int:
         """An estimate."""
         return tokens_in((message["content"] for message in self.messages), bytes_per_token)
+
+
+class _NotSent(Fault):
+    """The call never reached the judge, so it cost nothing."""
 
 
 class Reply(NamedTuple):
@@ -108,13 +120,15 @@ class Endpoint:
         while True:
             try:
                 async with asyncio.timeout(self._timeout):
-                    await self._adapted(_harmless(chars))
+                    await self._aside(self._adapted, _harmless(chars))
                 self._metrics.calls("probe").inc()
                 return
             except TimeoutError:
                 fault = Fault(Kind.TIMEOUT)
             except Fault as error:
                 fault = error
+            if fault.kind in (Kind.DROPPED, Kind.OVER_BUDGET):
+                raise Fault(Kind.DROPPED)
             self.report(fault)
             if fault.kind is Kind.OVERFLOW and chars:
                 chars //= 4
@@ -124,6 +138,15 @@ class Endpoint:
                 failed_before = True
                 if fault.kind in REFUSALS:
                     chars = min(chars, max(self._longest_answered, _SMALLEST_CHARS))
+
+    def most_tokens(self, call: Call, bytes_per_token: int = 1) -> Tokens | None:
+        """The most that a call could be billed for, if a budget needs to know. Odd text costs a token a byte."""
+        if not self._usage.budgets.is_set:
+            return None
+        parameters = self.dialect.parameters(call.schema, call.max_tokens)
+        # Some providers' thinking is not held to the limit.
+        output = max(self.dialect.output_limit(parameters), 2 * max(self._usage.recent_outputs, default=0))
+        return Tokens(call.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
 
     async def get(self, url: str) -> Reply:
         """The key goes only to the judge's own origin."""
@@ -144,6 +167,12 @@ class Endpoint:
     async def close(self) -> None:
         """Closes its connections."""
         await self._http.aclose()
+
+    async def _aside(self, send: Callable[[Call], Awaitable[Completion]], call: Call) -> Completion:
+        """Sends a call of the server's own, whose text is known to be plain, within the total budget."""
+        most = self.most_tokens(call, bytes_per_token=3)
+        async with self._usage.reserving(most, call.run):
+            return await send(call._replace(reserved=most))
 
     async def _adapted(self, call: Call) -> Completion:
         """Raises the fault ADAPTED if another attempt would have other parameters."""
@@ -167,7 +196,9 @@ class Endpoint:
         if not any(word in data for word in self.dialect.named_in(complaint)):
             return complaint
         try:
-            await self._post(sent, _harmless(_SMALLEST_CHARS))
+            await self._aside(
+                partial(self._post, sent), _harmless(_SMALLEST_CHARS)._replace(max_tokens=call.max_tokens)
+            )
         except Fault as fault:
             return fault.provider_text if fault.kind is Kind.BAD_REQUEST else ""
         return ""
@@ -175,15 +206,25 @@ class Endpoint:
     async def _tokens_read(self, words: int) -> int:
         """How many tokens the judge says that it read, of a text that no prefix cache can know."""
         call = _harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
-        return (await self._adapted(call)).tokens.read
+        return (await self._aside(self._adapted, call)).tokens.read
 
     async def _post(self, parameters: dict[str, Any], call: Call) -> Completion:
         content = json_bytes(parameters | {"messages": call.messages})
-        reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
+        try:
+            reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
+        except _NotSent:
+            raise
+        except (Fault, asyncio.CancelledError) as error:
+            # A provider bills a call that it has read, whether or not the caller stays.
+            likely = Tokens() if isinstance(error, Fault) else Tokens(call.input_tokens())
+            self._usage.presume(likely, call.reserved, call.run)
+            raise
         tokens = self._usage.count(reply.body, call.run)
+        if not any(tokens) and (reply.status == 200 or reply.status in _GATEWAY_TIMEOUTS):
+            is_completion = isinstance(reply.body, dict) and "choices" in reply.body
+            likely = Tokens(call.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()
+            self._usage.presume(likely, call.reserved, call.run)
         completion = read_completion(*reply, sent=call.messages[1]["content"])
-        if not any(tokens):
-            self._usage.presume(Tokens(call.input_tokens(), 0, tokens_in([completion.content])), call.run)
         return completion._replace(tokens=tokens)
 
     async def _send(self, request: httpx.Request) -> Reply:
@@ -202,8 +243,9 @@ class Endpoint:
                 del response.stream
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             if _out_of_files(error):
-                raise Fault(Kind.NO_FILES) from None
-            raise Fault(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
+                raise _NotSent(Kind.NO_FILES) from None
+            kind = _NotSent if isinstance(error, _NO_CONNECTION) else Fault
+            raise kind(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
         return Reply(response.status_code, response.headers, parse_body(bytes(raw)))
 
 

@@ -38,11 +38,15 @@ _log = SparingLog(__name__)
 
 @dataclass(frozen=True)
 class Asker:
-    """Who asks, with which prompts by their labels, and until when by the event loop's clock."""
+    """Who asks, with which prompts by their labels, and until when by the event loop's clock.
+
+    An `optional` question is for no reward, and gets only what a budget can spare.
+    """
 
     origin: Origin
     prompts: Mapping[str, Prompt]
     deadline: float
+    optional: bool = False
 
 
 class _ReadLess(UnusableVerdict):
@@ -146,13 +150,17 @@ class Inquiry:
 
     async def _call(self, route: Route, race: _Race) -> tuple[Call, Completion]:
         origin, watchdog, ticket = self._asker.origin, route.watchdog, None
+        limit, most = self._planned(route)
+        data_bytes = len(self._question.message(self._shortenings).encode()) if most else 0
+        reserving = self._routes.usage.reserving(most, origin.run, data_bytes, self._is_hedge or self._asker.optional)
         try:
-            async with self._reserved(route), route.limiter.slot((origin.lane, origin.run)) as slot:
+            async with reserving, route.limiter.slot((origin.lane, origin.run)) as slot:
                 if watchdog.outage:
                     raise Fault(Kind.DROPPED)
                 self._under_way = ticket, _ = watchdog.begin(), slot
                 # Built only now, so that queued calls hold no copy of their text.
-                call = self._built(route)
+                self._sent_limit = limit if most else self._limit.next(route.endpoint.need)
+                call = self._built(self._sent_limit, most)
                 try:
                     with self._watched(race):
                         completion = await route.endpoint.complete(call)
@@ -164,11 +172,9 @@ class Inquiry:
                         watchdog.failed(ticket, fault, origin)
                     raise
                 except asyncio.CancelledError:
-                    # A provider bills what it has read, whether or not the caller stays.
+                    # The loser of a race has read as much as the winner.
                     if race.tokens and any(race.tokens):
-                        self._routes.usage.charge(race.tokens, origin.run)
-                    else:
-                        self._routes.usage.presume(Tokens(call.input_tokens()), origin.run)
+                        self._routes.usage.add(race.tokens)
                     raise
                 race.tokens = completion.tokens
                 route.limiter.succeeded(slot)
@@ -180,21 +186,22 @@ class Inquiry:
         watchdog.succeeded(ticket)
         return call, completion
 
-    def _reserved(self, route: Route) -> contextlib.AbstractAsyncContextManager[None]:
-        if not (budgets := self._routes.around.budgets).is_set:
-            return contextlib.nullcontext()
-        call = self._built(route)
-        most = Tokens(call.input_tokens(bytes_per_token=3), 0, call.max_tokens)
-        return budgets.reserving(call.run, most.cost(self._options))
+    def _planned(self, route: Route) -> tuple[int, Tokens | None]:
+        """The output limit, and under a budget the tokens to reserve for a call that has it."""
+        limit, budgets = self._limit.next(route.endpoint.need), self._routes.around.budgets
+        most = route.endpoint.most_tokens(self._built(limit)) if budgets.is_set else None
+        # Room to spare must not be why a call does not fit.
+        if most and limit > self._limit.least and 2 * most.cost(self._options) > budgets.left(self._asker.origin.run):
+            return self._limit.least, route.endpoint.most_tokens(self._built(self._limit.least))
+        return limit, most
 
-    def _built(self, route: Route) -> Call:
+    def _built(self, limit: int, reserved: Tokens | None = None) -> Call:
         question = self._question
         messages = [
             {"role": "system", "content": self._asker.prompts[question.prompt].instructions},
             {"role": "user", "content": question.message(self._shortenings) + self._correction},
         ]
-        self._sent_limit = self._limit.next(route.endpoint.need)
-        return Call(messages, question.schema, self._sent_limit, self._asker.origin.run)
+        return Call(messages, question.schema, limit, self._asker.origin.run, reserved)
 
     def _read(self, call: Call, completion: Completion, route: Route) -> Verdict:
         if completion.cut_off:
@@ -227,6 +234,8 @@ class Inquiry:
     async def _after(self, fault: Fault, route: Route) -> Fault | _Again:
         """What follows from a failed call."""
         kind = fault.kind
+        if kind is Kind.OVER_BUDGET:
+            return fault.final(fault.caused_by_input)
         if self._routes.outage or (
             kind is Kind.DROPPED and self._routes.around.budgets.is_spent(self._asker.origin.run)
         ):

@@ -1,18 +1,18 @@
 """Tokens, spend, and which model answers."""
 
+import contextlib
 import logging
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import quoted
-from reward_server.judges.budgets import Budgets
+from reward_server.judges.budgets import Budgets, Cost
 from reward_server.judges.ledger import Line
 from reward_server.judges.options import JudgeKeys, JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
 
 log = logging.getLogger(__name__)
-# Calls that belong to no run are charged to this one.
-PROBES = "(probes)"
 _MAX_MODELS = 32
 
 
@@ -49,12 +49,22 @@ class Usage:
     """One judge's totals in this process."""
 
     def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, budgets: Budgets) -> None:
-        self._options, self._metrics, self._budgets = options, metrics, budgets
+        self._options, self._metrics, self.budgets = options, metrics, budgets
         self.calls = 0
         self.tokens = dict.fromkeys(Tokens._fields, 0)
         self._counters = [metrics.tokens(kind) for kind in self.tokens]
         self.spend = 0.0
+        self.recent_outputs: deque[int] = deque(maxlen=256)
         self.models: list[str] = []
+
+    def reserving(
+        self, most: Tokens | None, run: str | None, data_tokens: int = 0, optional: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """Holds a call's place in the budgets, if there are any. Raises Fault if it has none."""
+        if not most:
+            return contextlib.nullcontext()
+        without_data = most._replace(input=most.input - data_tokens)
+        return self.budgets.reserving(run, Cost(most.cost(self._options), without_data.cost(self._options), optional))
 
     def count(self, body: Any, run: str | None) -> Tokens:
         """Any reply may have been billed, usable or not."""
@@ -68,23 +78,28 @@ class Usage:
             output=max(_count(usage, "completion_tokens"), _count(usage, "total_tokens") - read.read)
         )
         if any(tokens):
-            self.charge(tokens, run)
+            self.add(tokens)
+            self.recent_outputs.append(tokens.output)
+            self._book(tokens, tokens, run)
         return tokens
 
-    def charge(self, tokens: Tokens, run: str | None) -> None:
-        """Adds one call."""
+    def add(self, tokens: Tokens) -> None:
+        """Adds one call to the totals and the metrics."""
         for kind, counter, count in zip(self.tokens, self._counters, tokens, strict=True):
             self.tokens[kind] += count
             counter.inc(count)
         self.spend += (cost := tokens.cost(self._options))
         self._metrics.spend.inc(cost)
         self.calls += 1
-        self.presume(tokens, run)
 
-    def presume(self, tokens: Tokens, run: str | None) -> None:
-        """Books in the ledger alone a call whose bill was not seen, as a budget must not take it for free."""
-        line = Line(1, *tokens, tokens.cost(self._options), not self._options.priced)
-        self._budgets.charge(run, self._options.name, line)
+    def presume(self, likely: Tokens, most: Tokens | None, run: str | None) -> None:
+        """Books in the ledger alone a call whose bill was not seen. Under a budget it costs all that was reserved."""
+        if most or any(likely):
+            self._book(likely, most or likely, run)
+
+    def _book(self, tokens: Tokens, billed: Tokens, run: str | None) -> None:
+        line = Line(1, *tokens, billed.cost(self._options), not self._options.priced)
+        self.budgets.charge(run, self._options.name, line)
 
     def answered_by(self, model: str) -> None:
         """Warns when a name has come to mean another model."""

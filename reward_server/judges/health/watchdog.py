@@ -22,7 +22,7 @@ from reward_server.telemetry.alerts import Alert
 _FIRST_GAP_SECONDS = 0.25
 _LONGEST_GAP_SECONDS = 5.0
 # These say nothing about whether the judge works.
-_INCONCLUSIVE = (Kind.THROTTLED, Kind.NO_FILES)
+_INCONCLUSIVE = (Kind.THROTTLED, Kind.NO_FILES, Kind.DROPPED)
 
 
 class State(StrEnum):
@@ -97,7 +97,7 @@ class Watchdog:
 
     def failed(self, ticket: Ticket, fault: Fault, origin: Origin | None = None) -> None:
         """A call failed. Only an empty account is taken at its word."""
-        if ticket.epoch != self.epoch or fault.kind in (Kind.ADAPTED, Kind.NO_FILES):
+        if ticket.epoch != self.epoch or fault.kind in (Kind.ADAPTED, Kind.NO_FILES, Kind.DROPPED):
             return
         self.last_fault = fault.final(caused_by_input=False)
         if self.failing_since is None:
@@ -165,7 +165,7 @@ class Watchdog:
             self.open(Alert.REJECTED)
         elif self.outage or self.failing_since is None:
             return
-        elif self._clock() - self.failing_since >= self._patience and fault.kind is not Kind.NO_FILES:
+        elif self._clock() - self.failing_since >= self._patience and fault.kind not in (Kind.NO_FILES, Kind.DROPPED):
             self.open(Alert.UNAVAILABLE)
         elif self.works and fault.kind not in _INCONCLUSIVE:
             self._move(State.FAILING)
