@@ -60,7 +60,7 @@ class Grading:
     ) -> None:
         self._job, self._judges, self._peers, self._around, self._workers = job, judges, peers, around, workers
         self._short = {part: why for case, why in short.items() for part in (case, *case.parts.values())}
-        self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline + _RETRY_GRACE_SECONDS * job.waits)
+        self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, _RETRY_GRACE_SECONDS * job.waits)
         self.late = False
 
     async def run(self, cases: Sequence[Case]) -> list[Outcome]:
@@ -181,7 +181,10 @@ class Grading:
         """Until the work is done, the deadline passes or an outage begins. The work itself goes on."""
         while not work.done() and self._job.seconds_left() > 0:
             self._check_judges()
-            await self._around.changes.wait(self._job.seconds_left(), work)
+            await self._around.changes.wait(min(self._job.seconds_left(), self._job.span / 16), work)
+            if self._job.seconds_left() < 0.75 * self._job.span:
+                for routes in filter(None, (judge.routes for judge in self._judges.values())):
+                    routes.check_on(self._job.span / 4)
         self._check_judges()
 
     def _check_judges(self) -> None:

@@ -1,7 +1,7 @@
 """One request to score: its options going in, and its batch coming out."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -61,6 +61,12 @@ class Job:
     deadline: float
     waits: bool = False
     group_size: int | None = None
+    started: float = field(default_factory=lambda: asyncio.get_running_loop().time())
+
+    @property
+    def span(self) -> float:
+        """All the time that it has. The timers that must end before its deadline are shares of this."""
+        return max(1e-3, self.deadline - self.started)
 
     def seconds_left(self) -> float:
         """Until the deadline."""

@@ -19,6 +19,7 @@ from reward_server.judges.client.dialect import later_defaults
 from reward_server.judges.client.endpoint import completions_url
 from reward_server.judges.client.inquiry import Asker, Inquiry
 from reward_server.judges.client.usage import Usage
+from reward_server.judges.health.hangs import Blame
 from reward_server.judges.health.routes import Routes
 from reward_server.judges.options import EMBEDDED, JudgeOptions
 from reward_server.judges.surroundings import Surroundings
@@ -47,7 +48,7 @@ def ruling_of(pending: Pending) -> Ruling:
         return pending
     if pending.task.done() and not pending.task.cancelled():
         return pending.task.result()
-    return Fault(Kind.DEADLINE, caused_by_input=pending.blamed())
+    return Fault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
 
 
 def all_ruled(pending: Sequence[Pending]) -> asyncio.Future[Any]:
@@ -92,6 +93,10 @@ class Judge:
     def outage(self) -> Alert | None:
         """Why it takes no questions, if it takes none."""
         return self.routes.outage if self.routes else None
+
+    def is_silent(self, seconds: float) -> bool:
+        """Whether no address has answered a probe, or anything else, for so long."""
+        return bool(self.routes and all(r.watchdog.silence >= seconds for r in self.routes.all))
 
     async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
@@ -138,6 +143,7 @@ class Judge:
     async def _fetch(
         self, key: str, question: Question, asker: Asker, pool: pooling.Pool[Asker] | None, flight: Flight[Ruling]
     ) -> Ruling:
+        flight.payer = asker.payer
         if verdict := await self.cache.in_store(key, question):
             self._hit.inc()
             return Judged(verdict, cached=True)
@@ -158,15 +164,18 @@ class Judge:
         await self._turns.wait(question.size)
         inquiry = Inquiry(self.routes, question, asker, pooled)
         if flight:
-            flight.blamed = lambda: inquiry.blamed
+            flight.blame = inquiry.blame
         return await inquiry.ruling()
 
     def _find_pooled(self, question: Question, singles: list[Question], asker: Asker) -> Pending:
         shares = [self._find(single, asker, self._pool) for single in singles]
 
         async def combine(flight: Flight[Ruling]) -> Ruling:
+            flight.payer = next(
+                (s.payer for s in shares if isinstance(s, Flight) and s.payer != asker.payer), asker.payer
+            )
             # Half of the time is kept for asking alone, as another rollout's text may make the pooled call hang.
-            await asyncio.wait([all_ruled(shares)], timeout=(asker.deadline - asyncio.get_running_loop().time()) / 2)
+            await asyncio.wait([all_ruled(shares)], timeout=(asker.due - asyncio.get_running_loop().time()) / 2)
             rulings = [ruling_of(share) for share in shares]
             if not (faults := [ruling for ruling in rulings if isinstance(ruling, Fault)]):
                 found = [ruling for ruling in rulings if isinstance(ruling, Judged)]
@@ -174,7 +183,7 @@ class Judge:
             if not faults[0].caused_by_input and faults[0].kind is not Kind.DEADLINE:
                 return faults[0]
             alone = self._find(question, asker)
-            flight.blamed = lambda: isinstance(alone, Flight) and alone.blamed()
+            flight.blame = lambda: alone.blame() if isinstance(alone, Flight) else Blame.NONE
             await asyncio.wait([all_ruled([alone])])
             return ruling_of(alone)
 

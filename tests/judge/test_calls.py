@@ -62,9 +62,9 @@ def test_a_cut_off_verdict_is_asked_again_in_a_way_that_can_differ(judge):
 
 
 async def test_the_deadline_gives_what_is_late_its_peers_mean(judge):
-    judge.script = lambda call: HANG if C in call.bullets else None
     async with scorer(judge) as score:
         await score(GOOD, weak := rollout(answer(A, "Miss")))
+        judge.script = lambda call: HANG
         results = await score(GOOD, weak, rollout(answer(A, C)), seconds=0.3)
     assert [(r.reason, r.reward) for r in results] == [("ok", 0.5), ("ok", 0.25), ("judge_deadline", 0.375)]
 
@@ -154,3 +154,12 @@ def test_a_second_ask_that_read_less_than_the_first_is_not_used(judge):
     assert score_once(judge, GOOD)[0].reward == 0.5
     first, second, third = (call.body["messages"] for call in judge.questions)
     assert third == first != second and [message["role"] for message in second] == ["system", "user"]
+
+
+@pytest.mark.parametrize(("hanging", "reward"), [(1, 0), (2, 0), (8, 0.5)])
+async def test_a_hang_until_the_deadline_is_the_rollouts_own_if_nine_in_ten_calls_were_answered(judge, hanging, reward):
+    judge.script = lambda call: HANG if C in call.bullets else None
+    rows = [rollout(answer(A, B, f"Miss {n}", *[C] * (n < hanging))) for n in range(16)]
+    async with scorer(judge) as score:
+        results = await score(*rows, seconds=2)
+    assert {(r.status, r.reward) for r in results} == {("scored", 0.5), ("failed", reward)}

@@ -8,7 +8,7 @@ import pytest
 from reward_server.common.errors import UserError
 from reward_server.engine.setup import load
 from tests.support.builders import A, B, answer, rollout
-from tests.support.fake_judge import KEY, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
+from tests.support.fake_judge import HANG, KEY, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
 from tests.support.in_process import scorer
 from tests.support.processes import Server, free_port, until
 
@@ -166,3 +166,9 @@ URL = "http://127.0.0.1:1"
 def test_a_bad_config_names_the_fix(config, text, message):
     with pytest.raises(UserError, match=message):
         load(environment={"JUDGE_API_BASE": URL, "JUDGE_MODEL": "m", "JUDGE_API_KEY": "k"} | config(text))
+
+
+async def test_an_address_that_hangs_loses_its_calls_to_another_before_the_deadline(judge, spare, config):
+    judge.script = lambda call: HANG
+    async with scorer(judge, **config(named("spare", judge.url, spare.url))) as score:
+        assert {(r.status, r.reward) for r in await score(*groups(8), profile="own", seconds=4)} == {("scored", 0.5)}

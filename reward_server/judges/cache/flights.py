@@ -5,17 +5,21 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from reward_server.judges.health.hangs import Blame
+
 T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
 class Flight(Generic[T]):
-    """Work under way. Callers must wait on its task without cancelling it. `blamed` is the work's to set."""
+    """Work under way. Callers must wait on its task without cancelling it. `blame` is the work's to set."""
 
     deadline: float
     task: asyncio.Task[T] = field(init=False)
     timer: asyncio.TimerHandle | None = None
-    blamed: Callable[[], bool] = bool
+    blame: Callable[[], Blame] = lambda: Blame.NONE
+    # Whose budget pays for it.
+    payer: object = None
 
 
 class Flights(Generic[T]):

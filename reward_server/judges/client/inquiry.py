@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from reward_server.judges.client.output_limit import OutputLimit
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
 from reward_server.judges.client.usage import Tokens
 from reward_server.judges.client.verdicts import after_thinking, read_verdict
+from reward_server.judges.health.hangs import Blame, RecentCalls, Sent
 from reward_server.judges.health.limiter import Slot
 from reward_server.judges.health.routes import Route, Routes
 from reward_server.judges.health.stragglers import Size
@@ -45,8 +46,19 @@ class Asker:
 
     origin: Origin
     prompts: Mapping[str, Prompt]
-    deadline: float
+    due: float
+    grace: float = 0.0
     optional: bool = False
+
+    @property
+    def deadline(self) -> float:
+        """When its calls end. In the `grace` after `due`, a retry of the request can still find them."""
+        return self.due + self.grace
+
+    @property
+    def payer(self) -> tuple[str | None, bool]:
+        """Equal for those to whom a budget gives the same answer."""
+        return self.origin.run, self.optional
 
 
 class _ReadLess(UnusableVerdict):
@@ -82,7 +94,9 @@ class Inquiry:
         self._hangs = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
-        self._is_hedge = self.blamed = False
+        self._is_hedge = self._is_blamed = False
+        self._name = object()
+        self._unanswered: tuple[RecentCalls, Sent] | None = None
 
     async def ruling(self) -> Verdict | Fault:
         """The verdict, or the fault that ended the attempts."""
@@ -97,6 +111,12 @@ class Inquiry:
         retrying = AsyncRetrying(retry=retry_if_result(lambda o: isinstance(o, _Again)), wait=_pause, sleep=self._sleep)
         ruling: Verdict | Fault = await retrying(next_outcome)
         return ruling
+
+    def blame(self) -> Blame:
+        """Whose fault it is that there is no verdict yet."""
+        if self._is_blamed:
+            return Blame.INPUT
+        return self._unanswered[0].blame(self._unanswered[1]) if self._unanswered else Blame.NONE
 
     async def _attempt(self) -> Verdict | Fault | _Again:
         route, self._under_way = self._routes.pick(self._question.topic), None
@@ -142,11 +162,25 @@ class Inquiry:
                 race.verdict = verdict
                 race.stop.reschedule(0)
 
-    def _watched(self, race: _Race) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _watched(self, route: Route, race: _Race) -> Iterator[None]:
         if self._is_hedge:
-            return contextlib.nullcontext()
+            yield
+            return
         size = Size(self._question.prompt, self._question.size * (self._question.width if self._pooled else 1))
-        return self._routes.stragglers.watching(size, lambda: self._start_hedge(race))
+        # A pooled call that hangs is asked again for each rollout, and must not count against the judge as well.
+        calls = RecentCalls() if self._pooled else route.watchdog.calls
+        sent, is_answered = calls.begin(self._name), False
+        self._unanswered = calls, sent
+        try:
+            with self._routes.stragglers.watching(size, lambda: self._start_hedge(race)):
+                yield
+            is_answered = True
+        except Fault:
+            self._unanswered = None
+            raise
+        finally:
+            calls.end(sent, is_answered)
 
     async def _call(self, route: Route, race: _Race) -> tuple[Call, Completion]:
         origin, watchdog, ticket = self._asker.origin, route.watchdog, None
@@ -162,7 +196,7 @@ class Inquiry:
                 self._sent_limit = limit if most else self._limit.next(route.endpoint.need)
                 call = self._built(self._sent_limit, most)
                 try:
-                    with self._watched(race):
+                    with self._watched(route, race):
                         completion = await route.endpoint.complete(call)
                 except Fault as fault:
                     if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
@@ -219,7 +253,7 @@ class Inquiry:
         self._routes.metrics.calls(fault.kind).inc()
         _log.warning(fault.kind, str(fault))
         self._unusable += not isinstance(problem, _ReadLess)
-        self.blamed = self._unusable > 1 or self.blamed
+        self._is_blamed = self._unusable > 1 or self._is_blamed
         if self._unusable > self._options.validation_retries:
             return fault
         if completion.cut_off:
@@ -253,6 +287,7 @@ class Inquiry:
             return _Again()
         ticket, slot = self._under_way
         if kind is Kind.TIMEOUT and not self._hangs and route.limiter.overloaded(slot):
+            self._unanswered = None
             await self._until_it_works()
             return _Again()
         return await self._assign_blame(fault, route, ticket)
@@ -268,11 +303,12 @@ class Inquiry:
             self._unchecked_in = ticket.epoch
             return again
         if not await watchdog.answers_others(ticket):
+            self._unanswered = None
             await self._until_it_works()
             return _Again(at_least=again.at_least)
         self._strikes += 1 + (not self._strikes and self._unchecked_in == ticket.epoch)
         self._hangs = self._hangs or fault.kind is Kind.TIMEOUT
-        self.blamed = True
+        self._is_blamed = self._hangs or self._strikes > 1
         if self._strikes >= allowed:
             return fault.final(caused_by_input=True)
         return _Again() if fault.kind is Kind.TIMEOUT else again

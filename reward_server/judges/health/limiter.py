@@ -31,6 +31,7 @@ class Slot:
     sent_at: float
     position: int
     timer: asyncio.TimerHandle | None = None
+    limit: asyncio.Timeout | None = None
 
 
 class _Success(NamedTuple):
@@ -71,7 +72,7 @@ class Limiter:
         try:
             # A wall-clock limit, as a queueing provider sends blank lines that defeat a read timeout.
             async with asyncio.timeout(None) as limit:
-                slot.timer = self._loop.call_later(self._timeout, self._expire, slot, limit)
+                slot.timer, slot.limit = self._loop.call_later(self._timeout, self._expire, slot, limit), limit
                 yield slot
         except TimeoutError:
             self._timeouts.append(self._loop.time())
@@ -79,7 +80,7 @@ class Limiter:
         finally:
             if slot.timer:
                 slot.timer.cancel()
-            slot.timer = None
+            slot.timer = slot.limit = None
             self._slots.remove(slot)
             self._release()
 
@@ -122,6 +123,13 @@ class Limiter:
             if not turn.done():
                 self.queued -= 1
                 turn.set_exception(Fault(Kind.DROPPED))
+
+    def time_out_all(self) -> None:
+        """Ends every call under way as if its time were up."""
+        for slot in self._slots:
+            if slot.timer and slot.limit and not slot.limit.expired():
+                slot.timer.cancel()
+                slot.limit.reschedule(self._loop.time())
 
     async def _turn(self, owner: Hashable) -> None:
         turn = self._loop.create_future()

@@ -38,6 +38,7 @@ _TOO_SLOW = (
 )
 # A command whose judge has never answered should say so soon.
 _COMMANDS_PATIENCE_SECONDS = 2.0
+_LEAST_SILENCE_SECONDS = 1.0
 _STICKY_SECONDS = 60.0
 _STICKY_TOPICS = 50_000
 
@@ -123,6 +124,16 @@ class Routes:
             return usual
         self._sticky[topic] = best
         return best
+
+    def check_on(self, patience: float) -> None:
+        """For a request that has waited so long. An address that is silent as long again loses its calls."""
+        silent = [route for route in self.all if route.watchdog.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
+        has_other = any(route.watchdog.works and route.watchdog.silence < patience / 2 for route in self.all)
+        for route in self.all:
+            route.watchdog.check_on(patience / 2)
+            if route in silent and has_other and route.watchdog.works:
+                route.watchdog.give_up()
+                route.limiter.time_out_all()
 
     def moved(self, route: Route) -> None:
         """Hears from a route's watchdog."""

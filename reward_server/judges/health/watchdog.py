@@ -17,6 +17,7 @@ from typing import NamedTuple
 from reward_server.common.tasks import wait_for
 from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.types import Origin
+from reward_server.judges.health.hangs import RecentCalls
 from reward_server.telemetry.alerts import Alert
 
 _FIRST_GAP_SECONDS = 0.25
@@ -65,6 +66,10 @@ class Watchdog:
         self.last_success: float | None = None
         # The first failure that no success has followed.
         self.failing_since: float | None = None
+        self.calls = RecentCalls()
+        # The first probe that no answer has followed.
+        self._unanswered_since: float | None = None
+        self._is_asked = False
         self._begun = self._newest_success = 0
         self._doubts: deque[tuple[int, asyncio.Future[bool]]] = deque()
         self._gap = _FIRST_GAP_SECONDS
@@ -87,7 +92,7 @@ class Watchdog:
 
     def succeeded(self, ticket: Ticket) -> None:
         """The judge completed a call."""
-        self.last_success, self.failing_since = self._clock(), None
+        self.last_success, self.failing_since, self._unanswered_since = self._clock(), None, None
         if ticket.epoch != self.epoch or self.state is State.OUTAGE:
             return
         self._newest_success = max(self._newest_success, ticket.number)
@@ -125,6 +130,23 @@ class Watchdog:
         """For news that an outage may be over."""
         self._schedule(0)
 
+    @property
+    def silence(self) -> float:
+        """The seconds for which a probe has gone unanswered, with no other answer meanwhile."""
+        return 0.0 if self._unanswered_since is None else self._clock() - self._unanswered_since
+
+    def check_on(self, quiet: float) -> None:
+        """Probes a judge that has answered nothing for so many seconds, for a request that cannot wait for timeouts."""
+        is_quiet = self.last_success is None or self._clock() - self.last_success >= quiet
+        if is_quiet and self.works and self._unanswered_since is None:
+            self._is_asked = True
+            self._schedule(0)
+
+    def give_up(self) -> None:
+        """Takes a silent judge for a failing one."""
+        self.failed(self.begin(), Fault(Kind.TIMEOUT))
+        self._move(State.FAILING)
+
     async def watch(self) -> None:
         """Sends each probe when it is due."""
         while True:
@@ -133,24 +155,30 @@ class Watchdog:
                 await wait_for(self._rescheduled, None if self._probe_at is None else self._probe_at - self._clock())
                 continue
             self._probe_at = None
-            if self._doubts or self.failing_since is not None or self.state is not State.HEALTHY:
+            if self._doubts or self._is_asked or self.failing_since is not None or self.state is not State.HEALTHY:
                 await self._try_probe()
 
     async def _try_probe(self) -> None:
-        ticket = self.begin()
+        ticket, sent, self._is_asked = self.begin(), self.calls.begin(), False
+        if self._unanswered_since is None:
+            self._unanswered_since = sent.sent_at
         try:
             await self._probe()
         except Fault as fault:
+            self.calls.end(sent, is_answered=False)
+            if fault.kind in (Kind.NO_FILES, Kind.DROPPED):
+                self._unanswered_since = None
             # A later call that succeeded knows better.
             if ticket.epoch == self.epoch and self._newest_success < ticket.number:
                 self._probe_failed(ticket, fault)
             self._gap = min(2 * self._gap, _LONGEST_GAP_SECONDS, self._interval, self._patience / 4)
-            self._probe_at = None
+            self._probe_at, self._is_asked = None, self._unanswered_since is not None
             self._schedule(
                 self._interval if self.outage else max(self._gap, min(fault.retry_after or 0, self._interval))
             )
             return
-        self._gap = _FIRST_GAP_SECONDS
+        self.calls.end(sent, is_answered=True)
+        self._gap, self._unanswered_since = _FIRST_GAP_SECONDS, None
         if self.state is State.OUTAGE and ticket.epoch == self.epoch:
             self.failing_since = None
             self._move(State.RECOVERING)
