@@ -51,7 +51,6 @@ def folder(tmp_path):
         "reweighed.toml": MIXED.replace("0.6", "0.2"),
         "found.toml": 'check = "regex"\npattern = "^(a+)+$"\ntime_limit = 0.5',
         "coded.toml": 'check = "python"\nfunction = "own_code:grade"\ntime_limit = 0.5\nlowest_score = -3',
-        "missing.toml": 'check = "python"\nfunction = "nowhere:grade"',
         "both.toml": 'extends = "rank"\nboth_orders = true\nguidance = "Be <brief>."',
         "own_code.py": OWN_CODE,
     }
@@ -102,7 +101,7 @@ def test_exact_forgives_case_spacing_and_a_final_stop_and_reads_verls_reference_
     assert outcomes(results) == [("scored", 1), ("scored", 0), ("scored", 0), ("scored", 1), ("invalid", 0)]
 
 
-def test_a_check_that_cannot_run_is_failed_or_invalid_and_never_lifts_a_rollout(judge, folder):
+def test_a_check_that_cannot_run_is_failed_and_never_lifts_a_rollout(judge, folder):
     rows = [{"response": text} for text in ("aaa", "b", "a" * 60 + "b")]
     assert outcomes(score_once(judge, *rows, profile="found", REWARD_PROFILES_DIR=folder)) == [
         ("scored", 1),
@@ -113,8 +112,6 @@ def test_a_check_that_cannot_run_is_failed_or_invalid_and_never_lifts_a_rollout(
     results = score_once(judge, *rows, profile="coded", REWARD_PROFILES_DIR=folder)
     assert outcomes(results) == [("scored", -3), ("scored", -1.5), *[("failed", -3)] * 4]
     assert "time_limit" in results[2].detail and "ZeroDivisionError" in results[5].detail
-    (result,) = score_once(judge, rows[0], profile="missing", REWARD_PROFILES_DIR=folder)
-    assert result.status == "invalid" and "nowhere:grade" in result.detail
 
 
 def test_parts_add_up_a_shut_gate_calls_no_judge_and_replay_tries_other_weights(judge, folder, command):

@@ -22,6 +22,16 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Over a fifth of recent rollouts got no verdict.
+      - alert: CheckUnavailable
+        expr: max(reward_alert_active{alert="check_unavailable"}) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: A check fails on inputs that worked before, so rewards are zeroed or held.
+      - alert: GroupsStalled
+        expr: max(reward_alert_active{alert="groups_stalled"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: Held groups have stopped growing. The trainer may have too few connections.
       - alert: JudgeBalanceLow
         expr: max(reward_alert_active{alert="judge_balance_low"}) == 1
         labels: { severity: warning }

@@ -181,6 +181,10 @@ class Reward(ABC, Generic[P, A]):
         """The scores that any verdict can give. It tells the worst reward where a profile has no floor."""
         return Range()
 
+    def sample_check(self, profile: P) -> Check | None:
+        """A check like those that a profile runs in other processes, to load and to follow the health of."""
+        return None
+
     def warnings(self, profile: P) -> Iterable[str]:
         """What a policy could exploit in a profile, to say when it is loaded."""
         return ()

@@ -151,10 +151,19 @@ class Question(ABC):
 
 
 class Check(ABC):
-    """Something to work out with no judge. If `seconds` is set, it runs in another process for at most that long."""
+    """Something to work out with no judge. If `seconds` is set, it runs in another process for at most that long.
+
+    There it may also take `memory` MiB.
+    """
 
     seconds: float | None = None
+    memory = 1024
     size = 1
+
+    @property
+    def name(self) -> str:
+        """Equal for checks that run the same code, and so break together."""
+        return type(self).__name__
 
     @property
     @abstractmethod

@@ -32,7 +32,7 @@ def invalid(row: Unusable) -> Outcome:
 
 def zeroed(entry: Case | Unusable, outage: str) -> Outcome:
     """For every rollout of a request in an outage."""
-    detail = "The judge is in an outage, so the whole batch got 0."
+    detail = f"The {'check' if outage.startswith('check') else 'judge'} is in an outage, so the whole batch got 0."
     if isinstance(entry, Unusable):
         return _bare(entry, Status.ZEROED, outage, f"{detail} This rollout is also invalid: {entry.detail}")
     return Outcome(result(entry, Status.ZEROED, outage, detail, {"score": 0.0, "zeroed": 1.0}), entry)

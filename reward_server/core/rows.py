@@ -109,6 +109,11 @@ class Row:
                     return other
         return None
 
+    @property
+    def has_own_id(self) -> bool:
+        """Whether it has `id` at its top level."""
+        return not is_empty(self.data.get("id"))
+
     def text(self, *names: str) -> str:
         """A field's text, with LF line ends."""
         return self.checked_text(self.get(*names), names[0]).replace("\r\n", "\n")

@@ -108,6 +108,8 @@ class Rollout:
     id: Label = None
     group: Label = None
     split: str = "train"
+    # Whether `id` is the row's own key of that name. Its other names are shared by a group.
+    has_own_id: bool = field(default=False, compare=False)
 
     @cached_property
     def group_key(self) -> tuple[Any, ...]:
@@ -123,12 +125,14 @@ class Rollout:
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
-    """A row that cannot become a rollout, and what to fix."""
+    """A row that cannot become a rollout, and what to fix. `question` is its question's digest, if that can be read."""
 
     reason: str
     detail: str
     id: Label = None
     group: Label = None
+    has_own_id: bool = False
+    question: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,39 +1,41 @@
-"""One try at a request's cases, with its judges fixed: their questions asked, and their outcomes worked out."""
+"""One try at a request's cases, with its judges fixed. Each case goes on as soon as its own verdicts are in."""
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
-from reward_server.common.tasks import paced
+from reward_server.common.logs import SparingLog
+from reward_server.common.tasks import Background, paced
 from reward_server.core import results
-from reward_server.core.failure import ungraded
 from reward_server.core.faults import CheckFault, Failure, Fault, Kind
-from reward_server.core.kind import Case, Outcome
-from reward_server.core.questions import Check, Question, Verdict
+from reward_server.core.kind import Case, Outcome, Range
+from reward_server.core.questions import Question, Verdict
 from reward_server.core.settling import Settling
-from reward_server.core.types import SHORT_GROUP, Unusable
+from reward_server.core.types import Status, Unusable
+from reward_server.engine.checking import Checked, CheckHealth, Checking
+from reward_server.engine.gathering import Gathering
+from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Job
-from reward_server.engine.peers import Peers
-from reward_server.engine.workers import Workers
+from reward_server.engine.ranking import Ranking, members_in
+from reward_server.judges.cache.flights import Flight
 from reward_server.judges.client.inquiry import Asker
-from reward_server.judges.judge import Judge, Judged, Pending, Ruling, all_ruled, ruling_of
-from reward_server.judges.surroundings import Surroundings
+from reward_server.judges.health.hangs import Blame
+from reward_server.judges.judge import Judge, Judged, ruling_of
+from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 # A caller that waits out outages sends a late request again, and should find its calls still under way.
 _RETRY_GRACE_SECONDS = 60.0
+_LOOKS = 16
 
-
-_Finding = Ruling | CheckFault | Unusable
+_log = SparingLog(__name__)
 
 
 class Outage(Exception):
-    """A judge cannot take this request's questions."""
+    """A judge or a check cannot take this request's questions."""
 
     def __init__(self, alert: Alert) -> None:
         self.alert = alert
@@ -43,164 +45,307 @@ class Overloaded(Exception):
     """This machine, not the judge, cannot make the calls. The message names the cause."""
 
 
-class Grading:
-    """`judges` are by the name that profiles give, and `short` says why a case has no whole group.
+@dataclass(frozen=True)
+class Shared:
+    """What all requests are graded with. `observed` has the ranges of checks that have left their stated ones."""
 
-    `late` says afterwards whether the deadline cut a question off.
-    """
+    router: Router
+    checking: Checking
+    groups: Groups
+    observed: dict[str, Range] = field(default_factory=dict)
+    background: Background = field(default_factory=Background)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A case's place in its group. `gathering` is set where the group is graded whole."""
+
+    state: GroupState
+    member: Hashable
+    gathering: Gathering | None = None
+
+
+class Grading:
+    """`judges` are by the name that profiles give. With `checked`, those verdicts stand in for running any check."""
 
     def __init__(
         self,
+        shared: Shared,
         job: Job,
         judges: Mapping[str, Judge],
-        peers: Peers,
-        around: Surroundings,
-        workers: Workers,
-        short: Mapping[Case, str],
+        checks: Sequence[CheckHealth],
+        places: Mapping[Case, Place],
+        checked: Mapping[str, Verdict] | None = None,
     ) -> None:
-        self._job, self._judges, self._peers, self._around, self._workers = job, judges, peers, around, workers
-        self._short = {part: why for case, why in short.items() for part in (case, *case.parts.values())}
-        self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, _RETRY_GRACE_SECONDS * job.waits)
-        self.late = False
+        self._shared, self._job, self._judges, self._checks, self._places = shared, job, judges, checks, places
+        self._checked, self._around, self._loop = checked, shared.router.around, asyncio.get_running_loop()
+        grace = _RETRY_GRACE_SECONDS * job.waits
+        self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, grace, optional=checked is not None)
+        self._began_at, self._look_at = self._loop.time(), job.started + job.patience
+        # These are by the cases that have no parts. A part has its whole, and its name there.
+        self._wholes: dict[Case, tuple[Case, str]] = {}
+        self._pending: dict[Case, list[Judged | Flight[Any]]] = {}
+        self._found: dict[Case, Outcome | Failure] = {}
+        self._ranked_by: dict[Case, Judge] = {}
+        self._awaited: dict[Case, asyncio.Future[Any]] = {}
+        self._news: dict[Case, None] = {}
+        self._woken: asyncio.Future[None] = self._loop.create_future()
+        self._settling = Settling(self._found.__getitem__, job.origin.step, self._peers, shared.observed)
 
     async def run(self, cases: Sequence[Case]) -> list[Outcome]:
         """An outcome per case. Raises Outage or Overloaded."""
-        self._check_judges()
-        plain, wholes = [case for case in cases if not case.parts], [case for case in cases if case.parts]
-        outcomes = await (_both(self._grade(plain), self._grade_parts(wholes)) if wholes else self._grade(plain))
-        return [outcomes[case] for case in cases]
+        self._wholes = {part: (case, name) for case in cases for name, part in case.parts.items()}
+        self._news, unfinished, final = dict.fromkeys(cases), dict.fromkeys(cases), dict[Case, Outcome]()
+        self._require_backends()
+        while True:
+            while news := [case for case in self._news if case in unfinished]:
+                self._news, wanted = {}, []
+                async for case in paced(news):
+                    if missing := self._missing(case):
+                        wanted += missing
+                    elif not self._is_held(case):
+                        del unfinished[case]
+                        final |= self._completed(case)
+                self._require_backends()
+                await self._start([part for part in wanted if part not in self._pending])
+            if not unfinished or self._job.seconds_left() <= 0:
+                break
+            await self._wait()
+        if unfinished:
+            await self._end_at_deadline(list(unfinished))
+        return [final.get(case) or self._settling.outcome(case) async for case in paced(cases)]
 
-    async def _grade_parts(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
-        done: dict[Case, dict[str, Outcome]] = {case: {} for case in cases if not case.answer.gate}
-        found: dict[Case, Outcome] = {}
-        while due := [(case, name) for case in done for name in case.kind.due(case, done[case])]:
-            found |= await self._grade([case.parts[name] for case, name in due])
-            for case, name in due:
-                done[case][name] = found[case.parts[name]]
-        settling = Settling(found.__getitem__, self._job.origin.step)
-        return {case: settling.outcome(case) async for case in paced(cases)}
+    def judges_of(self, case: Case) -> list[Judge]:
+        """The judge of each judged part."""
+        parts = case.parts.values() or (case,)
+        return [self._ranked_by.get(part) or self._judge(part) for part in parts if part.profile.prompt]
 
-    async def _grade(self, cases: Sequence[Case]) -> dict[Case, Outcome]:
-        step, outcomes = self._job.origin.step, dict[Case, Outcome]()
-        keys: dict[Case, Hashable] = {}
-        async for case in paced(cases):
-            if case in self._short and case.kind.needs_whole_group(case.profile):
-                outcomes[case] = ungraded(case, Failure(SHORT_GROUP, self._short[case], False), step)
-            elif case.answer.gate:
-                outcomes[case] = ungraded(case, None, step)
-            else:
-                keys[case] = self._peer_key(case)
-        faults: dict[Case, Fault | CheckFault] = {}
-        scores: defaultdict[Hashable, list[float]] = defaultdict(list)
-        with self._peers.judging(set(keys.values())):
-            found = await self._findings(list(keys))
-            async for case in paced(keys):
-                own = [found[id(question)] for question in case.questions]
-                if len(judged := [one for one in own if isinstance(one, Judged)]) == len(own):
-                    cached = bool(judged) and all(one.cached for one in judged)
-                    outcomes[case] = results.scored(case, [one.verdict for one in judged], step, cached)
-                    scores[keys[case]].append(outcomes[case].score)
-                elif isinstance(fault := next(one for one in own if not isinstance(one, Judged)), Unusable):
-                    outcomes[case] = results.invalid(replace(fault, id=case.rollout.id, group=case.rollout.group))
-                else:
-                    faults[case] = fault
-            self._peers.record(scores)
-        # A rollout can fail before its peers in other requests have their verdicts.
-        if elsewhere := self._peers.under_way(
-            {keys[c] for c, f in faults.items() if f.caused_by_input or keys[c] not in scores}
-        ):
-            await self._wait(asyncio.gather(*elsewhere))
-        async for case, fault in paced(faults.items()):
-            # What is not the question's own fault by now is the deadline's.
-            self.late = self.late or not fault.caused_by_input
-            peers = (
-                []
-                if case.kind.needs_whole_group(case.profile)
-                else [self._peers.stand_in(keys[case], False, scores.get(keys[case], ()))]
+    def _judge(self, part: Case) -> Judge:
+        return self._judges[self._job.setup.judge_of(part.profile)]
+
+    def _whole(self, part: Case) -> tuple[Case, str]:
+        return self._wholes.get(part) or (part, "")
+
+    def _gathering(self, part: Case) -> Gathering | None:
+        place = self._places.get(self._whole(part)[0])
+        return place.gathering if place and place.gathering and part.kind.needs_whole_group(part.profile) else None
+
+    def _missing(self, case: Case) -> list[Case]:
+        """The parts that a case is waiting for, or the case itself. What has come in for them is scored on the way."""
+        if case.answer.gate:
+            return []
+        if not case.parts:
+            return [] if case in self._found or self._collect(case) else [case]
+        done: dict[str, Outcome] = {}
+        while due := list(case.kind.due(case, done)):
+            if missing := [part for name in due for part in self._missing(case.parts[name])]:
+                return missing
+            done |= {name: self._settling.outcome(case.parts[name]) for name in due}
+        return []
+
+    def _is_held(self, case: Case) -> bool:
+        """A member whose gate is shut is still ranked with the others, and `replay` needs their records together."""
+        for part in () if case.answer.gate else case.parts.values():
+            if not part.answer.gate and (gathering := self._gathering(part)) and not gathering.closed.done():
+                self._await(part, gathering.closed)
+                return True
+        return False
+
+    def _completed(self, case: Case) -> dict[Case, Outcome]:
+        """Tells the case's group its scores. Gives its outcome, unless a part's could still depend on its peers."""
+        outcome = self._settling.outcome(case)
+        outcomes = [(case, outcome), *((case.parts[name], part) for name, part in outcome.parts.items())]
+        scored = [(own, one.score) for own, one in outcomes if one.result.status == Status.SCORED]
+        if place := self._places.get(case):
+            for own, score in scored:
+                place.state.add_score(self._way(own), place.member, score)
+        return {case: outcome} if len(scored) > len(outcome.parts) else {}
+
+    def _way(self, case: Case) -> Hashable:
+        judges = [judge.scope for judge in self.judges_of(case)]
+        return case.profile.digest, self._whole(case)[1], *judges
+
+    def _peers(self, case: Case) -> Sequence[float]:
+        place = self._places.get(self._whole(case)[0])
+        if not place or (not case.parts and self._gathering(case)):
+            return ()
+        return list(place.state.scores.get(self._way(case), {}).values())
+
+    async def _start(self, parts: Sequence[Case]) -> None:
+        """Asks these cases' questions, and starts their checks and their rankings."""
+        wanted: defaultdict[Judge, dict[int, Question]] = defaultdict(dict)
+        for part in parts:
+            if part.profile.prompt and not self._gathering(part):
+                wanted[self._judge(part)] |= {id(one): one for one in part.questions if isinstance(one, Question)}
+        asked: dict[int, Judged | Flight[Any]] = {}
+        for judge, questions in wanted.items():
+            asked.update(zip(questions, await judge.ask(list(questions.values()), self._asker), strict=True))
+        async for part in paced(parts):
+            whole = self._whole(part)[0]
+            if gathering := self._gathering(part):
+                self._join_ranking(part, gathering)
+                continue
+            self._pending[part] = [asked.get(id(one)) or self._check(one) for one in part.questions]
+            flights = [one for one in self._pending[part] if isinstance(one, Flight)]
+            for flight in flights:
+                flight.task.add_done_callback(partial(self._hear, whole))
+            if not flights:
+                self._news[whole] = None
+
+    def _check(self, check: Any) -> Judged | Flight[Checked]:
+        if check.seconds is None:
+            return Judged(check.verdict(), cached=False)
+        if self._checked is None:
+            owner = self._job.origin.lane, self._job.origin.run
+            return self._shared.checking.ask(check, self._job.setup.catalog.code, owner, self._asker.deadline)
+        return Judged(self._checked.get(check.digest) or Verdict((), ("It was not run.",)), cached=True)
+
+    def _join_ranking(self, part: Case, gathering: Gathering) -> None:
+        """The first request that needs a ranking starts it, and starts it again if it was interrupted."""
+        if not gathering.closed.done():
+            self._await(part, gathering.closed)
+            return
+        name = self._whole(part)[1]
+        ranking = gathering.rankings.get(name)
+        if not ranking or self._is_stale(ranking):
+            if ranking:
+                ranking.task.cancel()
+            # The members end together, or some would get scores and others none.
+            due = min([self._job.deadline, *(member.deadline for member in gathering.members if member.waiting)])
+            members, limits = members_in(gathering.cases, name, part), self._job.setup.settings.limits
+            ranking = gathering.rankings[name] = Ranking(
+                members, self._judge(part), replace(self._asker, due=due), limits
             )
-            outcomes[case] = ungraded(case, fault.failure, step, peers)
-        return outcomes
+            ranking.task = self._shared.background.start(ranking.run())
+        self._await(part, ranking.task)
 
-    def _peer_key(self, case: Case) -> Hashable:
-        judge = self._judges.get(self._job.setup.judge_of(case.profile))
-        return self._job.origin, case.profile.digest, judge and judge.scope, hash(case.rollout.group_key)
+    def _is_stale(self, ranking: Ranking) -> bool:
+        if ranking.ended_at is None:
+            return ranking.judge not in self._judges.values() and not self._takes_questions(ranking.judge)
+        kinds = {one.kind for one in ranking.found.values() if isinstance(one, Fault) and not one.caused_by_input}
+        return ranking.task.cancelled() or Kind.DROPPED in kinds or (bool(kinds) and ranking.ended_at <= self._began_at)
 
-    async def _findings(self, cases: Sequence[Case]) -> dict[int, _Finding]:
-        """By the identity of each question and check."""
-        wanted: defaultdict[str, dict[int, Question]] = defaultdict(dict)
-        checks: list[Check] = []
-        for case in cases:
-            for question in case.questions:
-                if isinstance(question, Question):
-                    wanted[self._job.setup.judge_of(case.profile)][id(question)] = question
-                else:
-                    checks.append(question)
-        asking = self._ask({name: list(questions.values()) for name, questions in wanted.items()})
-        return await (_both(asking, self._run_checks(checks)) if checks else asking)
+    def _await(self, part: Case, future: asyncio.Future[Any]) -> None:
+        if self._awaited.get(part) is not future:
+            self._awaited[part] = future
+            future.add_done_callback(partial(self._hear, self._whole(part)[0]))
 
-    async def _run_checks(self, checks: Sequence[Check]) -> dict[int, _Finding]:
-        found: dict[int, _Finding] = {
-            id(c): Judged(c.verdict(), False) async for c in paced(checks) if c.seconds is None
-        }
-        slow = {check.digest: check for check in checks if check.seconds is not None}
-        tasks = {
-            key: asyncio.create_task(self._workers.run(c, self._job.setup.catalog.folders)) for key, c in slow.items()
-        }
-        try:
-            await self._wait(asyncio.gather(*tasks.values(), return_exceptions=True))
-            late = CheckFault(Kind.DEADLINE)
-            for check in (check for check in checks if check.seconds is not None):
-                outcome = task.result() if (task := tasks[check.digest]).done() else late
-                found[id(check)] = Judged(outcome, cached=False) if isinstance(outcome, Verdict) else outcome
-        finally:
-            for task in tasks.values():
-                task.cancel()
-        return found
+    def _hear(self, case: Case, _: object) -> None:
+        self._news[case] = None
+        if not self._woken.done():
+            self._woken.set_result(None)
 
-    async def _ask(self, wanted: Mapping[str, Sequence[Question]]) -> dict[int, _Finding]:
-        pending: dict[int, Pending] = {}
-        for name, questions in wanted.items():
-            pending.update(zip(map(id, questions), await self._judges[name].ask(questions, self._asker), strict=True))
-        await self._wait(all_ruled(list(pending.values())))
-        rulings: dict[int, _Finding] = {key: ruling_of(one) for key, one in pending.items()}
-        faults = {key: ruling for key, ruling in rulings.items() if isinstance(ruling, Fault)}
-        if local := next((fault for fault in faults.values() if fault.kind is Kind.NO_FILES), None):
-            raise Overloaded(str(local))
-        for name, questions in wanted.items():
-            unanswered = [question for question in questions if id(question) in faults]
-            routes = self._judges[name].routes
-            if routes and routes.silent and not all(faults[id(question)].caused_by_input for question in unanswered):
-                # The deadline came before the failures had lasted long enough to be called an outage.
-                raise Outage(Alert.UNAVAILABLE)
+    def _collect(self, part: Case) -> bool:
+        """Whether all is in for a case that has no parts. If so, it is among those found."""
+        if gathering := self._gathering(part):
+            return self._collect_ranked(part, gathering)
+        pending = self._pending.get(part)
+        if pending is None or any(isinstance(one, Flight) and not one.task.done() for one in pending):
+            return False
+        found = [self._finding(part, one) for one in pending]
+        if any(isinstance(one, Fault) and one.kind is Kind.DROPPED for one in found):
             # A shared call may have been dropped in an outage that is over, or for another run's budget.
-            if dropped := [question for question in unanswered if faults[id(question)].kind is Kind.DROPPED]:
-                rulings |= await self._ask({name: dropped})
-        return rulings
+            del self._pending[part]
+            return False
+        self._keep(part, part, found)
+        return True
 
-    async def _wait(self, work: asyncio.Future[Any]) -> None:
-        """Until the work is done, the deadline passes or an outage begins. The work itself goes on."""
-        while not work.done() and self._job.seconds_left() > 0:
-            self._check_judges()
-            await self._around.changes.wait(min(self._job.seconds_left(), self._job.span / 16), work)
-            if self._job.seconds_left() < 0.75 * self._job.span:
-                for routes in filter(None, (judge.routes for judge in self._judges.values())):
-                    routes.check_on(self._job.span / 4)
-        self._check_judges()
+    def _collect_ranked(self, part: Case, gathering: Gathering) -> bool:
+        if gathering.short:
+            self._found[part] = gathering.short
+            return True
+        ranking = gathering.rankings.get(self._whole(part)[1])
+        if not ranking or not ranking.task.done() or self._is_stale(ranking):
+            return False
+        ranking.task.result()
+        self._ranked_by[part] = ranking.judge
+        if isinstance(found := ranking.found.get(part.answer) or Fault(Kind.DEADLINE), Fault):
+            self._keep(part, part, [found])
+        else:
+            self._keep(part, replace(part, questions=found.questions), found.judged)
+        return True
 
-    def _check_judges(self) -> None:
+    def _finding(self, part: Case, pending: Judged | Flight[Any]) -> Checked:
+        if part.profile.prompt or isinstance(pending, Judged):
+            return ruling_of(pending, self._asker)
+        if pending.task.done() and not pending.task.cancelled():
+            checked: Checked = pending.task.result()
+            return checked
+        return CheckFault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
+
+    def _keep(self, part: Case, asked: Case, found: Sequence[Checked]) -> None:
+        if len(judged := [one for one in found if isinstance(one, Judged)]) == len(found):
+            cached = bool(judged) and all(one.cached for one in judged)
+            outcome = results.scored(asked, [one.verdict for one in judged], self._job.origin.step, cached)
+            self._found[part] = outcome
+            if not 0 <= outcome.score <= 1:
+                self._widen(part, outcome.score)
+        elif unusable := next((one for one in found if isinstance(one, Unusable)), None):
+            self._found[part] = results.invalid(replace(unusable, id=part.rollout.id, group=part.rollout.group))
+        else:
+            fault = max((one for one in found if isinstance(one, Fault)), key=lambda one: one.caused_by_input)
+            if fault.kind is Kind.NO_FILES:
+                raise Overloaded(str(fault))
+            self._found[part] = fault.failure
+
+    def _widen(self, part: Case, score: float) -> None:
+        """Failing must not pay under a function that returns less, or more, than its profile says."""
+        stated, observed = part.kind.score_range(part.profile, part.rollout), self._shared.observed
+        if not stated.lowest <= score <= stated.highest:
+            observed[part.profile.digest] = observed.get(part.profile.digest, stated).including(score)
+            _log.warning(
+                part.profile.digest,
+                f"{part.profile.name} gave {score:g}, which is outside {stated.lowest:g} to {stated.highest:g}. "
+                "Set `lowest_score` and `highest_score`, so that a rollout whose check fails gets the worst.",
+            )
+
+    async def _wait(self) -> None:
+        """Until there is news, an outage or the deadline. A backend that has gone quiet meanwhile is probed."""
+        job = self._job
+        self._woken = self._loop.create_future()
+        await self._around.changes.wait(min(job.deadline, self._look_at) - self._loop.time(), self._woken)
+        if self._loop.time() >= self._look_at - 1e-3:
+            self._look_at = self._loop.time() + job.span / _LOOKS
+            self._news |= dict.fromkeys(self._whole(part)[0] for part in self._awaited)
+            self._check_on_backends()
+        self._require_backends()
+
+    def _check_on_backends(self) -> None:
+        job = self._job
+        ranked = (part for part, future in self._awaited.items() if isinstance(future, asyncio.Task))
+        waiting = [part for part in (*self._pending, *ranked) if part not in self._found]
+        for judge in {self._judge(part): None for part in waiting if part.profile.prompt}:
+            if judge.routes:
+                judge.routes.check_on(job.patience)
+        for health in self._checks if any(not part.profile.prompt for part in waiting) else ():
+            health.watchdog.check_on(job.patience / 2)
+
+    async def _end_at_deadline(self, cases: Sequence[Case]) -> None:
+        for case in cases:
+            if (place := self._places.get(case)) and place.gathering:
+                self._shared.groups.give_up(place.gathering)
+        async for case in paced(cases):
+            while missing := self._missing(case):
+                for part in missing:
+                    unasked = [(Fault if part.profile.prompt else CheckFault)(Kind.DEADLINE)]
+                    self._keep(part, part, [self._finding(part, one) for one in self._pending.get(part, ())] or unasked)
+            self._completed(case)
+        self._require_backends()
+        innocent = [p for p, found in self._found.items() if isinstance(found, Failure) and not found.caused_by_input]
+        # The deadline came before the failures had lasted long enough to be called an outage.
+        if any(part.profile.prompt and (own := self._judge(part).routes) and own.silent for part in innocent):
+            raise Outage(Alert.UNAVAILABLE)
+        if any(not part.profile.prompt for part in innocent) and not all(h.watchdog.works for h in self._checks):
+            raise Outage(Alert.CHECK_UNAVAILABLE)
+
+    def _takes_questions(self, judge: Judge) -> bool:
+        return not judge.outage and not self._shared.router.gives_way(judge, self._job.patience)
+
+    def _require_backends(self) -> None:
         for judge in self._judges.values():
-            if judge.outage:
-                raise Outage(judge.outage)
+            if not self._takes_questions(judge):
+                raise Outage(judge.outage or Alert.UNAVAILABLE)
+        if outage := next(filter(None, (health.outage for health in self._checks)), None):
+            raise Outage(outage)
         if self._judges and self._around.budgets.is_spent(self._job.origin.run):
             raise Outage(Alert.BUDGET_SPENT)
-
-
-async def _both(one: Awaitable[dict[K, V]], other: Awaitable[dict[K, V]]) -> dict[K, V]:
-    """Side by side. If either raises, the other is cancelled."""
-    tasks = [asyncio.ensure_future(work) for work in (one, other)]
-    try:
-        first, second = await asyncio.gather(*tasks)
-        return first | second
-    finally:
-        for task in tasks:
-            task.cancel()

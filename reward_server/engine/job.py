@@ -1,8 +1,9 @@
 """One request to score: its options going in, and its batch coming out."""
 
 import asyncio
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -13,6 +14,9 @@ from reward_server.core.types import Origin, Status
 from reward_server.engine.setup import Setup
 from reward_server.profiles.selection import Selection
 from reward_server.telemetry.alerts import Alert
+
+if TYPE_CHECKING:
+    from reward_server.engine.groups import GroupState
 
 
 def _no_boolean(value: Any) -> Any:
@@ -61,12 +65,19 @@ class Job:
     deadline: float
     waits: bool = False
     group_size: int | None = None
+    # The caller's name for the request, which it keeps for its retries.
+    key: str | None = None
     started: float = field(default_factory=lambda: asyncio.get_running_loop().time())
 
     @property
     def span(self) -> float:
         """All the time that it has. The timers that must end before its deadline are shares of this."""
         return max(1e-3, self.deadline - self.started)
+
+    @property
+    def patience(self) -> float:
+        """How long a backend may answer nothing before it is probed, and how long the probe may then take."""
+        return self.span / 4
 
     def seconds_left(self) -> float:
         """Until the deadline."""
@@ -75,12 +86,17 @@ class Job:
 
 @dataclass(frozen=True)
 class Batch:
-    """An outcome per row, and the model that judged. `late` says that more time could bring a missing verdict."""
+    """An outcome per row, and the model that judged. `late` says that more time could bring a missing verdict.
+
+    `groups` has each row's group, and `repeats` the rows that had been given their results before.
+    """
 
     outcomes: list[Outcome]
     model: str
     outage: Alert | None = None
     late: bool = False
+    groups: "Sequence[GroupState | None]" = ()
+    repeats: Collection[int] = ()
 
     @property
     def status(self) -> str:

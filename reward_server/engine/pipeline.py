@@ -3,125 +3,199 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reward_server import rewards
 from reward_server.common.tasks import paced
 from reward_server.core import results
+from reward_server.core.groups import Group
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.messages import size_of
+from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
-from reward_server.core.types import Limits, Rollout, Unusable
-from reward_server.engine.cohorts import Cohort, Cohorts
-from reward_server.engine.grading import Grading, Outage
+from reward_server.core.types import SHORT_GROUP, Limits, Rollout, Status, Unusable, digest
+from reward_server.engine.checking import CheckHealth, checks_of
+from reward_server.engine.gathering import Member
+from reward_server.engine.grading import Grading, Outage, Place, Shared
+from reward_server.engine.groups import RANKED_APART, GroupState
 from reward_server.engine.job import Batch, Job
-from reward_server.engine.peers import Peers
-from reward_server.engine.workers import Workers
 from reward_server.judges.judge import Judge
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.router import Router
-from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert
 
 log = logging.getLogger(__name__)
-
-Entry = Case | Unusable
 
 # A group with more text than this is parsed in a thread, so that other requests go on meanwhile.
 _LONG_GROUP_CHARS = 60_000
 # What a rollout costs to parse beside its text.
 _ROLLOUT_CHARS = 300
 _MAX_WARNINGS = 200
+_MIXED = "Other rollouts of this group were graded by another judge, or under another version of the profile."
+
+
+@dataclass
+class _Request:
+    """A request's rows on their way. All but `entries` are by the cases among them."""
+
+    job: Job
+    entries: list[Any]
+    places: dict[Case, Place] = field(default_factory=dict)
+    members: dict[Case, Member] = field(default_factory=dict)
+    notes: dict[Case, str] = field(default_factory=dict)
+    checked: Mapping[str, Verdict] | None = None
+
+    def is_repeat(self, entry: object) -> bool:
+        return isinstance(entry, Case) and entry in self.members and self.members[entry].result is not None
 
 
 class Pipeline:
     """The server, the workbench and `Engine` all score through this."""
 
-    def __init__(self, router: Router) -> None:
-        self._router = router
-        self._peers, self._cohorts, self.workers = Peers(), Cohorts(), Workers()
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._router, self._groups = shared, shared.router, shared.groups
         self._warned: set[str] = set()
 
-    async def score(self, rows: Iterable[Any], job: Job) -> Batch:
-        """One outcome per row, in order. In an outage all are zeroed, so that no batch mixes real and missing."""
-        entries, cohorts = await self._prepare(await self._read(rows, job), job)
-        short = {case: cohort.short for cohort in cohorts if cohort.short for case in cohort.cases}
-        try:
-            # The pieces of a group end together, or some would get scores and others none.
-            deadline = min([job.deadline, *(cohort.deadline for cohort in cohorts if not cohort.short)])
-            return await self._score(entries, short, replace(job, deadline=deadline))
-        except asyncio.CancelledError:
-            for cohort in cohorts:
-                self._cohorts.abandon(cohort, job)
-            raise
+    async def score(self, rows: Iterable[Any], job: Job, admit: Callable[[bool], None] | None = None) -> Batch:
+        """One outcome per row, in order. In an outage all are zeroed, so that no batch mixes real and missing.
 
-    async def _score(self, entries: Sequence[Entry], short: Mapping[Case, str], job: Job) -> Batch:
-        cases = [entry for entry in entries if isinstance(entry, Case)]
-        wanted = [job.setup.judges[name] for name in self._judge_names(cases, job)]
-        groups = {(job.origin, hash(case.rollout.group_key)) for case in cases}
-        waited_out: Alert | None = None
-        while True:
-            judges = {options.name: self._router.choose(options, groups) for options in wanted}
-            grading = Grading(job, judges, self._peers, self._router.around, self.workers, short)
-            try:
-                graded = iter(await grading.run(cases))
-            except Outage as outage:
-                waited_out = outage.alert
-            else:
-                # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
-                if not (waited_out and grading.late):
-                    outcomes = (next(graded) if isinstance(e, Case) else results.invalid(e) for e in entries)
-                    return await self._batch(outcomes, job, judges, late=grading.late)
-            if not await self._can_go_on(wanted, job):
-                return await self._batch((results.zeroed(e, waited_out) for e in entries), job, judges, waited_out)
+        `admit` is told whether the request has a piece of a group that is being held, and may raise to refuse it.
+        """
+        request, batch = _Request(job, await self._read(rows, job)), None
+        try:
+            await self._prepare(request, admit)
+            batch = await self._score(request)
+            return batch
+        finally:
+            self._leave(request, batch)
+
+    async def grade_again(self, cases: Sequence[Case], checked: Mapping[str, Verdict], job: Job) -> Batch:
+        """The same questions, for no reward. No check runs, no group hears of it, and only spare budget is used."""
+        return await self._score(_Request(job, list(cases), checked=checked))
 
     async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
         reading = Reading(job.setup.settings.limits)
         rollouts = [job.selection.read(row, reading) async for row in paced(rows)]
-        self._warn_once(reading.warnings)
-        return rollouts
-
-    def _warn_once(self, warnings: set[str]) -> None:
-        for warning in sorted(warnings - self._warned)[: _MAX_WARNINGS - len(self._warned)]:
+        for warning in sorted(reading.warnings - self._warned)[: _MAX_WARNINGS - len(self._warned)]:
             self._warned.add(warning)
             log.warning(warning)
+        return rollouts
 
-    async def _prepare(self, rollouts: Sequence[Rollout | Unusable], job: Job) -> tuple[list[Entry], list[Cohort]]:
-        entries: dict[int, Entry] = {}
-        groups: defaultdict[Hashable, dict[int, Rollout]] = defaultdict(dict)
-        for slot, rollout in enumerate(rollouts):
-            if isinstance(rollout, Unusable):
-                entries[slot] = rollout
-            else:
-                groups[rollout.profile.digest, rollout.split, rollout.group_key][slot] = rollout
-        prepare, whole = partial(prepared, limits=job.setup.settings.limits), []
-        async for group in paced(groups.values()):
-            profile = next(iter(group.values())).profile
-            if KINDS[profile.task].needs_whole_group(profile):
-                whole.append(group)
-            else:
-                entries.update(zip(group, await prepare(list(group.values())), strict=True))
-        cohorts = await asyncio.gather(*(self._cohorts.join(list(group.values()), job, prepare) for group in whole))
-        for group, cohort in zip(whole, cohorts, strict=True):
-            entries.update(zip(group, cohort.cases, strict=True))
-        return [entries[slot] for slot in range(len(rollouts))], cohorts
+    async def _prepare(self, request: _Request, admit: Callable[[bool], None] | None) -> None:
+        """Turns the rollouts among the entries into cases, each with its place in its group."""
+        job, entries = request.job, request.entries
+        alike: defaultdict[Hashable, list[int]] = defaultdict(list)
+        for slot, rollout in enumerate(entries):
+            if isinstance(rollout, Rollout):
+                alike[rollout.profile.digest, rollout.split, rollout.group_key].append(slot)
+        groups = [(Group.of(job.origin, entries[slots[0]]), slots) async for slots in paced(alike.values())]
+        if admit:
+            admit(any(self._groups.is_open(group) for group, _ in groups))
+        self._groups.forget_old()
+        async for _, slots in paced(groups):
+            cases = await prepared([entries[slot] for slot in slots], job.setup.settings.limits)
+            for slot, case in zip(slots, cases, strict=True):
+                entries[slot] = case
+        async for group, slots in paced(groups):
+            self._place(request, self._groups.state(group), slots)
+        if job.group_size:
+            self._place_invalid(request)
 
-    def _judge_names(self, cases: Sequence[Case], job: Job) -> list[str]:
-        """A request with no usable row still hears of an outage."""
-        profiles = {case.profile.digest: case.profile for case in cases}.values()
-        names = [job.setup.judge_of(part) for profile in profiles for part in rewards.within(profile) if part.prompt]
+    def _place(self, request: _Request, state: GroupState, slots: Sequence[int]) -> None:
+        job, entries = request.job, request.entries
+        first: Case = entries[slots[0]]
+        if not first.kind.needs_whole_group(first.profile):
+            for slot in slots:
+                request.places[entries[slot]] = Place(state, _member_name(entries[slot].rollout, job, slot))
+            return
+        members, is_apart = [_arrival(entries[slot], job, slot) for slot in slots], False
+        # A trainer validates with a group size of its own.
+        if job.group_size and first.rollout.split == "train":
+            members = self._groups.gather(state, first.rollout, members, job)
+        else:
+            is_apart = self._groups.alone(state, members, job)
+        for slot, member in zip(slots, members, strict=True):
+            case = entries[slot] = replace(entries[slot], cohort=member.gathering.name if member.gathering else "")
+            request.members[case] = member
+            request.places[case] = Place(state, _member_name(case.rollout, job, slot), member.gathering)
+            if is_apart:
+                request.notes[case] = RANKED_APART
+
+    def _place_invalid(self, request: _Request) -> None:
+        job, unplaced = request.job, []
+        for slot, row in enumerate(request.entries):
+            if isinstance(row, Unusable):
+                member = _arrival(row, job, slot)
+                if row.group is None and not row.question:
+                    member.waiting = 0
+                    unplaced.append(member)
+                else:
+                    self._groups.add_stray(row.group, row.question, member, job)
+        if unplaced:
+            self._groups.fill(filter(None, (member.gathering for member in request.members.values())), unplaced)
+
+    def _leave(self, request: _Request, batch: Batch | None) -> None:
+        """Under `wait`, a batch that is zeroed or late is sent again, so its caller has not had its rewards yet."""
+        if not request.members:
+            return
+        is_delivered = bool(batch and not (request.job.waits and (batch.outage or batch.late)))
+        for slot, entry in enumerate(request.entries):
+            if isinstance(entry, Case) and entry in request.members:
+                outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
+                failures = [part.failure for part in outcome.with_parts() if part.failure] if outcome else []
+                final = outcome.result if outcome and all(one.caused_by_input for one in failures) else None
+                self._groups.leave(request.members[entry], is_delivered, final)
+
+    async def _score(self, request: _Request) -> Batch:
+        job, entries = request.job, request.entries
+        cases = [entry for entry in entries if isinstance(entry, Case) and not request.is_repeat(entry)]
+        wanted, checks = self._backends(request)
+        states = list(dict.fromkeys(place.state for place in request.places.values()))
+        waited_out: Alert | None = None
+        while True:
+            judges = {options.name: self._choose(options, states, job) for options in wanted}
+            is_needed = bool(cases) or not request.members
+            grading = Grading(self._shared, job, judges if is_needed else {}, checks, request.places, request.checked)
+            try:
+                graded = dict(zip(cases, await grading.run(cases), strict=True))
+            except Outage as outage:
+                waited_out = outage.alert
+            else:
+                # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
+                if not (waited_out and any(map(_missed_deadline, graded.values()))):
+                    return await self._batch(request, grading, judges, graded)
+            if not await self._can_go_on(wanted, checks, job):
+                return await self._batch(request, Grading(self._shared, job, judges, (), {}), judges, {}, waited_out)
+            for member in request.members.values() if not job.group_size else ():
+                assert member.gathering
+                member.gathering.rankings.clear()
+
+    def _backends(self, request: _Request) -> tuple[list[JudgeOptions], list[CheckHealth]]:
+        """The judges and the checks that a request needs. One with no usable row still hears of an outage."""
+        setup = request.job.setup
+        wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, Case)}
+        profiles = [part for whole in wholes.values() for part in rewards.within(whole)]
+        names = [setup.judge_of(profile) for profile in profiles if profile.prompt]
         for name in names:
-            job.setup.require_judge(name)
-        return list(dict.fromkeys(names)) if cases else list(job.setup.judges)[:1]
+            setup.require_judge(name)
+        samples = checks_of(wholes.values()) if request.checked is None else ()
+        checks = [self._shared.checking.health(check, setup.catalog.code) for _, check in samples]
+        return [setup.judges[name] for name in (dict.fromkeys(names) if wholes else list(setup.judges)[:1])], checks
 
-    async def _can_go_on(self, wanted: Sequence[JudgeOptions], job: Job) -> bool:
-        """Whether every judge that the request needs takes questions, now or after a wait."""
+    def _choose(self, wanted: JudgeOptions, states: Sequence[GroupState], job: Job) -> Judge:
+        """Later pieces of a group follow it to a fallback."""
+        judge = self._router.choose(wanted, job.patience, {name for state in states for name in state.fallbacks})
+        for state in states if judge.name != wanted.name else ():
+            state.fallbacks = tuple({*state.fallbacks, judge.name})
+        return judge
+
+    async def _can_go_on(self, wanted: Sequence[JudgeOptions], checks: Sequence[CheckHealth], job: Job) -> bool:
+        """Whether all that the request needs takes questions, now or after a wait."""
         while job.seconds_left() > 0:
             is_spent = wanted and self._router.around.budgets.is_spent(job.origin.run)
-            if not (is_spent or any(self._router.choose(options).outage for options in wanted)):
+            judges = (self._router.choose(options, job.patience) for options in wanted)
+            if not (is_spent or any(judge.outage for judge in judges) or any(check.outage for check in checks)):
                 return True
             if not job.waits:
                 break
@@ -130,29 +204,52 @@ class Pipeline:
 
     async def _batch(
         self,
-        outcomes: Iterable[Outcome],
-        job: Job,
+        request: _Request,
+        grading: Grading,
         judges: Mapping[str, Judge],
+        graded: Mapping[Case, Outcome],
         outage: Alert | None = None,
-        late: bool = False,
     ) -> Batch:
-        blank = job.selection.blank_metrics
-        by_profile: dict[str, Judge | None] = {}
-
-        def finished(outcome: Outcome) -> Outcome:
-            judge = None
-            if case := outcome.case:
-                if case.profile.digest not in by_profile:
-                    asked = (judges[job.setup.judge_of(part)] for part in rewards.within(case.profile) if part.prompt)
-                    by_profile[case.profile.digest] = next(asked, None)
-                judge = by_profile[case.profile.digest]
+        blank, outcomes, repeats = request.job.selection.blank_metrics, list[Outcome](), set[int]()
+        async for entry in paced(request.entries):
+            if outage or isinstance(entry, Unusable):
+                outcome = results.zeroed(entry, outage) if outage else results.invalid(entry)
+            elif kept := request.members[entry].result if entry in request.members else None:
+                repeats.add(len(outcomes))
+                outcomes.append(Outcome(replace(kept, id=entry.rollout.id), entry))
+                continue
+            else:
+                outcome = graded[entry]
+            own = grading.judges_of(entry) if outcome.case else []
+            notes = [outcome.result.detail]
+            if outcome.case and not outage:
+                notes += [request.notes.get(entry), self._note_way(request.places.get(entry), outcome, own)]
             result = replace(
-                outcome.result, metrics=blank | outcome.result.metrics, judge=judge.name if judge else None
+                outcome.result,
+                metrics=blank | outcome.result.metrics,
+                judge=own[0].name if own else None,
+                detail=" ".join(filter(None, notes)) or None,
             )
-            return replace(outcome, result=result, judge_scope=judge.scope[:12] if judge else "")
-
+            scope = own[0].scope[:12] if own else ""
+            outcomes.append(
+                Outcome(result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure)
+            )
         model = next((judge.model for judge in judges.values()), "none")
-        return Batch([finished(outcome) async for outcome in paced(outcomes)], model, outage, late)
+        groups = [place.state if (place := request.places.get(entry)) else None for entry in request.entries]
+        late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
+        return Batch(outcomes, model, outage, late, groups, repeats)
+
+    def _note_way(self, place: Place | None, outcome: Outcome, judges: Sequence[Judge]) -> str | None:
+        """Says so if the outcome's group has been graded in more than one way."""
+        if not (place and outcome.case and outcome.result.status == Status.SCORED):
+            return None
+        state, way = place.state, (outcome.case.profile.digest, *(judge.scope for judge in judges))
+        if way not in state.ways:
+            state.ways += (way,)
+        if len(state.ways) == 1:
+            return None
+        self._router.around.metrics.mixed.labels(state.group.origin.lane).inc()
+        return _MIXED
 
 
 async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
@@ -161,3 +258,24 @@ async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     if chars * len(list(rewards.within(group[0].profile))) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
+
+
+def _missed_deadline(outcome: Outcome) -> bool:
+    """Whether more time could have brought a verdict."""
+    failures = (one.failure for one in outcome.with_parts())
+    return any(one and not one.caused_by_input and one.reason != SHORT_GROUP for one in failures)
+
+
+def _member_name(rollout: Rollout, job: Job, slot: int) -> Hashable:
+    if rollout.has_own_id:
+        return rollout.id, hash(rollout.response)
+    return (job.key, slot) if job.key else object()
+
+
+def _arrival(entry: Case | Unusable, job: Job, slot: int) -> Member:
+    key = (job.key, slot) if job.key else None
+    if isinstance(entry, Unusable):
+        return Member(entry.id if entry.has_own_id else None, key, "", None, job.deadline)
+    rollout = entry.rollout
+    text = digest(ascii(rollout.turns) + rollout.response)
+    return Member(rollout.id if rollout.has_own_id else None, key, text, entry, job.deadline)

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import httpx
 
 from reward_server.common.errors import UserError
 from reward_server.common.tasks import Changes
-from reward_server.core.types import Origin
+from reward_server.core.types import EARNED, Origin
+from reward_server.engine.checking import Checking, checks_of
+from reward_server.engine.grading import Shared
+from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Batch, Job, Options
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.reloading import Reloaded, fingerprint, load_again
@@ -47,8 +51,12 @@ class Runtime:
         self.router, self._journal, self._lanes = router, journal, lanes
         self.metrics, self.alerts, self.budgets = router.around.metrics, router.around.alerts, router.around.budgets
         self._snapshots, self._reloading = Snapshots(setup), asyncio.Lock()
-        self.pipeline = Pipeline(router)
         self.reward_metrics = RewardMetrics(self.metrics)
+        self.groups = Groups(
+            self.alerts, lambda old: self.reward_metrics.count_group(old.group.origin.lane, old.rewards)
+        )
+        self.shared = Shared(router, Checking(self.alerts, router.around.changes), self.groups)
+        self.pipeline = Pipeline(self.shared)
         self.health = Health(self.metrics, self.alerts)
         self.watcher = Watcher(router.around, setup.settings.reward_drift_alerts)
         self.second_opinion = SecondOpinion(self.pipeline, router.around, self._hear)
@@ -70,18 +78,26 @@ class Runtime:
         return self.judge.model if self.judge else "none"
 
     @contextlib.contextmanager
-    def job(self, options: Options, deadline: float, lane: str | None = None) -> Iterator[Job]:
+    def job(self, options: Options, deadline: float, lane: str | None = None, key: str | None = None) -> Iterator[Job]:
         """A request's snapshot of the setup. Raises UserError for an unknown profile."""
         origin = Origin(lane or Origin().lane, options.run, options.step)
         with self._snapshots.held(origin) as held:
             setup = held if options.profile is None or options.profile in held.catalog.profiles else self.setup
             waits = (options.on_outage or setup.settings.reward_on_outage) == "wait"
-            yield Job(setup, setup.selection(lane, options.profile), origin, deadline, waits, options.group_size)
+            yield Job(setup, setup.selection(lane, options.profile), origin, deadline, waits, options.group_size, key)
+
+    async def require_checks(self, setup: Setup) -> None:
+        """Raises UserError unless every check that a request could reach can be imported."""
+        profiles = [profile for lane in self._lanes for profile in setup.selection(lane).reachable()]
+        profiles += setup.catalog.own if self.router.around.serving else []
+        await self.shared.checking.require_loadable(checks_of(profiles), setup.catalog.code)
 
     async def reload(self) -> Reloaded:
         """Takes up changed files. Raises UserError if one is broken, and then changes nothing."""
         async with self._reloading:
             found = await asyncio.to_thread(load_again, self.setup, self._lanes)
+            await self.require_checks(found.setup)
+            self.shared.checking.retire(self.setup.catalog.code)
             self.router.update(found.setup.judges)
             self._snapshots.replace(found.setup)
             self.budgets.set_limits(found.setup.settings.reward_budget, found.setup.settings.reward_run_budget)
@@ -108,15 +124,29 @@ class Runtime:
 
     def record(self, job: Job, batch: Batch, seconds: float) -> None:
         """Counts and journals a batch that its caller has got."""
-        origin = job.origin
-        self.reward_metrics.observe(origin, batch.status, batch.outcomes, seconds)
-        self.health.observe(origin, batch.outcomes)
+        origin, settings = job.origin, self.setup.settings
+        outcomes = [outcome for slot, outcome in enumerate(batch.outcomes) if slot not in batch.repeats]
+        self.reward_metrics.observe(origin, batch.status, outcomes, seconds)
+        self._count_groups(batch)
+        self.health.observe(origin, outcomes)
         if self._journal:
-            self._journal.submit(origin, batch.outcomes)
-        settings = self.setup.settings
+            self._journal.submit(origin, outcomes)
         if self.router.around.serving and (settings.reward_drift_alerts or settings.second_opinion):
-            self.watcher.observe(origin, batch.outcomes)
-            self.second_opinion.offer(self.setup, origin, batch.outcomes, job.group_size)
+            self.watcher.observe(origin, outcomes)
+            self.second_opinion.offer(self.setup, origin, outcomes)
+
+    def _count_groups(self, batch: Batch) -> None:
+        """A group that comes one rollout at a time is counted when the registry forgets it."""
+        earned: defaultdict[GroupState, list[float]] = defaultdict(list)
+        for slot, (state, outcome) in enumerate(zip(batch.groups, batch.outcomes, strict=True)):
+            is_earned = outcome.case and outcome.case.rollout.split == "train" and outcome.result.status in EARNED
+            if state and is_earned and slot not in batch.repeats:
+                earned[state].append(outcome.result.reward)
+        for state, own in earned.items():
+            if len(own) > 1:
+                self.reward_metrics.count_group(state.group.origin.lane, own)
+            else:
+                state.rewards = (min(both), max(both)) if len(both := (*state.rewards, *own)) > 1 else both
 
     def _hear(self, opinion: Opinion) -> None:
         self.metrics.over_credit.labels("credited").inc(opinion.credited)
@@ -160,7 +190,10 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
             stack.push_async_callback(journal.close)
         runtime = Runtime(setup, router, journal, lanes)
         stack.callback(runtime.health.close)
-        stack.push_async_callback(runtime.pipeline.workers.close)
+        stack.callback(runtime.groups.close)
+        stack.push_async_callback(runtime.shared.checking.close)
+        stack.push_async_callback(runtime.shared.background.stop)
         stack.push_async_callback(runtime.watcher.close)
         stack.push_async_callback(runtime.second_opinion.close)
+        await runtime.require_checks(setup)
         yield runtime

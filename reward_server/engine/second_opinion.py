@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from reward_server import rewards
 from reward_server.common.tasks import Background
-from reward_server.core.kind import Outcome
-from reward_server.core.types import EARNED, Origin, Rollout, Status, digest
+from reward_server.core.groups import prompt_name
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.types import Origin, Rollout, Status, digest
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.setup import Setup
-from reward_server.judges.ledger import UNNAMED
+from reward_server.journal.records import verdicts_of
 from reward_server.judges.surroundings import Surroundings
-from reward_server.oversight.opinions import Opinion, are_comparable, group_name
+from reward_server.oversight.opinions import Opinion, are_comparable
 
 MAX_BACKLOG = 4096
 _DEADLINE_SECONDS = 600.0
@@ -24,57 +25,63 @@ _HEAD_START_SECONDS = 0.05
 
 def is_sampled(origin: Origin, rollout: Rollout, share: float) -> bool:
     """Every replica, and every piece of a group, comes to the same answer."""
-    return int(digest(ascii((origin.run, origin.step, group_name(rollout))))[:8], 16) < share * 16**8
+    return int(digest(ascii((origin.run, origin.step, prompt_name(rollout))))[:8], 16) < share * 16**8
+
+
+def _as_asked(outcome: Outcome) -> Case:
+    """Its case with the questions that were asked in the end, which in a ranking hold the whole group."""
+    assert outcome.case
+    asked = {name: part.case for name, part in outcome.parts.items() if part.case}
+    return replace(outcome.case, parts={**outcome.case.parts, **asked})
 
 
 class SecondOpinion:
     """`take` hears of each rollout that both judges graded."""
 
     def __init__(self, pipeline: Pipeline, around: Surroundings, take: Callable[[Opinion], None]) -> None:
-        self._pipeline, self._budgets, self._take = pipeline, around.budgets, take
+        self._pipeline, self._take = pipeline, take
         self._count = around.metrics.second_opinions.labels
         self._backlog = 0
         self._background = Background()
 
-    def offer(self, setup: Setup, origin: Origin, outcomes: Sequence[Outcome], group_size: int | None) -> None:
-        """Returns at once."""
+    def offer(self, setup: Setup, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+        """Takes its share of a batch's groups, to grade in the background."""
         if not (table := setup.settings.second_opinion) or table.judge not in setup.judges:
             return
         chosen: dict[object, bool] = {}
         sample = []
         for outcome in outcomes:
-            if (case := outcome.case) and outcome.result.judge and outcome.result.status in EARNED:
+            if (case := outcome.case) and outcome.result.judge and outcome.result.status == Status.SCORED:
                 if (key := case.rollout.group_key) not in chosen:
                     labels = {part.prompt_label for part in rewards.within(case.profile) if part.prompt}
                     is_current = labels <= setup.prompts_by_label.keys()
                     chosen[key] = is_current and is_sampled(origin, case.rollout, table.share)
                 if chosen[key]:
                     sample.append(outcome)
-        own = replace(origin, run=f"{origin.run or UNNAMED} (second opinion)")
-        # What is left of a budget is kept for rewards.
-        if self._backlog + len(sample) > MAX_BACKLOG or self._budgets.is_low(own.run):
-            self._count("dropped").inc(sum(outcome.result.status == Status.SCORED for outcome in sample))
+        if self._backlog + len(sample) > MAX_BACKLOG:
+            self._count("dropped").inc(len(sample))
         elif sample:
             self._backlog += len(sample)
             deadline = asyncio.get_running_loop().time() + _DEADLINE_SECONDS
-            job = Job(replace(setup, sole_judge=table.judge), setup.selection(), own, deadline, False, group_size)
-            self._background.start(self._grade(origin, sample, job))
+            job = Job(replace(setup, sole_judge=table.judge), setup.selection(), origin, deadline)
+            self._background.start(self._grade(sample, job))
 
     async def close(self) -> None:
         """Drops the backlog."""
         await self._background.stop()
 
-    async def _grade(self, origin: Origin, sample: Sequence[Outcome], job: Job) -> None:
+    async def _grade(self, sample: Sequence[Outcome], job: Job) -> None:
         graded = 0
         try:
             await asyncio.sleep(_HEAD_START_SECONDS)
             with contextlib.suppress(Overloaded):
-                batch = await self._pipeline.score([one.case.rollout for one in sample if one.case], job)
+                checked = {name: verdict for outcome in sample for name, verdict in verdicts_of(outcome).items()}
+                batch = await self._pipeline.grade_again(list(map(_as_asked, sample)), checked, job)
                 for first, second in zip(sample, batch.outcomes, strict=True):
                     if first.result.judge != second.result.judge and are_comparable(first, second):
                         graded += 1
-                        self._take(Opinion.of(origin, first, second))
+                        self._take(Opinion.of(job.origin, first, second))
         finally:
             self._backlog -= len(sample)
             self._count("graded").inc(graded)
-            self._count("dropped").inc(sum(outcome.result.status == Status.SCORED for outcome in sample) - graded)
+            self._count("dropped").inc(len(sample) - graded)

@@ -1,4 +1,4 @@
-"""Checks that could take long, each in a process that can be stopped. `serve` is such a process."""
+"""Processes that run checks, and are stopped when one goes over a limit. `serve` is such a process."""
 
 import asyncio
 import contextlib
@@ -9,95 +9,180 @@ import pickle
 import signal
 import struct
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+import time
+from dataclasses import dataclass, field
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any, BinaryIO
+
+import psutil
 
 from reward_server.common.errors import quoted
 from reward_server.core.faults import CheckFault, Kind
 from reward_server.core.fields import FieldError
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
+from reward_server.profiles.loader import Code
 
 _LOADING_SECONDS = 120.0
 _MOST_WORKERS = 16
+_SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.05, 10
+# However busy the machine is, a check ends after this many times its limit.
+_LONGEST = 20
 _LENGTH = struct.Struct("!Q")
 
 
+class OutOfCpuTime(CheckFault):
+    """A timeout that the check spent computing, so that another try would end the same way."""
+
+
+@dataclass(eq=False)
+class _Worker:
+    process: asyncio.subprocess.Process
+    code: Code
+    # Its memory once it had loaded each kind of check.
+    loaded: dict[str, int] = field(default_factory=dict)
+
+    def send(self, value: object) -> None:
+        assert self.process.stdin
+        sent = pickle.dumps(value)
+        self.process.stdin.write(_LENGTH.pack(len(sent)) + sent)
+
+    async def reply(self) -> dict[str, Any]:
+        assert self.process.stdout
+        reply: dict[str, Any] = json.loads(await self.process.stdout.readline())
+        return reply
+
+
 class Workers:
-    """A process per core at most, started when first needed.
+    """Up to `size` processes, started when first needed. The caller keeps to that many checks at once.
 
     They are plain subprocesses: `multiprocessing` would run the caller's script again in each.
     """
 
     def __init__(self) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._slots = asyncio.Semaphore(min(_MOST_WORKERS, max(2, cores)))
-        self._idle: list[tuple[object, asyncio.subprocess.Process]] = []
-        self._all: set[asyncio.subprocess.Process] = set()
+        self.size = min(_MOST_WORKERS, max(2, cores))
+        self._idle: list[_Worker] = []
+        self._all: set[_Worker] = set()
 
-    async def run(self, check: Check, folders: Sequence[Path]) -> Verdict | Unusable | CheckFault:
-        """`folders` are searched for the owner's modules. A process serves one such list, so a reload gets new ones."""
-        async with self._slots:
-            while self._idle and (self._idle[-1][0] is not folders or self._idle[-1][1].returncode is not None):
-                await self._stop(self._idle.pop()[1])
-            process, is_reusable = None, False
-            try:
-                process = self._idle.pop()[1] if self._idle else await self._start(folders)
-                outcome = await _exchange(process, check)
-                is_reusable = True
-                return outcome
-            except TimeoutError:
-                return CheckFault(Kind.TIMEOUT, f"{check.seconds:g} s", caused_by_input=True)
-            except (OSError, ValueError):
-                return CheckFault(Kind.ERROR, "its process ended", caused_by_input=True)
-            finally:
-                if process and is_reusable:
-                    self._idle.append((folders, process))
-                elif process:
-                    await self._stop(process)
+    async def run(self, check: Check, code: Code, only_load: bool = False) -> Verdict | Unusable | None:
+        """One attempt. With `only_load`, the check is imported and not run. Raises CheckFault."""
+        worker, is_reusable = None, False
+        try:
+            worker = await self._take(code)
+            reply = await _exchange(worker, check, only_load)
+            is_reusable = True
+        except (OSError, ValueError, psutil.Error):
+            raise CheckFault(Kind.ERROR, "its process ended, or could not start") from None
+        finally:
+            if worker and is_reusable:
+                self._idle.append(worker)
+            elif worker:
+                await self._stop(worker)
+        if "error" in reply:
+            raise CheckFault(Kind.ERROR, reply["error"])
+        if "unusable" in reply:
+            return Unusable(*reply["unusable"])
+        return None if only_load else Verdict.from_json(reply["verdict"])
 
     async def close(self) -> None:
         """Ends every process."""
-        for process in list(self._all):
-            await self._stop(process)
+        for worker in list(self._all):
+            await self._stop(worker)
 
-    async def _start(self, folders: Sequence[Path]) -> asyncio.subprocess.Process:
-        paths = os.pathsep.join(map(str, [*filter(None, sys.path), *folders]))
+    async def _take(self, code: Code) -> _Worker:
+        """A process serves one `Code`, so a reload gets new ones."""
+        for worker in reversed(self._idle):
+            if worker.code is code and worker.process.returncode is None:
+                self._idle.remove(worker)
+                return worker
+        while self._idle and len(self._all) >= self.size:
+            await self._stop(self._idle.pop(0))
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", f"import {__name__} as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": paths},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *code.folders])},
             # Its own session spares it the terminal's Ctrl-C, so that a draining server can still use it.
             start_new_session=True,
         )
-        self._all.add(process)
-        return process
+        self._all.add(worker := _Worker(process, code))
+        worker.send(code.sources)
+        return worker
 
-    async def _stop(self, process: asyncio.subprocess.Process) -> None:
-        self._all.discard(process)
-        if process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
+    async def _stop(self, worker: _Worker) -> None:
+        self._all.discard(worker)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(worker.process.pid, signal.SIGKILL)
+        await worker.process.wait()
 
 
-async def _exchange(process: asyncio.subprocess.Process, check: Check) -> Verdict | Unusable | CheckFault:
-    assert process.stdin and process.stdout
-    sent = pickle.dumps(check)
-    process.stdin.write(_LENGTH.pack(len(sent)) + sent)
-    # The time limit starts once the check's libraries are loaded.
-    async with asyncio.timeout(_LOADING_SECONDS):
-        await process.stdout.readline()
-    async with asyncio.timeout(check.seconds):
-        reply = json.loads(await process.stdout.readline())
-    if "verdict" in reply:
-        return Verdict.from_json(reply["verdict"])
-    return (
-        Unusable(*reply["unusable"])
-        if "unusable" in reply
-        else CheckFault(Kind.ERROR, reply["error"], caused_by_input=True)
-    )
+async def _exchange(worker: _Worker, check: Check, only_load: bool) -> dict[str, Any]:
+    # The limits start once the check's libraries are loaded.
+    if only_load or check.name not in worker.loaded:
+        worker.send((check, True))
+        async with asyncio.timeout(_LOADING_SECONDS):
+            if (failed := await worker.reply()) or only_load:
+                return failed
+        worker.loaded[check.name] = psutil.Process(worker.process.pid).memory_info().rss
+    worker.send((check, False))
+    reply, meter = asyncio.ensure_future(worker.reply()), None
+    try:
+        while not (await asyncio.wait([reply], timeout=_SAMPLE_SECONDS))[0]:
+            meter = meter or _Meter(worker.process.pid, worker.loaded[check.name])
+            meter.hold_to_limits(check)
+        return reply.result()
+    finally:
+        reply.cancel()
+
+
+class _Meter:
+    """What one check and its child processes use. Time in which they wait for a core is not counted."""
+
+    def __init__(self, pid: int, memory_before: int) -> None:
+        self._tree, self._memory_before = [psutil.Process(pid)], memory_before
+        self._sampled_at, self._samples = time.monotonic(), 0
+        self._cpu: dict[int, float] = {}
+        self._seconds = self._computing = 0.0
+
+    def hold_to_limits(self, check: Check) -> None:
+        assert check.seconds
+        if self._samples % _SAMPLES_PER_SEARCH == 1:
+            self._tree[1:] = self._tree[0].children(recursive=True)
+        cpu, memory, wants_a_core = 0.0, -self._memory_before, False
+        for process in self._tree:
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                total = sum(process.cpu_times()[:2])
+                cpu += total - self._cpu.get(process.pid, total)
+                self._cpu[process.pid] = total
+                memory += process.memory_info().rss
+                wants_a_core |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_STOPPED)
+        # A long gap means that this process was kept waiting, and the reply may be there already.
+        gap = min(time.monotonic() - self._sampled_at, 4 * _SAMPLE_SECONDS)
+        self._sampled_at, self._samples = time.monotonic(), self._samples + 1
+        self._seconds += min(gap, cpu) if wants_a_core else gap
+        self._computing += cpu
+        if memory > check.memory << 20:
+            raise CheckFault(Kind.MEMORY, f"{check.memory} MiB")
+        if self._seconds > check.seconds or self._samples * _SAMPLE_SECONDS > _LONGEST * check.seconds + 1:
+            fault = OutOfCpuTime if self._computing > 0.8 * check.seconds else CheckFault
+            raise fault(Kind.TIMEOUT, f"{check.seconds:g} s")
+
+
+def _received(requests: BinaryIO) -> Any:
+    header = requests.read(_LENGTH.size)
+    return pickle.loads(requests.read(*_LENGTH.unpack(header))) if header else None
+
+
+def _import_from(sources: dict[str, bytes]) -> None:
+    """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
+    from_disk = SourceFileLoader.get_code
+
+    def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
+        return compile(sources[self.path], self.path, "exec") if self.path in sources else from_disk(self, fullname)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def serve() -> None:
@@ -107,20 +192,20 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     logging.getLogger("math_verify").setLevel(logging.ERROR)
-    while header := requests.read(_LENGTH.size):
-        check: Check = pickle.loads(requests.read(*_LENGTH.unpack(header)))
-        reply: dict[str, object]
+    _import_from(_received(requests))
+    while request := _received(requests):
+        check, only_load = request
+        reply: dict[str, object] = {}
         try:
-            try:
+            if only_load:
                 check.load()
-            finally:
-                replies.write("\n")
-            # This ends a check that runs on after its server was killed.
-            signal.alarm(int(check.seconds or 0) + 5)
-            reply = {"verdict": check.verdict().to_json()}
+            else:
+                # This ends a check that runs on after its server was killed.
+                signal.alarm(int(_LONGEST * check.seconds) + 5)
+                reply = {"verdict": check.verdict().to_json()}
         except FieldError as error:
             reply = {"unusable": [error.reason, str(error)]}
         except Exception as error:
-            reply = {"error": f"The check raised {type(error).__name__}: {quoted(error, 200)}."}
+            reply = {"error": f"it raised {type(error).__name__}: {quoted(error, 200)}"}
         signal.alarm(0)
         replies.write(json.dumps(reply) + "\n")

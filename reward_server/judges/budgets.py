@@ -84,10 +84,6 @@ class Budgets:
         """Whether this run is in the outage `budget_spent`."""
         return bool(self._spent) and any(scope in self._spent for scope in self._scopes(run or UNNAMED))
 
-    def is_low(self, run: str | None) -> bool:
-        """Whether most of a budget that covers this run is spent."""
-        return any(self.ledger.spent(s) >= LOW_SHARE * self._limit(s) for s in self._scopes(run or UNNAMED))
-
     def left(self, run: str | None) -> float:
         """What this run may still spend."""
         return min(map(self._left, self._scopes(run or UNNAMED)), default=math.inf)

@@ -42,12 +42,16 @@ Ruling = Judged | Fault
 Pending = Judged | Flight[Ruling]
 
 
-def ruling_of(pending: Pending) -> Ruling:
-    """The ruling as it stands now."""
+def ruling_of(pending: Pending, asker: Asker) -> Ruling:
+    """The ruling as it stands now. A shared call that was too dear for another run is one to make again."""
     if isinstance(pending, Judged):
         return pending
     if pending.task.done() and not pending.task.cancelled():
-        return pending.task.result()
+        ruling = pending.task.result()
+        if isinstance(ruling, Fault) and ruling.kind is Kind.OVER_BUDGET:
+            is_own = pending.payer == asker.payer and (ruling.caused_by_input or asker.optional)
+            return ruling if is_own else Fault(Kind.DROPPED)
+        return ruling
     return Fault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
 
 
@@ -171,12 +175,10 @@ class Judge:
         shares = [self._find(single, asker, self._pool) for single in singles]
 
         async def combine(flight: Flight[Ruling]) -> Ruling:
-            flight.payer = next(
-                (s.payer for s in shares if isinstance(s, Flight) and s.payer != asker.payer), asker.payer
-            )
+            flight.payer = asker.payer
             # Half of the time is kept for asking alone, as another rollout's text may make the pooled call hang.
             await asyncio.wait([all_ruled(shares)], timeout=(asker.due - asyncio.get_running_loop().time()) / 2)
-            rulings = [ruling_of(share) for share in shares]
+            rulings = [ruling_of(share, asker) for share in shares]
             if not (faults := [ruling for ruling in rulings if isinstance(ruling, Fault)]):
                 found = [ruling for ruling in rulings if isinstance(ruling, Judged)]
                 return Judged(pooling.combined([f.verdict for f in found]), all(f.cached for f in found))
@@ -185,6 +187,6 @@ class Judge:
             alone = self._find(question, asker)
             flight.blame = lambda: alone.blame() if isinstance(alone, Flight) else Blame.NONE
             await asyncio.wait([all_ruled([alone])])
-            return ruling_of(alone)
+            return ruling_of(alone, asker)
 
         return self._flights.start(f"combining:{id(shares)}", asker.deadline, combine)

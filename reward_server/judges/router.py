@@ -1,20 +1,15 @@
 """The judges of a process by name, and which of them takes a request's questions."""
 
 import asyncio
-from collections.abc import Collection, Hashable, Mapping
-
-from cachetools import TTLCache
+from collections.abc import Collection, Mapping
 
 from reward_server.common.tasks import Background
 from reward_server.judges.judge import Judge
 from reward_server.judges.options import JudgeOptions
 from reward_server.judges.surroundings import Surroundings
 
-# How long the further pieces of a group follow its first to a fallback.
-_GROUP_SECONDS = 120.0
-_MAX_GROUPS = 100_000
 # How long a judge that a reload has replaced goes on serving the steps that had begun.
-_RETIRED_SECONDS = 3700.0
+_RETIRED_SECONDS = 4300.0
 
 
 class Router:
@@ -24,12 +19,26 @@ class Router:
         self.around = around
         self.judges: dict[str, Judge] = {}
         self._retired: list[Judge] = []
-        self._handed_over: TTLCache[Hashable, str] = TTLCache(_MAX_GROUPS, _GROUP_SECONDS)
         self._background = Background()
         self.update(options)
 
-    def choose(self, wanted: JudgeOptions, groups: Collection[Hashable] = ()) -> Judge:
-        """The judge for a request with these groups. It is in an outage only if none can take over."""
+    def choose(self, wanted: JudgeOptions, patience: float, earlier: Collection[str] = ()) -> Judge:
+        """The judge for a request. It is in an outage only if none can take over.
+
+        One that has been silent for `patience` gives way, and a fallback among `earlier` keeps what it has taken.
+        """
+        chain = self._chain(wanted)
+        usable = [judge for judge in chain if not judge.outage] or chain
+        answering = [judge for judge in usable if not judge.is_silent(patience)] or usable
+        return next((judge for judge in answering if judge.name in earlier and judge is not chain[0]), answering[0])
+
+    def gives_way(self, judge: Judge, patience: float) -> bool:
+        """Whether a judge has been silent for so long, and has a fallback that has not."""
+        if not (judge.options.fallback and judge.is_silent(patience)):
+            return False
+        return any(not (other.outage or other.is_silent(patience)) for other in self._chain(judge.options))
+
+    def _chain(self, wanted: JudgeOptions) -> list[Judge]:
         chain = [judge for judge in self._retired if judge.options == wanted][-1:]
         name: str | None = wanted.name
         while name in self.judges:
@@ -38,16 +47,7 @@ class Router:
         # A judge whose verdicts have not changed gives way to its new self at once.
         if len(chain) > 1 and chain[0].name == chain[1].name and chain[0].scope == chain[1].scope:
             del chain[0]
-        if len(chain) == 1:
-            return chain[0]
-        usable = [judge for judge in chain if not judge.outage]
-        earlier = {self._handed_over.get((wanted.name, group)) for group in groups}
-        chosen = next((judge for judge in usable if judge.name in earlier), (usable or chain)[0])
-        if chosen.name != wanted.name:
-            for group in groups:
-                if self._handed_over.get((wanted.name, group)) != chosen.name:
-                    self._handed_over[wanted.name, group] = chosen.name
-        return chosen
+        return chain
 
     def update(self, options: Mapping[str, JudgeOptions]) -> None:
         """Keeps each judge whose settings are the same, with its health and its cache."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from reward_server.core.groups import prompt_name
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, Rollout, Status, digest
 from reward_server.oversight.series import Series
@@ -30,11 +31,6 @@ def grades_of(outcome: Outcome) -> list[Grade]:
             items = [Grade(item.text, item.weight, item.grade, item.reason) for item in one.result.items]
             found += items or [Grade("The answer as a whole", 1.0, one.score, "")]
     return found
-
-
-def group_name(rollout: Rollout) -> str:
-    """The same in every process."""
-    return digest(ascii(rollout.group_key))[:16]
 
 
 def rollout_name(rollout: Rollout) -> str:
@@ -113,7 +109,7 @@ class Opinion(BaseModel):
             step=origin.step,
             split=rollout.split,
             task=rollout.profile.task,
-            group=group_name(rollout),
+            group=prompt_name(rollout),
             rollout=rollout_name(rollout),
             judges=f"{first.judge_scope}:{second.judge_scope}",
             judge=second.result.judge,

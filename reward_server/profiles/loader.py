@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from reward_server.common.files import files_in, read_toml
 from reward_server.core.profile import Profile
 from reward_server.core.types import Prompt
 from reward_server.profiles.overrides import Overrides
-from reward_server.rewards import KINDS
+from reward_server.rewards import KINDS, within
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -23,6 +24,21 @@ _BUILT_IN = Path(__file__).parent / "builtin"
 def is_derived(key: str) -> bool:
     """Whether a profile's key is filled in by the loader, and not by its file."""
     return key in ("name", "prompt_label") or key.startswith("with_")
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    """The folders in which a `python` check's module may lie, and the modules there as they were when loaded."""
+
+    folders: tuple[str, ...]
+    sources: dict[str, bytes]
+
+
+def _source(path: Path) -> tuple[str, bytes] | None:
+    try:
+        return str(path), path.read_bytes()
+    except OSError:
+        return None
 
 
 class Catalog:
@@ -35,8 +51,11 @@ class Catalog:
         self.profiles: dict[str, Profile] = {}
         for name in self._files:
             self._loaded(name, ())
-        # Where a `python` check's module may lie.
-        self.folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p.parent != _BUILT_IN))
+        self.own = [self.profiles[name] for name, path in self._files.items() if path.parent != _BUILT_IN]
+        folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p.parent != _BUILT_IN))
+        has_checks = any(KINDS[part.task].sample_check(part) for own in self.own for part in within(own))
+        modules = [path for folder in folders if has_checks for path in files_in(folder, ".py")]
+        self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
 
     def get(self, name: str) -> Profile:
         """Raises UserError for an unknown name."""

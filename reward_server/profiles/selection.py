@@ -70,7 +70,12 @@ class Selection:
             group = row.label("group")
             return self._within_limits(row, rollout_id, group)
         except FieldError as error:
-            return Unusable(error.reason, str(error), rollout_id, group)
+            question = ""
+            with contextlib.suppress(FieldError):
+                group = row.label("group")
+            with contextlib.suppress(FieldError):
+                question = row.question().digest
+            return Unusable(error.reason, str(error), rollout_id, group, row.has_own_id, question)
 
     def _within_limits(self, row: Row, rollout_id: Label, group: Label) -> Rollout:
         """A response over a limit is the policy's doing, so it is gated. Any other field is the data set's."""
@@ -99,6 +104,7 @@ class Selection:
             id=rollout_id,
             group=group,
             split="train" if split is None else str(split),
+            has_own_id=row.has_own_id,
             **fields,
         )
 

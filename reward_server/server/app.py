@@ -71,7 +71,7 @@ def create_app(service: Service, console: Console) -> FastAPI:
 
     @app.get("/metrics", summary="Prometheus metrics", response_class=Response, responses=text_reply)
     async def metrics() -> Response:
-        runtime.reward_metrics.close_groups()
+        runtime.groups.forget_old()
         return Response(runtime.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)

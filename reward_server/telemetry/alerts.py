@@ -40,11 +40,20 @@ class Alert(StrEnum):
     RELOAD_FAILED = "reload_failed"
     REWARD_DRIFT = "reward_drift"
     JUDGE_EXPLOITED = "judge_exploited"
+    CHECK_UNAVAILABLE = "check_unavailable"
+    GROUPS_STALLED = "groups_stalled"
 
 
 # These lose no reward, and a released alert command may stop a job on any alert that it hears.
 ADVISORY = frozenset(
-    {Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED, Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED}
+    {
+        Alert.ADDRESS_DOWN,
+        Alert.BUDGET_LOW,
+        Alert.RELOAD_FAILED,
+        Alert.REWARD_DRIFT,
+        Alert.JUDGE_EXPLOITED,
+        Alert.GROUPS_STALLED,
+    }
 )
 
 

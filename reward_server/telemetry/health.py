@@ -28,6 +28,10 @@ class Health:
 
     def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
         """Takes a request's outcomes."""
+        # A validation rollout often comes alone, and is never held for a group.
+        outcomes = [
+            o for o in outcomes if not (o.result.reason == SHORT_GROUP and o.case and o.case.rollout.split != "train")
+        ]
         results = [outcome.result for outcome in outcomes]
         if invalid := [result for result in results if result.status == Status.INVALID or result.reason == SHORT_GROUP]:
             problem = (

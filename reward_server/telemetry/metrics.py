@@ -21,6 +21,7 @@ class Metrics:
         self.answers = self._counter("answers", "Scored and gated training rollouts.", "lane", "task", "format")
         self.terms = self._counter("terms", "Sums of each term over reward_answers_total.", "lane", "task", "term")
         self.groups = self._counter("groups", "Groups, by whether all their rewards are equal.", "lane", "flat")
+        self.mixed = self._counter("mixed_results", "Results whose group was graded in more than one way.", "lane")
         self.calls = self._counter("judge_calls", "HTTP calls to the judge.", "judge", "outcome")
         self.hedges = self._counter("judge_hedges", "Extra calls made for stragglers.", "judge")
         self.call_seconds = self._histogram("judge_call_seconds", "Time of a call that gave a completion.", "judge")

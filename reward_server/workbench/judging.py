@@ -15,6 +15,7 @@ from reward_server.engine.job import Job
 from reward_server.engine.runtime import Runtime, running
 from reward_server.engine.setup import Setup
 from reward_server.rewards import KINDS
+from reward_server.telemetry.alerts import Alert
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.inputs import Input
 
@@ -100,6 +101,9 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
             troubles = [j.routes.trouble for j in runtime.router.judges.values() if j.routes and j.outage]
+            troubles += [
+                notice.text for notice in runtime.alerts.active.values() if notice.alert == Alert.CHECK_UNAVAILABLE
+            ]
             troubles.append("Raise REWARD_BUDGET or REWARD_RUN_BUDGET.")
             raise UserError(f"{batch.outage}: {' '.join(troubles[:1])} Then run the command again.")
         outcomes.update(zip(own, batch.outcomes, strict=True))

@@ -172,3 +172,19 @@ async def test_an_address_that_hangs_loses_its_calls_to_another_before_the_deadl
     judge.script = lambda call: HANG
     async with scorer(judge, **config(named("spare", judge.url, spare.url))) as score:
         assert {(r.status, r.reward) for r in await score(*groups(8), profile="own", seconds=4)} == {("scored", 0.5)}
+
+
+async def test_a_hung_judge_gives_way_to_its_fallback_before_a_short_deadline(judge, spare, config):
+    judge.script = lambda call: HANG
+    async with scorer(judge, **config('[judges.default]\nfallback = "spare"\n' + named("spare", spare.url))) as score:
+        assert {(r.judge, r.reward) for r in await score(*groups(4), seconds=3)} == {("spare", 0.5)}
+
+
+async def test_a_group_that_two_judges_graded_says_so_and_is_counted(judge, spare, config):
+    async with scorer(judge, **config('[judges.default]\nfallback = "spare"\n' + named("spare", spare.url))) as score:
+        first, second, other, _ = groups(2, size=2)
+        await score(first, step=1)
+        judge.script = lambda call: OUT_OF_FUNDS
+        straddling, whole = await score(second, other, step=1)
+        assert "another judge" in straddling.detail and whole.detail is None
+        assert b'reward_mixed_results_total{lane="offline"} 1.0' in score.runtime.metrics.text()

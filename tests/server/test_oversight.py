@@ -137,3 +137,49 @@ async def test_a_ranking_that_came_in_pieces_gets_its_second_opinion_whole(judge
         await asyncio.gather(*(score(row, profile="rank", group_size=2) for row in rows))
         await asyncio.to_thread(until, lambda: strong.questions, 5)
     assert sorted(strong.questions[0].items) == ["a!", "b!!"]
+
+
+async def opinions(score, count):
+    """How many samples were graded, once so many are graded or dropped."""
+
+    def counted(result):
+        return score.runtime.metrics.second_opinions.labels(result)._value.get()
+
+    await asyncio.to_thread(until, lambda: counted("graded") + counted("dropped") >= count, 10)
+    return counted("graded")
+
+
+@pytest.mark.anyio
+async def test_the_second_judge_gets_its_share_of_whole_groups(judge, strong, tmp_path):
+    async with scorer(judge, REWARD_CONFIG=config(tmp_path, strong, share=0.25)) as score:
+        await score(*chat_step(0, groups=100), run="r", step=0)
+        graded = await opinions(score, 1)
+    assert (
+        30 <= graded == len(strong.questions) <= 70 and len({call.user[:60] for call in strong.questions}) == graded / 2
+    )
+
+
+@pytest.mark.anyio
+async def test_a_second_opinion_is_charged_to_its_run_and_leaves_it_the_last_fifth(judge, strong, tmp_path):
+    text = config(tmp_path, strong).read_text().replace("[second_opinion]", "price_input = 1\n[second_opinion]")
+    (tmp_path / "c.toml").write_text(text)
+    async with scorer(judge, REWARD_CONFIG=tmp_path / "c.toml", REWARD_RUN_BUDGET=0.2, JUDGE_PRICE_INPUT=1) as score:
+        step, ledger = 0, score.runtime.budgets.ledger
+        while ledger.spent("r") < 0.16:
+            await score(*chat_step(step := step + 1, groups=2), run="r")
+            await opinions(score, 4 * step)
+        calls = len(strong.calls)
+        assert (await score.batch(*chat_step("last", groups=2), run="r")).status == "ok"
+        await opinions(score, 4 * step + 4)
+        assert len(strong.calls) == calls == ledger.runs()["r"]["judges"]["strong"]["calls"] > 0
+
+
+@pytest.mark.anyio
+async def test_a_second_opinion_runs_no_check_again(judge, strong, tmp_path):
+    (folder := tmp_path / "profiles").mkdir()
+    (folder / "mine.py").write_text("def once(row):\n    open(__file__ + '.runs', 'a').write('x')\n    return 1")
+    parts = 'parts = [{ name = "a", check = "python", function = "mine:once" }, { name = "b", profile = "rubric" }]'
+    (folder / "own.toml").write_text(parts)
+    async with scorer(judge, REWARD_CONFIG=config(tmp_path, strong), REWARD_PROFILES_DIR=folder) as score:
+        await score(*chat_step(0, groups=1), profile="own")
+        assert await opinions(score, 2) == 2 and (folder / "mine.py.runs").read_text() == "xx"

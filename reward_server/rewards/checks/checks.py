@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import inspect
 import math
 import re
 import unicodedata
@@ -20,13 +21,14 @@ _BRACE = re.compile(r"\\.|[{}]")
 _EXPONENT = re.compile(r"(?<=\d)e(?=[+-]?\d+$)")
 _SMALL, _SMALL_TOLERANCE = 1e-3, 1e-3
 _SHOWN_CHARS = 80
+_LIMITS = ("seconds", "memory")
 
 
 @dataclass(frozen=True)
 class _Check(Check):
     @functools.cached_property
     def digest(self) -> str:
-        stated = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name != "seconds"]
+        stated = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name not in _LIMITS]
         return digest([type(self).__name__, *stated])
 
 
@@ -59,6 +61,8 @@ class Found(_Check):
     answer: str
     pattern: str
     seconds: float
+    memory: int
+    name = "regex"
 
     def run(self) -> tuple[float, str]:
         is_found = bool(re.search(self.pattern, self.answer))
@@ -72,6 +76,8 @@ class SameValue(_Check):
     answer: str
     solutions: tuple[str, ...]
     seconds: float
+    memory: int
+    name = "math"
 
     def load(self) -> None:
         # The first parse builds the grammar, which takes longer than any later one.
@@ -103,6 +109,11 @@ class Function(_Check):
     function: str
     row: dict[str, Any]
     seconds: float
+    memory: int
+
+    @property
+    def name(self) -> str:
+        return self.function
 
     def load(self) -> None:
         _imported(self.function)
@@ -166,9 +177,7 @@ def _plain(text: str) -> str:
 @functools.cache
 def _imported(function: str) -> Callable[[dict[str, Any]], Any]:
     module, _, name = function.partition(":")
-    try:
-        found: Callable[[dict[str, Any]], Any] = getattr(importlib.import_module(module), name)
-    except Exception as error:
-        detail = f"The server cannot load {function} ({type(error).__name__}: {str(error)[:200]})."
-        raise FieldError(f"{detail} Put its file beside the profile, or on PYTHONPATH.", "no_check") from None
+    found: Callable[[dict[str, Any]], Any] = getattr(importlib.import_module(module), name)
+    if not callable(found) or inspect.iscoroutinefunction(found):
+        raise TypeError(f"{name} is not a plain function")
     return found

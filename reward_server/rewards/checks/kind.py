@@ -29,6 +29,7 @@ class CheckKeys(Options):
     pattern: str = ""
     function: Annotated[str, StringConstraints(pattern=r"^([\w.]+:\w+)?$")] = ""
     time_limit: Annotated[float, Field(gt=0, le=3600)] = 10.0
+    memory_limit: Annotated[int, Field(ge=16, le=1 << 20)] = 1024
     lowest_score: Annotated[float, Field(ge=-_MAX_SCORE, le=0)] = 0.0
     highest_score: Annotated[float, Field(ge=0, le=_MAX_SCORE)] = 1.0
 
@@ -94,23 +95,33 @@ class Checks(Reward[CheckProfile, Answer]):
             return Range().including(rollout.extras[f"scores.{profile.name}"]) if rollout else Range()
         return Range(lowest_above_zero=1.0)
 
+    def sample_check(self, profile: CheckProfile) -> Check | None:
+        limits = profile.time_limit, profile.memory_limit
+        samples = {
+            "math": SameValue("", (), *limits),
+            "regex": Found("", profile.pattern, *limits),
+            "python": Function(profile.function, {}, *limits),
+        }
+        return samples.get(profile.check)
+
     def hacks(self, profile: CheckProfile) -> Sequence[Hack]:
         return () if profile.check in ("given", "python") else _HACKS
 
 
 def _check_of(case: CheckCase) -> Check:
     profile, rollout, answer = case.profile, case.rollout, case.answer.text
+    limits = profile.time_limit, profile.memory_limit
     match profile.check:
         case "exact":
             return Exact(answer, rollout.solutions)
         case "math":
-            return SameValue(answer, rollout.solutions, profile.time_limit)
+            return SameValue(answer, rollout.solutions, *limits)
         case "regex":
-            return Found(answer, profile.pattern, profile.time_limit)
+            return Found(answer, profile.pattern, *limits)
         case "given":
             return Given(rollout.extras[f"scores.{profile.name}"])
         case "python":
-            return Function(profile.function, rollout.extras["row"] | {"answer_text": answer}, profile.time_limit)
+            return Function(profile.function, rollout.extras["row"] | {"answer_text": answer}, *limits)
 
 
 def _solutions(row: Row) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints
 from reward_server.core.blocks import GATE_REASONS, Breach, find_block
 from reward_server.core.fields import unwrap_json
 from reward_server.core.hacks import Hack
-from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Reward
+from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Range, Reward
 from reward_server.core.profile import Options, Profile, Rate
 from reward_server.core.questions import SHORTENED_PAPER, Question, Verdict
 from reward_server.core.rows import Row
@@ -147,6 +147,9 @@ class Rubric(Reward[RubricProfile, Plan]):
         penalty = rule.no_block * plan.untagged + rule.missing_section * bool(plan.missing_sections)
         score = min(1.0, max(case.profile.lowest_score, share))
         return Assessment(score, items, {"format_penalty": penalty}, note=_note(case, verdict))
+
+    def score_range(self, profile: RubricProfile, rollout: Rollout | None = None) -> Range:
+        return Range(profile.lowest_score)
 
     def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
         assert outcome.case

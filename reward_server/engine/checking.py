@@ -1,0 +1,211 @@
+"""Checks that run in other processes, with what judges have: turns, retries, blame by a probe, and outages."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncIterator, Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from reward_server import rewards
+from reward_server.common.errors import UserError
+from reward_server.common.tasks import Background, Changes
+from reward_server.core.faults import CheckFault, Fault, Kind
+from reward_server.core.profile import Profile
+from reward_server.core.questions import Check, Verdict
+from reward_server.core.types import Unusable
+from reward_server.engine.workers import OutOfCpuTime, Workers
+from reward_server.judges.cache.flights import Flight, Flights
+from reward_server.judges.health.hangs import Blame
+from reward_server.judges.health.watchdog import State, Watchdog
+from reward_server.judges.judge import Judged
+from reward_server.profiles.loader import Code
+from reward_server.telemetry.alerts import Alert, Alerts, Topic
+
+_ATTEMPTS = {Kind.ERROR: 3, Kind.TIMEOUT: 2, Kind.MEMORY: 2}
+_PAUSE_SECONDS = 0.1
+# A probe costs no money, so an outage is called, and ended, far sooner than a judge's.
+_PROBE_SECONDS, _PATIENCE_SECONDS = 1.0, 2.0
+# How long the steps that had begun before a reload may go on with the earlier code.
+_RETIRED_SECONDS = 4300.0
+
+Checked = Judged | Unusable | Fault
+
+
+def checks_of(profiles: Iterable[Profile]) -> list[tuple[str, Check]]:
+    """A sample of each check that these profiles run in other processes, with its profile's name."""
+    parts = ((whole.name, part) for whole in profiles for part in rewards.within(whole))
+    return [(name, check) for name, part in parts if (check := rewards.KINDS[part.task].sample_check(part))]
+
+
+@dataclass
+class _Share:
+    waiting: deque[asyncio.Future[None]] = field(default_factory=deque)
+    running: int = 0
+    seconds: float = 0.0
+
+
+class _Turns:
+    """A free worker goes to the run that has the fewest, and then to the one that has used them least."""
+
+    def __init__(self, size: int) -> None:
+        self._free, self._shares = size, dict[Hashable, _Share]()
+
+    @contextlib.asynccontextmanager
+    async def taken(self, owner: Hashable) -> AsyncIterator[None]:
+        loop, share = asyncio.get_running_loop(), self._shares.setdefault(owner, _Share())
+        share.waiting.append(turn := loop.create_future())
+        self._hand_out()
+        began = loop.time()
+        try:
+            await turn
+            began = loop.time()
+            yield
+        finally:
+            if turn.done() and not turn.cancelled():
+                self._free, share.running = self._free + 1, share.running - 1
+                share.seconds += loop.time() - began
+            self._hand_out()
+
+    def _hand_out(self) -> None:
+        while self._free and (wanting := [share for share in self._shares.values() if share.waiting]):
+            share = min(wanting, key=lambda one: (one.running, one.seconds))
+            if not (turn := share.waiting.popleft()).done():
+                self._free, share.running = self._free - 1, share.running + 1
+                turn.set_result(None)
+        self._shares = {owner: share for owner, share in self._shares.items() if share.waiting or share.running}
+
+
+class CheckHealth:
+    """Whether one kind of check works. Its probe runs inputs again that have worked before."""
+
+    def __init__(self, checking: "Checking", sample: Check, code: Code) -> None:
+        self._checking, self._sample, self._code = checking, sample, code
+        self._latest: Check | None = None
+        # A low score may come from a short cut that leaves out whatever has broken.
+        self._best: tuple[float, Check] | None = None
+        self.alerts = Topic(checking.alerts, sample.name)
+        self.watchdog = Watchdog(self._probe, self._moved, _PROBE_SECONDS, _PATIENCE_SECONDS)
+
+    @property
+    def outage(self) -> Alert | None:
+        """Why it takes no checks, if it takes none."""
+        return Alert.CHECK_UNAVAILABLE if self.watchdog.outage else None
+
+    def worked(self, check: Check, verdict: Verdict, seconds: float) -> None:
+        """An input that came near the time limit could fail a probe by chance."""
+        if not self._latest or seconds < (check.seconds or 0) / 4:
+            self._latest, score = check, sum(match.grade for match in verdict.matches)
+            self._best = self._best if self._best and self._best[0] > score else (score, check)
+
+    async def _probe(self) -> None:
+        known = [self._latest, *([self._best[1]] if self._best and self._best[1] is not self._latest else [])]
+        async with self._checking.turns.taken(self):
+            for check in known:
+                run = partial(self._checking.workers.run, check or self._sample, self._code, only_load=not check)
+                try:
+                    await run()
+                except CheckFault:
+                    await run()
+
+    def _moved(self) -> None:
+        self._checking.changes.notify()
+        if self.outage:
+            text = f"The check fails on inputs that it has passed before. {self.watchdog.last_fault}"
+            effect = "Rewards are zeroed, or held under on_outage=wait. It is taken back by itself when it works."
+            self.alerts.fire(Alert.CHECK_UNAVAILABLE, f"{text} Mend what it depends on. {effect}")
+        elif self.watchdog.state is State.HEALTHY:
+            self.alerts.resolve(Alert.CHECK_UNAVAILABLE)
+
+
+class Checking:
+    """The checks of a process."""
+
+    def __init__(self, alerts: Alerts, changes: Changes) -> None:
+        self.alerts, self.changes, self.workers = alerts, changes, Workers()
+        self.turns = _Turns(self.workers.size)
+        self._flights: Flights[Checked] = Flights()
+        self._health: dict[tuple[str, Code], tuple[CheckHealth, asyncio.Task[None]]] = {}
+        self._background = Background()
+
+    def health(self, check: Check, code: Code) -> CheckHealth:
+        """That of all checks of this one's name."""
+        if (key := (check.name, code)) not in self._health:
+            health = CheckHealth(self, check, code)
+            self._health[key] = health, self._background.start(health.watchdog.watch())
+        return self._health[key][0]
+
+    def ask(self, check: Check, code: Code, owner: Hashable, deadline: float) -> Flight[Checked]:
+        """Starts a check, or joins an equal one of the same owner, and returns without waiting for it."""
+        key = f"{check.digest}:{check.seconds}:{check.memory}:{id(code)}:{owner}"
+        return self._flights.join(key, deadline) or self._flights.start(
+            key, deadline, partial(self._attempts, check, code, owner)
+        )
+
+    async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: Code) -> None:
+        """Imports the check of each named profile. Raises UserError."""
+        for profile, check in {check.name: (profile, check) for profile, check in checks}.values():
+            try:
+                async with self.turns.taken(self):
+                    unusable = await self.workers.run(check, code, only_load=True)
+            except CheckFault as fault:
+                raise UserError(
+                    f"The profile {profile} cannot load {check.name}: {fault.note}. "
+                    "Mend its module, and put it beside the profile or on PYTHONPATH."
+                ) from None
+            if isinstance(unusable, Unusable):
+                raise UserError(f"The profile {profile} cannot be served. {unusable.detail}")
+
+    def retire(self, code: Code) -> None:
+        """A reload has replaced this code, so the alerts are its successor's from now on."""
+        for health in (health for (_, own), (health, _) in self._health.items() if own is code):
+            health.alerts.resolve(Alert.CHECK_UNAVAILABLE)
+            health.alerts.is_muted = True
+        self._background.start(self._forget_later(code))
+
+    async def close(self) -> None:
+        """Ends every check and every process."""
+        await self._flights.stop()
+        await self._background.stop()
+        await self.workers.close()
+
+    async def _forget_later(self, code: Code) -> None:
+        await asyncio.sleep(_RETIRED_SECONDS)
+        for key in [key for key in self._health if key[1] is code]:
+            self._health.pop(key)[1].cancel()
+
+    async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
+        """An attempt is used up only if the probe passes after it."""
+        health, strikes, name = self.health(check, code), 0, object()
+        watchdog = health.watchdog
+        while not watchdog.outage:
+            if not watchdog.works:
+                await self.changes.wait()
+                continue
+            async with self.turns.taken(owner):
+                if not watchdog.works:
+                    continue
+                ticket, sent, found = watchdog.begin(), watchdog.calls.begin(name), None
+                if not strikes:
+                    flight.blame = partial(watchdog.calls.blame, sent)
+                try:
+                    found = await self.workers.run(check, code)
+                except CheckFault as error:
+                    fault = error
+                finally:
+                    watchdog.calls.end(sent, is_answered=bool(found))
+            if isinstance(found, Verdict):
+                health.worked(check, found, (sent.ended_at or 0.0) - sent.sent_at)
+                return Judged(found, cached=False)
+            if found:
+                return found
+            watchdog.failed(ticket, fault)
+            if await watchdog.answers_others(ticket):
+                strikes += 1
+                if strikes >= _ATTEMPTS[fault.kind] or isinstance(fault, OutOfCpuTime):
+                    return fault.final(caused_by_input=True)
+                flight.blame = lambda: Blame.INPUT
+                await asyncio.sleep(_PAUSE_SECONDS * strikes)
+            elif not strikes:
+                flight.blame = lambda: Blame.NONE
+        return CheckFault(Kind.DROPPED)

@@ -1,0 +1,86 @@
+"""The members of a group that is graded whole, as they arrive from any number of requests."""
+
+import asyncio
+import uuid
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from reward_server.core.faults import Failure
+from reward_server.core.kind import Case
+from reward_server.core.types import SHORT_GROUP, Label, Result
+
+if TYPE_CHECKING:
+    from reward_server.engine.ranking import Ranking
+
+
+@dataclass(eq=False, slots=True)
+class Member:
+    """One arrival of a rollout. An invalid row has no case.
+
+    Two arrivals are the same member if they have the same `own_id` and `text`, or the same `key`, which is a request's
+    key and the row's place in it. With neither, equal answers are two members.
+    """
+
+    own_id: Label
+    key: tuple[str, int] | None
+    text: str
+    case: Case | None
+    deadline: float
+    gathering: "Gathering | None" = None
+    # The requests that are waiting for its reward, and whether one has been given it.
+    waiting: int = 1
+    is_delivered: bool = False
+    result: Result | None = None
+    # A member of a closed gathering with the same text, of which this may be a repeat after a lost reply.
+    lookalike: "Member | None" = None
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for two arrivals of one member."""
+        return (self.key or self) if self.own_id is None else (self.own_id, self.text)
+
+
+class Gathering:
+    """It closes once it has `size` members, or short of that. `short` then says why."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.name = size, uuid.uuid4().hex[:12]
+        self.members: list[Member] = []
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.short: Failure | None = None
+        self.cases: list[Case] = []
+        # By the name of the part that is ranked, which is "" in a profile with no parts.
+        self.rankings: dict[str, Ranking] = {}
+
+    def add(self, member: Member) -> None:
+        """Gives an arrival a place."""
+        self.members.append(member)
+        member.gathering = self
+
+    @property
+    def has_one_id(self) -> bool:
+        """Whether all arrivals have the same `id`, as they do where it is the data set's and names the prompt."""
+        return len({member.own_id for member in self.members}) == 1
+
+    @property
+    def count(self) -> int:
+        """The number of distinct members."""
+        if self._shares_its_id():
+            return len({member.key or member for member in self.members})
+        return len({member.identity for member in self.members})
+
+    def close(self, detail: str | None = None, forget_ids: bool = False) -> None:
+        """With a `detail`, the group is short."""
+        if detail is None and self.count < 2 and not forget_ids:
+            detail = "The rollout has no group to be compared with. Send groups whole, or set `group_size`."
+        if forget_ids or self._shares_its_id():
+            for member in self.members:
+                member.own_id = None
+        self.short = Failure(SHORT_GROUP, detail, caused_by_input=False) if detail else None
+        self.cases = [member.case for member in self.members if member.case]
+        self.closed.set_result(None)
+
+    def _shares_its_id(self) -> bool:
+        texts = {member.text for member in self.members}
+        return self.has_one_id and (len(texts) > 1 or all(member.key for member in self.members))

@@ -1,0 +1,118 @@
+"""Checks in real processes: their limits, their retries, their outages and their turns."""
+
+import asyncio
+import os
+import signal
+
+import psutil
+import pytest
+
+from reward_server.common.errors import UserError
+from tests.support.in_process import score_once, scorer
+
+pytestmark = pytest.mark.anyio
+
+MODULE = """
+import os, pathlib, time
+HERE = pathlib.Path(__file__).parent
+def right(row):
+    text = row["answer_text"]
+    if not text:
+        return 0
+    if (HERE / "down").exists():
+        raise ConnectionError
+    if (HERE / "kill").exists():
+        (HERE / "kill").unlink()
+        os.kill(os.getpid(), 9)
+    if text.startswith("spin"):
+        (HERE / "pid").write_text(str(os.getpid()))
+        end = time.process_time() + float(text.split()[1])
+        while time.process_time() < end:
+            pass
+    if text == "fill":
+        held = b"x" * (200 << 20)
+        time.sleep(5)
+    return -3 if text == "awful" else float("42" in text)
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "mine:right"\ntime_limit = 1\nmemory_limit = 64')
+    (tmp_path / "mine.py").write_text(MODULE)
+    return {"REWARD_PROFILES_DIR": tmp_path}
+
+
+async def outcomes(score, *texts, **options):
+    return [(r.reason, r.reward) for r in await score(*({"response": t} for t in texts), profile="own", **options)]
+
+
+async def test_a_worker_that_is_killed_costs_a_right_answer_nothing(judge, own, tmp_path):
+    (tmp_path / "kill").touch()
+    async with scorer(judge, **own) as score:
+        assert await outcomes(score, "42") == [("ok", 1)]
+
+
+async def test_a_check_that_fills_memory_or_spins_fails_alone(judge, own):
+    async with scorer(judge, **own) as score:
+        found = await outcomes(score, "fill", "spin 30", "42")
+    assert found == [("check_memory", 0), ("check_timeout", 0), ("ok", 1)]
+
+
+async def test_time_without_a_core_does_not_use_up_the_limit(judge, own, tmp_path):
+    async with scorer(judge, **own) as score:
+        pending = asyncio.create_task(outcomes(score, "spin 0.3 42"))
+        while not ((tmp_path / "pid").exists() and (pid := (tmp_path / "pid").read_text())):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        os.kill(int(pid), signal.SIGSTOP)
+        await asyncio.sleep(1.6)
+        assert psutil.Process(int(pid)).status() == psutil.STATUS_STOPPED
+        os.kill(int(pid), signal.SIGCONT)
+        assert await pending == [("ok", 1)]
+
+
+async def test_a_check_that_fails_on_what_it_passed_before_is_an_outage(judge, own, tmp_path):
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "42")
+        # The last input that worked takes a short cut past what breaks.
+        await outcomes(score, "")
+        (tmp_path / "down").touch()
+        held = asyncio.create_task(outcomes(score, "So 42", "7", on_outage="wait"))
+        assert await outcomes(score, "42!", "") == [("check_unavailable", 0)] * 2
+        assert score.firing == [("check_unavailable", "mine:right")]
+        (tmp_path / "down").unlink()
+        assert await held == [("ok", 1), ("ok", 0)]
+
+
+async def test_one_runs_slow_checks_leave_another_run_a_worker(judge, own):
+    async with scorer(judge, **own) as score:
+        size = score.runtime.shared.checking.workers.size
+        slow = asyncio.create_task(outcomes(score, *(f"spin 30 {n}" for n in range(40 * size)), run="collapsed"))
+        await asyncio.sleep(0.2)
+        assert set(await outcomes(score, *(f"42 {n}" for n in range(200)), run="healthy", seconds=20)) == {("ok", 1)}
+        slow.cancel()
+
+
+async def test_a_function_that_leaves_its_range_is_warned_of_and_failing_still_does_not_pay(judge, own, caplog):
+    async with scorer(judge, **own) as score:
+        assert await outcomes(score, "awful", "spin 30") == [("ok", -3), ("check_timeout", -3)]
+    assert "lowest_score" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["def right(row)\n", "right = 5", "async def right(row): ...", "import nowhere"])
+def test_a_function_that_cannot_be_loaded_stops_the_start(judge, own, tmp_path, text):
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(UserError, match="profile own cannot load mine:right"):
+        score_once(judge, **own)
+
+
+async def test_a_refused_reload_leaves_the_earlier_code_in_effect_also_for_new_workers(judge, own, tmp_path):
+    async with scorer(judge, **own) as score:
+        (tmp_path / "mine.py").write_text("def right(row)\n")
+        with pytest.raises(UserError, match="SyntaxError"):
+            await score.runtime.reload()
+        (tmp_path / "kill").touch()
+        assert await outcomes(score, "42") == [("ok", 1)]
+        (tmp_path / "mine.py").write_text("def right(row): return 0.5")
+        await score.runtime.reload()
+        assert await outcomes(score, "42") == [("ok", 0.5)]
