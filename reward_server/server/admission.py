@@ -13,12 +13,14 @@ class CallerLeft(Exception):
     """The caller hung up, so its request was ended. The judge calls that it began go on."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Ticket:
     """One request's share."""
 
     admission: "Admission"
     cutoff: asyncio.Timeout
+    may_be_piece: bool = False
+    refusal: str = ""
     bytes: int = 0
     rollouts: int = 0
     hang_up: "asyncio.Future[object] | None" = None
@@ -29,17 +31,28 @@ class Ticket:
         self.hang_up.add_done_callback(lambda _: self.admission.end(self.cutoff, 0))
 
     def reserve(self, size: int = 0, rollouts: int = 0) -> None:
-        """Raises RequestError if the server is full."""
+        """Raises RequestError if the server is full, unless the request may yet turn out to be a piece."""
         held, limits = self.admission, self.admission.limits
         # A request on its own is bound by the limits per request. A 503 would have it retry for ever.
         if size and held.bytes > self.bytes and held.bytes + size > limits.reward_max_held_bytes:
-            raise try_again("busy", "The server holds too many bytes. Try again, or raise REWARD_MAX_HELD_BYTES.")
+            self.refusal = "The server holds too many bytes. Try again, or raise REWARD_MAX_HELD_BYTES."
         if rollouts and held.rollouts and held.rollouts + rollouts > limits.reward_max_held_rollouts:
-            raise try_again("busy", "The server holds too many rollouts. Try again, or raise REWARD_MAX_HELD_ROLLOUTS.")
+            self.refusal = "The server holds too many rollouts. Try again, or raise REWARD_MAX_HELD_ROLLOUTS."
+        if self.refusal:
+            undecided = sum(ticket.bytes for ticket in held.undecided if ticket is not self)
+            if not self.may_be_piece or (undecided and undecided + self.bytes + size > limits.reward_max_held_bytes):
+                self.admit(is_piece=False)
+            held.undecided.add(self)
         self.bytes += size
         self.rollouts += rollouts
         held.bytes += size
         held.rollouts += rollouts
+
+    def admit(self, is_piece: bool) -> None:
+        """A full server still takes a piece of a group that it holds, as only that can free the others."""
+        self.admission.undecided.discard(self)
+        if self.refusal and not is_piece:
+            raise try_again("busy", self.refusal)
 
 
 class Admission:
@@ -48,13 +61,15 @@ class Admission:
     def __init__(self, limits: Settings) -> None:
         self.limits = limits
         self.bytes = self.rollouts = 0
+        # Requests over a limit that are being read, to see whether they are pieces of held groups.
+        self.undecided: set[Ticket] = set()
         self._closes_at: float | None = None
         self._under_way: set[asyncio.Timeout] = set()
 
     @contextlib.asynccontextmanager
-    async def ticket(self) -> AsyncIterator[Ticket]:
+    async def ticket(self, may_be_piece: bool = False) -> AsyncIterator[Ticket]:
         """Holds a request's share while it runs. Raises CallerLeft or RequestError if it is ended early."""
-        ticket = Ticket(self, cutoff := asyncio.timeout_at(self._closes_at))
+        ticket = Ticket(self, cutoff := asyncio.timeout_at(self._closes_at), may_be_piece)
         try:
             async with cutoff:
                 self._under_way.add(cutoff)
@@ -65,6 +80,7 @@ class Admission:
             raise try_again("stopping", "The server is stopping. Send the request again.") from None
         finally:
             self._under_way.discard(cutoff)
+            self.undecided.discard(ticket)
             if ticket.hang_up:
                 ticket.hang_up.cancel()
             self.bytes -= ticket.bytes

@@ -40,7 +40,7 @@ class Service:
         A request whose caller leaves is neither counted nor journalled, so its retry is once.
         """
         try:
-            async with self.admission.ticket() as ticket:
+            async with self.admission.ticket(may_be_piece=self.runtime.groups.is_holding) as ticket:
                 return await self._score(request, ticket)
         except CallerLeft:
             return Response(status_code=_CALLER_LEFT)
@@ -75,8 +75,9 @@ class Service:
         # Rows are let go as they are read, so that a request that waits holds only its rollouts.
         echoed = body if form.echoes else None
         del body
-        with runtime.job(options, started + (options.deadline_s or form.deadline_s), self.lane_of(request)) as job:
-            batch = await runtime.pipeline.score(_consumed(rows), job)
+        deadline, key = started + (options.deadline_s or form.deadline_s), request.headers.get("idempotency-key")
+        with runtime.job(options, deadline, self.lane_of(request), key) as job:
+            batch = await runtime.pipeline.score(_consumed(rows), job, ticket.admit if ticket.refusal else None)
         if form.retries and job.waits and (batch.outage or batch.late):
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")

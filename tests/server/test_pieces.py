@@ -1,0 +1,21 @@
+"""Pieces of ranked groups, over HTTP."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.processes import Server
+
+ROWS = [{"prompt": "Q", "response": text} for text in ("a!", "b!!")]
+OPTIONS = {"profile": "rank", "group_size": 2, "step": 1}
+
+
+@pytest.mark.parametrize("limit", [{"REWARD_MAX_HELD_ROLLOUTS": 1}, {"REWARD_MAX_HELD_BYTES": 150}])
+def test_a_full_server_admits_a_piece_of_a_held_group_and_nothing_else(judge, limit):
+    with Server(judge, **limit) as server, ThreadPoolExecutor() as pool:
+        first = pool.submit(server.score, ROWS[0], **OPTIONS, deadline_s=20)
+        time.sleep(0.5)
+        other = server.http.post("/reward", json={"rollouts": [ROWS[1] | {"prompt": "R"}], **OPTIONS, "deadline_s": 1})
+        assert other.status_code == 503
+        assert server.score(ROWS[1], **OPTIONS)["rewards"] + first.result()["rewards"] == [0.2, 0.1]
