@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import time
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -100,8 +101,10 @@ class Call:
         self._count = len(rows)
         options["on_outage"] = "zero" if target.on_outage == "raise" else target.on_outage
         content = plain_rows(rows, options)
+        # By this key, the server knows a retry from a further member of a group.
+        headers = target.headers | {"Idempotency-Key": uuid.uuid4().hex}
         self.request = httpx.Request(
-            "POST", target.url, headers=target.headers, content=content, extensions={"timeout": _TIMEOUT}
+            "POST", target.url, headers=headers, content=content, extensions={"timeout": _TIMEOUT}
         )
         self._failures = 0
         self._failing_since = self._sent_at = time.monotonic()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -73,11 +74,12 @@ class Engine:
         given = {"run": run, "step": step, "profile": profile, "deadline_s": deadline_s, "group_size": group_size}
         body, clock = json.loads(plain_rows(rollouts, given)), asyncio.get_running_loop().time
         on_outage = self._setup.settings.reward_on_outage
+        key = uuid.uuid4().hex
         while True:
             started = clock()
             try:
                 options = Options.model_validate(body)
-                with runtime.job(options, started + (options.deadline_s or _DEADLINE_SECONDS)) as job:
+                with runtime.job(options, started + (options.deadline_s or _DEADLINE_SECONDS), key=key) as job:
                     batch = await runtime.pipeline.score(body["rollouts"], job)
             except ValidationError as error:
                 raise RewardServerError(f"{explain(error)}.") from None
