@@ -10,9 +10,11 @@ from typing import Literal, NamedTuple
 import httpx
 
 from reward_server.common.errors import UserError, quoted
+from reward_server.common.tasks import Changes
 from reward_server.common.urls import origin
 from reward_server.core.rows import Reading
 from reward_server.core.types import Status
+from reward_server.engine.checking import Checking, checks_of
 from reward_server.engine.runtime import Runtime, open_store
 from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
@@ -22,6 +24,7 @@ from reward_server.judges.health.balance import BalanceError, balance_url, fetch
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT
+from reward_server.rewards import KINDS
 from reward_server.settings import Settings
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
@@ -55,11 +58,29 @@ async def examine(setup: Setup, test_alert: bool) -> list[Check]:
     return [
         Check("settings", "ok", f"Profiles: {profiles}."),
         *[check for name in setup.judges or [setup.sole_judge or DEFAULT] for check in await _judge(setup, name)],
+        *await _checks(setup),
         await _cache(setup.settings),
         *await _budgets(setup.settings),
         _journal(setup.settings),
         *[check async for check in _alerts(setup.settings, test_alert)],
     ]
+
+
+async def _checks(setup: Setup) -> list[Check]:
+    """Imports each check, as a server does at its start, and repeats what loading a profile warns of."""
+    reachable = (profile for lane in setup.settings.lanes for profile in setup.selection(lane).reachable())
+    profiles = list({profile.name: profile for profile in (*setup.catalog.own, *reachable)}.values())
+    found = [Check("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in KINDS[p.task].warnings(p)]
+    if samples := checks_of(profiles):
+        checking = Checking(Alerts(Metrics()), Changes())
+        try:
+            await checking.require_loadable(samples, setup.catalog.code)
+            found.append(Check("checks", "ok", f"Loaded {', '.join(sorted({check.name for _, check in samples}))}."))
+        except UserError as error:
+            found.append(Check("checks", "failed", str(error)))
+        finally:
+            await checking.close()
+    return found
 
 
 async def _judge(setup: Setup, name: str) -> list[Check]:

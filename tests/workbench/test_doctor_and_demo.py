@@ -61,3 +61,11 @@ def test_a_refusal_inside_a_200_is_no_delivery(command, judge, monkeypatch, repl
     monkeypatch.setenv("REWARD_ALERT_WEBHOOK_URL", f"{judge.url}/hook")
     judge.hook_reply = reply
     assert command("doctor", "--test-alert").status == status
+
+
+def test_doctor_refuses_a_check_that_cannot_be_imported_and_warns_of_a_weak_gate(command, tmp_path):
+    parts = 'name="a", check="python", function="nowhere:f", gate=true }, { name="b", check="given", weight=-2'
+    (own := tmp_path / "own.toml").write_text(f"parts = [{{ {parts} }}]")
+    done = command("doctor", "--profile", own, "--json")
+    states = {check["name"]: check["state"] for check in done.json()["checks"]}
+    assert (done.status, states["checks"], states["profiles"]) == (1, "failed", "warning")
