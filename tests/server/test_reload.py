@@ -1,7 +1,11 @@
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+from reward_server.core.types import Origin
+from reward_server.engine.snapshots import Snapshots
 from tests.support.builders import NAMES, answer, rollout
+from tests.support.clock import on_fake_clock
 from tests.support.fake_judge import FakeJudge
 from tests.support.processes import Server, until
 
@@ -44,3 +48,15 @@ def test_watch_takes_up_a_raised_budget_and_a_new_judge_for_requests_that_wait(j
         config.write_text("reward_budget = ")
         until(lambda: judge.states_of("reload_failed") == ["firing"])
         assert judge.states_of("budget_spent") == ["firing", "resolved"]
+
+
+@on_fake_clock
+async def test_a_step_that_keeps_being_sent_gets_a_reload_after_ten_minutes():
+    snapshots, got = Snapshots("old"), []
+    for minute in range(13):
+        with snapshots.held(Origin("main", "first", 1)) as setup:
+            got.append(setup)
+        if minute in (1, 5):
+            snapshots.replace(f"new {minute}")
+        await asyncio.sleep(61)
+    assert got == ["old"] * 11 + ["new 5"] * 2
