@@ -163,3 +163,13 @@ async def test_a_hang_until_the_deadline_is_the_rollouts_own_if_nine_in_ten_call
     async with scorer(judge) as score:
         results = await score(*rows, seconds=2)
     assert {(r.status, r.reward) for r in results} == {("scored", 0.5), ("failed", reward)}
+
+
+@pytest.mark.parametrize("response", [answer(A, C), "x" * 1001], ids=["refused", "too long"])
+async def test_a_small_run_whose_rollouts_fail_alerts_beside_a_large_healthy_one(judge, response):
+    judge.script = lambda call: C in call.bullets and says("", "content_filter")
+    async with scorer(judge, REWARD_MAX_CHARS=1000) as score:
+        await score(*[GOOD] * 500, run="large")
+        await score(*[GOOD] * 8, *[rollout(response)] * 4, run="small")
+        await score(*[GOOD] * 500, run="large")
+        assert '"small"' in score.runtime.alerts.active["judge_failing", ""].text
