@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reward_server.core.groups import Group
 from reward_server.core.types import Result
 from reward_server.journal.records import Record
 from reward_server.rewards import KINDS, penalty_names
@@ -53,7 +54,7 @@ class Changes:
         before, rollout = record.result, record.rollout
         assert rollout
         self.count += 1
-        self._groups[record.origin, step, rollout.split, hash(rollout.group_key)].append((before.reward, after.reward))
+        self._groups[Group.of(record.origin, rollout), step].append((before.reward, after.reward))
         if (size := abs(after.reward - before.reward)) <= _NO_CHANGE:
             return
         terms = _moved_terms(before, after)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from reward_server.common.errors import UserError
+from reward_server.core.groups import Group
 from reward_server.core.kind import Outcome
 from reward_server.core.types import EARNED, Rollout
 from reward_server.engine.setup import Setup
@@ -68,11 +69,11 @@ def _sample(path: Path, setup: Setup, most: int, problems: Problems) -> list[lis
     if journal := JournalReader(path, problems) if is_journal(path) else None:
         for record in journal:
             if record.rollout and record.result.status in EARNED:
-                groups[record.origin, hash(record.rollout.group_key)].append(record.place)
+                groups[Group.of(record.origin, record.rollout)].append(record.place)
     else:
         for given in read_inputs(path, setup, problems):
             if isinstance(given.rollout, Rollout):
-                groups[given.origin, given.rollout.group_key].append(given)
+                groups[Group.of(given.origin, given.rollout)].append(given)
     chosen = random.Random(0).sample(list(groups.values()), min(most, len(groups)))
     if not journal:
         return chosen

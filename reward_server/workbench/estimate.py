@@ -10,10 +10,11 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core.fields import lower_keys
+from reward_server.core.groups import Group
 from reward_server.core.hacks import respond
 from reward_server.core.questions import Question
 from reward_server.core.rows import Reading
-from reward_server.core.types import Rollout
+from reward_server.core.types import Origin, Rollout
 from reward_server.engine.setup import Setup
 from reward_server.judges.client.usage import Tokens
 from reward_server.judges.options import JudgeKeys
@@ -33,7 +34,7 @@ def estimate(setup: Setup, path: Path, rollouts: int | None, group_size: int) ->
     """Rows with no response get a made-up one, and a group of one row counts as `group_size` like it."""
     problems, groups, made_up = Problems(), defaultdict[Hashable, list[Rollout]](list), 0
     for rollout, is_made_up in _rollouts(setup, path, problems):
-        groups[rollout.profile.digest, rollout.group_key].append(rollout)
+        groups[Group.of(Origin(), rollout)].append(rollout)
         made_up += is_made_up
     if not groups:
         raise UserError(f"{path} has no usable row. `score` shows why.")

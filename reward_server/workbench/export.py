@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from reward_server.core.groups import Group
 from reward_server.core.types import EARNED, Message, Rollout
 from reward_server.journal.records import JournalReader, Place, Record
 from reward_server.workbench.feedback import Problems
@@ -85,7 +86,7 @@ def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Pl
     for record in journal:
         if record.rollout and record.result.status in EARNED and wanted.has(record):
             # Rewards of two profiles or judges cannot be compared.
-            key = record.origin, record.rollout.profile.digest, record.judge_scope, hash(record.rollout.group_key)
+            key = Group.of(record.origin, record.rollout), record.rollout.profile.digest, record.judge_scope
             groups[key].append((record.result.reward, record.place))
     return heapq.nsmallest(wanted.worst, groups.values(), key=min) if wanted.worst else list(groups.values())
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from reward_server.common.errors import UserError
+from reward_server.core.groups import Group
 from reward_server.core.types import Status, Text
 from reward_server.journal.records import JournalReader, Place, Record
 from reward_server.oversight.findings import Track, findings_in, lost_steps, tracks_of
@@ -26,7 +27,7 @@ class Audit:
     def __init__(self, journal: JournalReader, in_order: bool = True) -> None:
         self.journal, self._in_order = journal, in_order
         self.streams: dict[StreamKey, Stream] = {}
-        self.groups: defaultdict[StreamKey, dict[int, dict[int, list[Place]]]] = defaultdict(dict)
+        self.groups: defaultdict[StreamKey, dict[int, dict[str, list[Place]]]] = defaultdict(dict)
         self.opinions: defaultdict[StreamKey, dict[int, list[Opinion]]] = defaultdict(dict)
         self.tracks: dict[StreamKey, list[Track]] = {}
         self.invalid = 0
@@ -60,7 +61,9 @@ class Audit:
                 self._again[key] = step, set()
             self._again[key][1].add(record.place)
         step = stream.add(step, outcome, record.place)
-        self.groups[key].setdefault(step, {}).setdefault(hash(record.rollout.group_key), []).append(record.place)
+        self.groups[key].setdefault(step, {}).setdefault(Group.of(record.origin, record.rollout).id, []).append(
+            record.place
+        )
         if stream.resumed is not resumed:
             self._drop_abandoned(key, step)
 
