@@ -64,3 +64,14 @@ async def test_the_first_usable_verdict_wins_and_the_loser_is_charged(judge, rep
         assert {(r.status, r.reward) for r in results} == {("scored", results[-1].reward)}
         assert len(judge.questions) == 64 + len(replies) and not score.runtime.judge.routes.total("active")
         assert score.runtime.budgets.ledger.runs()["r"]["calls"] == score.runtime.judge.usage.calls == 65
+
+
+@pytest.mark.anyio
+async def test_no_call_is_hedged_while_the_judge_throttles(judge):
+    replies = iter([HANG])
+    judge.script = lambda call: "Paper 0<" in call.user and next(replies, None)
+    async with scorer(judge, JUDGE_REQUEST_TIMEOUT=2.5) as score:
+        await score(*[rollout(answer(A, B), paper_context=f"Warm {n}") for n in range(64)])
+        judge.admits, judge.seconds = 32, lambda _: 0.05
+        await score(*[rollout(answer(A, B), paper_context=f"Paper {n}") for n in range(64)])
+        assert b"reward_judge_hedges_total 0.0" in score.runtime.metrics.text()
