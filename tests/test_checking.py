@@ -116,3 +116,10 @@ async def test_a_refused_reload_leaves_the_earlier_code_in_effect_also_for_new_w
         (tmp_path / "mine.py").write_text("def right(row): return 0.5")
         await score.runtime.reload()
         assert await outcomes(score, "42") == [("ok", 0.5)]
+
+
+async def test_a_check_that_is_down_at_its_first_input_is_given_a_moment(judge, own, tmp_path):
+    (tmp_path / "down").touch()
+    async with scorer(judge, **own) as score:
+        asyncio.get_running_loop().call_later(1.5, (tmp_path / "down").unlink)
+        assert await outcomes(score, "42") == [("ok", 1)]

@@ -24,6 +24,7 @@ from reward_server.telemetry.alerts import Alert, Alerts, Topic
 
 _ATTEMPTS = {Kind.ERROR: 3, Kind.TIMEOUT: 2, Kind.MEMORY: 2}
 _PAUSE_SECONDS = 0.1
+_UNPROVEN_SECONDS, _UNPROVEN_PAUSE_SECONDS = 4.0, 0.5
 # A probe costs no money, so an outage is called, and ended, far sooner than a judge's.
 _PROBE_SECONDS, _PATIENCE_SECONDS = 1.0, 2.0
 # How long the steps that had begun before a reload may go on with the earlier code.
@@ -91,6 +92,11 @@ class CheckHealth:
     def outage(self) -> Alert | None:
         """Why it takes no checks, if it takes none."""
         return Alert.CHECK_UNAVAILABLE if self.watchdog.outage else None
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether its probe has an input to try."""
+        return self._latest is not None
 
     def worked(self, check: Check, verdict: Verdict, seconds: float) -> None:
         """An input that came near the time limit could fail a probe by chance."""
@@ -177,7 +183,8 @@ class Checking:
     async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
         """An attempt is used up only if the probe passes after it."""
         health, strikes, name = self.health(check, code), 0, object()
-        watchdog = health.watchdog
+        watchdog, loop = health.watchdog, asyncio.get_running_loop()
+        unproven_until = loop.time() + _UNPROVEN_SECONDS
         while not watchdog.outage:
             if not watchdog.works:
                 await self.changes.wait()
@@ -200,7 +207,12 @@ class Checking:
             if found:
                 return found
             watchdog.failed(ticket, fault)
-            if await watchdog.answers_others(ticket):
+            is_blamed = await watchdog.answers_others(ticket)
+            if is_blamed and not health.has_worked and loop.time() < unproven_until and fault.kind is Kind.ERROR:
+                # With no input that is known to work, only time can show whether the check is down.
+                flight.blame = lambda: Blame.INPUT
+                await asyncio.sleep(_UNPROVEN_PAUSE_SECONDS)
+            elif is_blamed:
                 strikes += 1
                 if strikes >= _ATTEMPTS[fault.kind] or isinstance(fault, OutOfCpuTime):
                     return fault.final(caused_by_input=True)
