@@ -219,7 +219,7 @@ class Groups:
             for member in members:
                 member.result = member.lookalike.result if member.lookalike else None
             self.give_up(gathering)
-        elif gathering.has_one_id and len(members) >= gathering.size:
+        elif gathering.has_one_id and sum(not member.key for member in members) >= gathering.size:
             self._close(gathering, forget_ids=True)
         elif any(member.waiting for member in members):
             self._watch(gathering)
