@@ -100,7 +100,7 @@ class Judge:
 
     def is_silent(self, seconds: float) -> bool:
         """Whether no address has answered a probe, or anything else, for so long."""
-        return bool(self.routes and all(r.watchdog.silence >= seconds for r in self.routes.all))
+        return bool(self.routes and all(route.silence >= seconds for route in self.routes.all))
 
     async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""

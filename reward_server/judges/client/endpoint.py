@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import os
 import time
 import uuid
@@ -31,7 +32,7 @@ from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_REPLY_BYTES = 8 << 20
-_CONNECT_SECONDS = 30.0
+_CONNECT_SECONDS, _BRIEF_SECONDS = 30.0, 0.2
 _TEMPLATE_TOKENS = 200
 # A proxy gave up waiting, and the judge behind it may have gone on.
 _GATEWAY_TIMEOUTS = (504, 524)
@@ -100,6 +101,7 @@ class Endpoint:
         self._cut_prompts = CutPrompts(self._tokens_read) if options.detect_cut_prompts else None
         self._adapting = asyncio.Lock()
         self._longest_answered = 0
+        self.probe_held_until = -math.inf
         self._log = SparingLog(__name__)
 
     async def complete(self, call: Call) -> Completion:
@@ -119,8 +121,7 @@ class Endpoint:
         chars, failed_before = _USUAL_CHARS, False
         while True:
             try:
-                async with asyncio.timeout(self._timeout):
-                    await self._aside(self._adapted, _harmless(chars))
+                await self._probe_once(_harmless(chars))
                 self._metrics.calls("probe").inc()
                 return
             except TimeoutError:
@@ -167,6 +168,18 @@ class Endpoint:
     async def close(self) -> None:
         """Closes its connections."""
         await self._http.aclose()
+
+    async def _probe_once(self, call: Call) -> None:
+        """The time that it waits for a place in the budget says nothing about the judge."""
+        clock, before = asyncio.get_running_loop().time, self.probe_held_until
+        asked_at, self.probe_held_until = clock(), math.inf
+
+        async def send(reserved: Call) -> Completion:
+            self.probe_held_until = clock() if clock() - asked_at > _BRIEF_SECONDS else min(before, asked_at)
+            async with asyncio.timeout(self._timeout):
+                return await self._adapted(reserved)
+
+        await self._aside(send, call)
 
     async def _aside(self, send: Callable[[Call], Awaitable[Completion]], call: Call) -> Completion:
         """Sends a call of the server's own, whose text is known to be plain, within the total budget."""

@@ -11,7 +11,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, 
 from tenacity.wait import wait_base
 
 from reward_server.common.logs import SparingLog
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
@@ -176,8 +176,9 @@ class Inquiry:
             with self._routes.stragglers.watching(size, lambda: self._start_hedge(race)):
                 yield
             is_answered = True
-        except Fault:
-            self._unanswered = None
+        except Fault as fault:
+            # Or a policy could hide its hangs among refusals.
+            self._unanswered, is_answered = None, fault.kind in REFUSALS
             raise
         finally:
             calls.end(sent, is_answered)

@@ -66,6 +66,11 @@ class Route:
         return (self.limiter.active + self.limiter.queued + 1) / self.limiter.limit
 
     @property
+    def silence(self) -> float:
+        """The seconds for which it has answered neither a probe nor anything else."""
+        return min(self.watchdog.silence, max(0.0, asyncio.get_running_loop().time() - self.endpoint.probe_held_until))
+
+    @property
     def trouble(self) -> str:
         """The cause of its outage, and the remedy."""
         outage, fault = self.watchdog.outage or Alert.UNAVAILABLE, self.watchdog.last_fault
@@ -127,8 +132,8 @@ class Routes:
 
     def check_on(self, patience: float) -> None:
         """For a request that has waited so long. An address that is silent as long again loses its calls."""
-        silent = [route for route in self.all if route.watchdog.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
-        has_other = any(route.watchdog.works and route.watchdog.silence < patience / 2 for route in self.all)
+        silent = [route for route in self.all if route.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
+        has_other = any(route.watchdog.works and route.silence < patience / 2 for route in self.all)
         for route in self.all:
             route.watchdog.check_on(patience / 2)
             if route in silent and has_other and route.watchdog.works:
