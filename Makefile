@@ -75,6 +75,7 @@ bench-oversight: install
 	$(BIN)/python -m benchmarks.oversight
 
 fuzz: install
+	$(BIN)/python -m tests.simulation 20000
 	$(BIN)/pytest --hypothesis-profile=long --numprocesses 2 tests/test_fuzz.py tests/test_round_trips.py tests/test_openapi.py tests/scoring/test_exploit_search.py
 
 # Pins whatever is installed in .venv.

@@ -1,0 +1,1 @@
+"""A seeded simulation of the real engine on a fake clock, which tests the six laws."""

@@ -1,0 +1,163 @@
+"""Plays a scenario through the real engine, and keeps what each caller got."""
+
+import asyncio
+import contextlib
+import copy
+import functools
+import logging
+import math
+import random
+import selectors
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from reward_server.common.errors import UserError
+from reward_server.engine import setup
+from reward_server.engine.job import Options
+from reward_server.engine.runtime import running
+from tests.simulation import stand_ins
+from tests.simulation.scenario import toml_file
+from tests.support.clock import now
+
+_MOST_SENDS, _MOST_PASSES = 3, 500_000
+_prompts = functools.cache(setup.load_prompts)
+
+
+@dataclass(eq=False)
+class Reply:
+    """`is_last` says that its caller did not send the request again."""
+
+    step: object
+    sending: object
+    batch: object
+    sent_at: float
+    is_last: bool
+
+
+@dataclass
+class Played:
+    world: stand_ins.World
+    replies: list = field(default_factory=list)
+    problems: list = field(default_factory=list)
+    setup: object = None
+
+
+class _Clock(selectors.SelectSelector):
+    """Jumps to the next timer. Each pass of the loop takes a microsecond, as a real clock never stands still."""
+
+    now, passes = 0.0, 0
+
+    def select(self, timeout=None):
+        self.now, self.passes = self.now + max(timeout, 1e-6), self.passes + 1
+        if self.passes == _MOST_PASSES:
+            raise RuntimeError("The engine is spinning.")
+        return []
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        super().__init__(_Clock())
+
+    def time(self):
+        return self._selector.now
+
+    async def run_in_executor(self, executor, func, *args):
+        return func(*args)
+
+
+class _Errors(logging.Handler):
+    """An exception that nobody awaits is only logged."""
+
+    def __init__(self, problems):
+        super().__init__()
+        self._problems = problems
+
+    def emit(self, record):
+        if record.exc_info or record.name == "asyncio":
+            self._problems.append(self.format(record))
+
+
+def play(scenario):
+    played = Played(world := stand_ins.World(scenario))
+    random.seed(scenario.seed)
+    outside = {
+        "judges.client.endpoint._http_client": lambda _: stand_ins.Judges(world),
+        "engine.checking.Workers": lambda: stand_ins.Workers(world),
+        "engine.runtime.open_store": lambda _: stand_ins.Store(world) if scenario.has_store else None,
+        "engine.runtime.httpx": SimpleNamespace(AsyncClient=contextlib.nullcontext),
+        "engine.setup.load_prompts": _prompts,
+        "judges.ledger.time": SimpleNamespace(time=now),
+        "common.tasks.SLICE_SECONDS": math.inf,
+    }
+    with contextlib.ExitStack() as stack:
+        for name, stand_in in outside.items():
+            stack.enter_context(mock.patch(f"reward_server.{name}", stand_in))
+        logging.getLogger().addHandler(errors := _Errors(played.problems))
+        stack.callback(logging.getLogger().removeHandler, errors)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with asyncio.Runner(loop_factory=_Loop) as runner:
+            runner.run(asyncio.wait_for(_play(scenario, played, folder), 10_000))
+    return played
+
+
+def _write(folder, profiles, more=None):
+    for name, table in profiles.items():
+        (folder / f"profiles/{name}.toml").write_text(toml_file(table | (more or {})))
+
+
+async def _play(scenario, played, folder):
+    (folder / "profiles").mkdir()
+    (folder / "server.toml").write_text(toml_file(scenario.config))
+    _write(folder, scenario.profiles)
+    played.setup = setup.load(folder / "server.toml", environment={})
+    async with contextlib.AsyncExitStack() as stack:
+        replicas = [
+            await stack.enter_async_context(running(played.setup, live=True, lanes=["main", "no_penalty"]))
+            for _ in range(scenario.replicas)
+        ]
+        callers = [_send(replicas[s.replica], s, one, played) for s in scenario.steps for one in s.sendings]
+        await asyncio.gather(*callers, _reload(scenario, replicas, folder, played))
+        # Second opinions go on after the last reply.
+        await asyncio.sleep(3)
+
+
+async def _reload(scenario, replicas, folder, played):
+    if scenario.reload_at is None:
+        return
+    await asyncio.sleep(scenario.reload_at)
+    _write(folder, scenario.profiles, {"version": 2, "binary_scoring": True})
+    if "simulated:score" in str(scenario.profiles):
+        (module := folder / "profiles/simulated.py").write_text("broken")
+        with contextlib.suppress(UserError):
+            await replicas[0].reload()
+            played.problems.append("A reload took up a check that cannot be imported.")
+        module.unlink()
+    for runtime in replicas:
+        await runtime.reload()
+
+
+async def _send(runtime, step, sending, played):
+    """As the client does, it sends a batch again that was zeroed under `wait`."""
+
+    async def once():
+        options, sent_at = Options(run=step.run, **step.options), now()
+        with runtime.job(options, sent_at + options.deadline_s, step.lane, sending.key) as job:
+            batch = await runtime.pipeline.score(copy.deepcopy(sending.rows), job)
+        is_last = not (job.waits and batch.outage)
+        played.replies.append(Reply(step, sending, batch, sent_at, is_last))
+        runtime.record(job, batch, 0)
+        return is_last
+
+    await asyncio.sleep(sending.at)
+    if sending.hang_up is not None:
+        try:
+            if await asyncio.wait_for(once(), sending.hang_up):
+                return
+        except TimeoutError:
+            await asyncio.sleep(0.2)
+    for _ in range(_MOST_SENDS):
+        if await once():
+            return
