@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 import httpx
@@ -24,17 +24,13 @@ _MUST_BE_ZERO = ("wrong rewards", "lost slots", "fault zeros beside real scores"
 
 def _tally(counts: Counter[str], results: list[dict[str, Any]], expected: list[dict[str, Any]]) -> None:
     counts["lost slots"] += len(expected) - sum(r["id"] == slot for slot, r in enumerate(results))
-    statuses, peers = Counter(result["status"] for result in results), defaultdict(list)
+    statuses = Counter(result["status"] for result in results)
     counts.update(statuses)
     counts["fault zeros beside real scores"] += statuses["zeroed"] if statuses["scored"] else 0
     for result, right in zip(results, expected, strict=False):
-        if result["status"] == "scored":
-            peers[result["group"]].append(result["metrics"]["candidate_score"])
+        counts["failures that were lifted"] += result["status"] == "failed" and result["reward"] > 0
         if result["status"] in ("scored", "gated"):
             counts["wrong rewards"] += (result["status"], result["reward"]) != (right["status"], right["reward"])
-    for result in (r for r in results if r["status"] == "failed" and peers[r["group"]]):
-        penalties = sum(value for name, value in result["metrics"].items() if name.endswith("_penalty"))
-        counts["failures that were lifted"] += result["reward"] > max(0, min(peers[result["group"]]) - penalties) + 1e-9
 
 
 def main() -> None:

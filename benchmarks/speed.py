@@ -18,7 +18,7 @@ from benchmarks.measuring import SEEDS, Figures, Measured, measure, new_step, si
 from reward_server.cli.output import number, table
 from tests.support.processes import Process, Redis, Server, free_port
 
-_RELEASE = "108fa46"
+_RELEASE = "efb5b41"
 _COLUMNS = {
     **{"seconds": ".2f", "x floor": ".3f", "CPU ms/rollout": ".2f", "peak MiB": ".0f"},
     **{"calls": ",.0f", "input tokens": ",.0f", "/health p99 ms": ".0f"},
@@ -95,11 +95,11 @@ def peer(judge: Judge) -> Measured:
 
 
 def release(judge: Judge) -> Measured:
-    """The steps again, with the code of the first release."""
+    """The steps again, with the code of the last release."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", _RELEASE], capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        yield from ((f"first release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
+        yield from ((f"last release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
 
 
 @contextlib.contextmanager
