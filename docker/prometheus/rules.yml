@@ -21,7 +21,7 @@ groups:
         expr: max(reward_alert_active{alert="judge_failing"}) == 1
         labels: { severity: critical }
         annotations:
-          summary: Over a fifth of recent rollouts got no verdict.
+          summary: Over a fifth of a run's recent rollouts could not be graded.
       - alert: CheckUnavailable
         expr: max(reward_alert_active{alert="check_unavailable"}) == 1
         labels: { severity: critical }
