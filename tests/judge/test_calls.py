@@ -173,3 +173,16 @@ async def test_a_small_run_whose_rollouts_fail_alerts_beside_a_large_healthy_one
         await score(*[GOOD] * 8, *[rollout(response)] * 4, run="small")
         await score(*[GOOD] * 500, run="large")
         assert '"small"' in score.runtime.alerts.active["judge_failing", ""].text
+
+
+def test_one_refusal_after_another_passing_fault_costs_nothing(judge):
+    judge.in_turn(HANG, says("", "content_filter"))
+    assert score_once(judge, GOOD, JUDGE_REQUEST_TIMEOUT=0.3)[0].reward == 0.5
+
+
+@pytest.mark.parametrize("fault", [says("", "content_filter"), SERVER_ERROR])
+async def test_a_hang_cannot_hide_among_rollouts_that_fail_in_other_ways(judge, fault):
+    judge.script = lambda call: HANG if C in call.bullets else "Trigger" in call.bullets and fault
+    rows = [rollout(answer(A, B, f"Miss {n}", *["Trigger"] * (n > 3))) for n in range(8)]
+    async with scorer(judge) as score:
+        assert (await score(*rows, rollout(answer(A, C)), seconds=2))[-1].reward == 0

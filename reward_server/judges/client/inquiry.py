@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from reward_server.judges.client.output_limit import OutputLimit
 from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
 from reward_server.judges.client.usage import Tokens
 from reward_server.judges.client.verdicts import after_thinking, read_verdict
-from reward_server.judges.health.hangs import Blame, RecentCalls, Sent
+from reward_server.judges.health.hangs import Blame, Input, RecentCalls, Sent
 from reward_server.judges.health.limiter import Slot
 from reward_server.judges.health.routes import Route, Routes
 from reward_server.judges.health.stragglers import Size
@@ -94,8 +95,8 @@ class Inquiry:
         self._hangs = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
-        self._is_hedge = self._is_blamed = False
-        self._name = object()
+        self._is_hedge = False
+        self._input, self._struck = Input(), Counter[Kind]()
         self._unanswered: tuple[RecentCalls, Sent] | None = None
 
     async def ruling(self) -> Verdict | Fault:
@@ -114,7 +115,7 @@ class Inquiry:
 
     def blame(self) -> Blame:
         """Whose fault it is that there is no verdict yet."""
-        if self._is_blamed:
+        if self._input.is_blamed:
             return Blame.INPUT
         return self._unanswered[0].blame(self._unanswered[1]) if self._unanswered else Blame.NONE
 
@@ -170,7 +171,7 @@ class Inquiry:
         size = Size(self._question.prompt, self._question.size * (self._question.width if self._pooled else 1))
         # A pooled call that hangs is asked again for each rollout, and must not count against the judge as well.
         calls = RecentCalls() if self._pooled else route.watchdog.calls
-        sent, is_answered = calls.begin(self._name), False
+        sent, is_answered = calls.begin(self._input), False
         self._unanswered = calls, sent
         try:
             with self._routes.stragglers.watching(size, lambda: self._start_hedge(race)):
@@ -254,7 +255,7 @@ class Inquiry:
         self._routes.metrics.calls(fault.kind).inc()
         _log.warning(fault.kind, str(fault))
         self._unusable += not isinstance(problem, _ReadLess)
-        self._is_blamed = self._unusable > 1 or self._is_blamed
+        self._input.is_blamed |= self._unusable > 1
         if self._unusable > self._options.validation_retries:
             return fault
         if completion.cut_off:
@@ -295,12 +296,12 @@ class Inquiry:
 
     async def _assign_blame(self, fault: Fault, route: Route, ticket: Ticket) -> Fault | _Again:
         """An attempt is used up only if the judge is seen to answer others."""
-        allowed = min(max(1, self._options.max_retries), _ATTEMPTS.get(fault.kind, self._options.max_retries + 1))
+        allowed = max(1, self._options.max_retries)
         if self._pooled:
             allowed = min(allowed, 1 if fault.kind is Kind.TIMEOUT else 2)
         again, watchdog = _Again(ERROR_BACKOFF, fault.retry_after or 0.0), route.watchdog
         is_first = not self._strikes and self._unchecked_in is None and fault.kind is not Kind.TIMEOUT
-        if is_first and allowed > 2 and watchdog.works and len(self._routes.all) == 1:
+        if is_first and allowed > 2 and fault.kind not in _ATTEMPTS and watchdog.works and len(self._routes.all) == 1:
             self._unchecked_in = ticket.epoch
             return again
         if not await watchdog.answers_others(ticket):
@@ -309,8 +310,10 @@ class Inquiry:
             return _Again(at_least=again.at_least)
         self._strikes += 1 + (not self._strikes and self._unchecked_in == ticket.epoch)
         self._hangs = self._hangs or fault.kind is Kind.TIMEOUT
-        self._is_blamed = self._hangs or self._strikes > 1
-        if self._strikes >= allowed:
+        self._input.is_blamed |= self._hangs or self._strikes > 1
+        self._struck[fault.kind] += 1
+        if self._strikes >= allowed or self._struck[fault.kind] >= _ATTEMPTS.get(fault.kind, allowed):
+            self._input.is_blamed = True
             return fault.final(caused_by_input=True)
         return _Again() if fault.kind is Kind.TIMEOUT else again
 

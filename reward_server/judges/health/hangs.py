@@ -21,10 +21,17 @@ class Blame(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Sent:
-    """One call. The attempts at one input share a `question`, and a probe has none."""
+class Input:
+    """What the attempts at one question share. Once it is to blame, its calls say nothing about the others'."""
 
-    question: object
+    is_blamed: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Sent:
+    """One call. A probe has no `question`."""
+
+    question: Input | None
     sent_at: float
     ended_at: float | None = None
     is_answered: bool = False
@@ -37,7 +44,7 @@ class RecentCalls:
         self._clock = asyncio.get_running_loop().time
         self._calls: deque[Sent] = deque(maxlen=_REMEMBERED)
 
-    def begin(self, question: object = None) -> Sent:
+    def begin(self, question: Input | None = None) -> Sent:
         """Call this as a call is sent."""
         self._calls.append(sent := Sent(question, self._clock()))
         return sent
@@ -57,6 +64,7 @@ class RecentCalls:
         if not sent.sent_at + hang < min(answered[-1].sent_at, sent.sent_at + self._seconds(sent)):
             return Blame.NONE
         others = (call for call in reversed(self._calls) if call.question is not sent.question)
+        others = (call for call in others if not (call.question and call.question.is_blamed))
         decided = (call for call in others if call.ended_at is not None or self._seconds(call) > hang)
         recent = [*itertools.islice(decided, _RECENT), *(call for call in decided if call.sent_at >= sent.sent_at)]
         is_rare = sum(call.is_answered for call in recent) >= _ANSWERED_SHARE * len(recent)
