@@ -49,18 +49,20 @@ class Ranking:
         finally:
             self.ended_at, self._cases = self._loop.time(), ()
 
-    async def _ranked(self) -> _Found:
-        found = await self._ask([list(self._cases)], self._patience(1 / 3, 1))
-        if not (fault := _own_fault(found)) or len(members := self._by_size()) < 2:
-            return await self._ask([list(self._cases)]) if fault and fault.kind is Kind.DEADLINE else found
-        patience = self._patience(1 / 2, 2.2)
+    async def _ranked(self, waits_out_hangs: bool = False) -> _Found:
+        found = await self._ask([list(self._cases)], None if waits_out_hangs else self._patience(1 / 3, 1))
+        if not (fault := _own_fault(found)):
+            return found
+        if len(members := self._by_size()) < 2:
+            return await self._ask([list(self._cases)]) if fault.kind is Kind.DEADLINE else found
+        patience = None if waits_out_hangs else self._patience(1 / 2, 2.2)
         alone = await asyncio.gather(*(self._ask([member], patience) for member in members))
         if interrupted := _other_fault(alone):
             return dict.fromkeys(found, interrupted)
         culprits = {answer: one for own in alone for answer, one in own.items() if isinstance(one, Fault)}
-        if fault.kind is Kind.DEADLINE and len(culprits) == len(found):
-            # All of them hang, so the judge may only be slow.
-            return await self._ask(members)
+        if len(culprits) == len(found) and any(one.kind is Kind.DEADLINE for one in culprits.values()):
+            # None was answered, so the judge may only be slow.
+            return await self._ranked(waits_out_hangs=True)
         rest = [member for member in members if member[0].answer not in culprits]
         if not rest:
             return dict(culprits)
