@@ -26,7 +26,7 @@ PROBES = "(probes)"
 # This much of what is left is reserved ahead of need, so that a short fault of Redis costs no reward.
 _SPARE_SHARE = 0.1
 # A call that costs this many usual ones says nothing about whether the budget is at its end.
-_DEAR = 4
+_DEAR, _DEAR_WHEN_LOW = 2, 4
 _ACTIVE_SECONDS, _STORE_PATIENCE_SECONDS = 3600.0, 3.0
 _SYNC_SECONDS, _BUSY_SYNC_SECONDS = 1.0, 0.05
 _NO_LEDGER = "The ledger's store is down, and this process has spent what it had reserved. Bring the store back."
@@ -166,8 +166,8 @@ class Budgets:
                 if self._down_since < math.inf or self._reserved[scope] + cost.most > left - (1 - LOW_SHARE) * limit:
                     return Fault(Kind.OVER_BUDGET)
             elif cost.most > left:
-                usual = statistics.median(self._recent_costs[run] or [cost.without_data])
-                if cost.most > _DEAR * usual and left > usual:
+                usual = max(cost.without_data, statistics.median(self._recent_costs[run] or [0.0]))
+                if left > usual and cost.most > usual * (_DEAR if left > (1 - LOW_SHARE) * limit else _DEAR_WHEN_LOW):
                     return Fault(Kind.OVER_BUDGET, caused_by_input=True)
                 text = f"{limit - left:.4g} of the budget of {limit:g} is spent, and no more calls fit."
                 self._give_up(scope, cost.most, f"{text} Raise {_variable(scope)}.")

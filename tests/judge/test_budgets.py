@@ -126,9 +126,10 @@ async def test_a_call_that_times_out_is_booked_at_all_that_it_could_have_cost(ju
         assert score.runtime.budgets.ledger.spent("r") > judge.calls[0].body["max_tokens"] / 1e6
 
 
-async def test_a_call_that_is_too_dear_for_what_is_left_fails_alone(judge):
-    rows = [{"prompt": "Q", "rubric": ["a"], "response": text} for text in ("a " * 200_000, "a")]
-    async with scorer(judge, **PRICES, REWARD_RUN_BUDGET=0.25) as score:
+@pytest.mark.parametrize(("words", "budget"), [(200_000, 0.25), (12_000, 0.03)])
+async def test_a_call_that_is_too_dear_for_what_is_left_fails_alone(judge, words, budget):
+    rows = [{"prompt": "Q", "rubric": ["a"], "response": text} for text in ("a " * words, "a")]
+    async with scorer(judge, **PRICES, REWARD_RUN_BUDGET=budget) as score:
         assert [(r.reason, r.reward) for r in await score(*rows)] == [("judge_over_budget", -1), ("ok", 1)]
         assert not score.firing
 

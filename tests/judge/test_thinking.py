@@ -58,3 +58,10 @@ def test_the_limit_is_lowered_before_the_paper_is_cut(judge):
 def test_thinking_inside_the_content_gets_as_much_room_as_thinking_beside_it(judge, cut):
     thinking(judge, lambda _: 3500, cut=cut)
     assert score_once(judge, *fresh(1), JUDGE_MAX_OUTPUT_TOKENS=1000, JUDGE_VALIDATION_RETRIES=1)[0].reward == 0.5
+
+
+async def test_under_a_budget_a_long_thought_gets_its_room_and_later_calls_are_not_taken_for_dear(judge):
+    thinking(judge, lambda call: 12_000 if "Hard" in call.user else 100)
+    async with scorer(judge, REWARD_RUN_BUDGET=0.48, JUDGE_PRICE_INPUT=1, JUDGE_PRICE_OUTPUT=10) as score:
+        results = [*await score(*fresh(17)), *await score(*fresh(1, "Hard")), *await score(*fresh(8, "Later"))]
+    assert {(result.status, result.reward) for result in results} == {("scored", 0.5)}

@@ -145,8 +145,7 @@ class Endpoint:
         if not self._usage.budgets.is_set:
             return None
         parameters = self.dialect.parameters(call.schema, call.max_tokens)
-        # Some providers' thinking is not held to the limit.
-        output = max(self.dialect.output_limit(parameters), 2 * max(self._usage.recent_outputs, default=0))
+        output = max(self.dialect.output_limit(parameters), 2 * max(self._usage.recent_unlimited, default=0))
         return Tokens(call.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
 
     async def get(self, url: str) -> Reply:

@@ -227,8 +227,8 @@ class Inquiry:
         limit, budgets = self._limit.next(route.endpoint.need), self._routes.around.budgets
         most = route.endpoint.most_tokens(self._built(limit)) if budgets.is_set else None
         # Room to spare must not be why a call does not fit.
-        if most and limit > self._limit.least and 2 * most.cost(self._options) > budgets.left(self._asker.origin.run):
-            return self._limit.least, route.endpoint.most_tokens(self._built(self._limit.least))
+        if most and limit > self._limit.next() and 2 * most.cost(self._options) > budgets.left(self._asker.origin.run):
+            return self._limit.next(), route.endpoint.most_tokens(self._built(self._limit.next()))
         return limit, most
 
     def _built(self, limit: int, reserved: Tokens | None = None) -> Call:

@@ -35,9 +35,9 @@ class OutputLimit:
         self.too_few = 0
         self._most = math.inf
 
-    def next(self, need: RecentNeed) -> int:
-        """The limit for the next attempt."""
-        return int(max(self.least, min(self._most, max(self._wanted, need.limit))))
+    def next(self, need: RecentNeed | None = None) -> int:
+        """The limit for the next attempt. Without the `need` of others, it has no room to spare."""
+        return int(max(self.least, min(self._most, max(self._wanted, need.limit if need else 0))))
 
     def cut_off(self, limit: int, has_begun: bool) -> None:
         """The reply reached this limit. If its verdict had not begun, far more thinking may be to come."""

@@ -54,7 +54,8 @@ class Usage:
         self.tokens = dict.fromkeys(Tokens._fields, 0)
         self._counters = [metrics.tokens(kind) for kind in self.tokens]
         self.spend = 0.0
-        self.recent_outputs: deque[int] = deque(maxlen=256)
+        # The output of recent calls whose thinking was billed beside the completion, where a limit may not hold it.
+        self.recent_unlimited: deque[int] = deque(maxlen=256)
         self.models: list[str] = []
 
     def reserving(
@@ -79,7 +80,7 @@ class Usage:
         )
         if any(tokens):
             self.add(tokens)
-            self.recent_outputs.append(tokens.output)
+            self.recent_unlimited.append(tokens.output * (tokens.output > _count(usage, "completion_tokens")))
             self._book(tokens, tokens, run)
         return tokens
 
