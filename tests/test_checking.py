@@ -29,6 +29,13 @@ def right(row):
         end = time.process_time() + float(text.split()[1])
         while time.process_time() < end:
             pass
+    if text.startswith("sleep"):
+        time.sleep(60)
+    if text == "damage":
+        pathlib.Path.exists = None
+        raise ValueError
+    if text.startswith("once"):
+        (HERE / text).unlink()
     if text == "fill":
         held = b"x" * (200 << 20)
         time.sleep(5)
@@ -123,3 +130,41 @@ async def test_a_check_that_is_down_at_its_first_input_is_given_a_moment(judge, 
     async with scorer(judge, **own) as score:
         asyncio.get_running_loop().call_later(1.5, (tmp_path / "down").unlink)
         assert await outcomes(score, "42") == [("ok", 1)]
+
+
+async def test_checks_that_hang_together_until_the_deadline_all_get_the_worst(judge, own, tmp_path):
+    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "mine:right"\ntime_limit = 3')
+    async with scorer(judge, **own) as score:
+        hanging = [f"sleep {n}" for n in range(2 * score.runtime.shared.checking.workers.size)]
+        assert [reward for _, reward in await outcomes(score, "42", *hanging, seconds=9)] == [1, *[0] * len(hanging)]
+
+
+async def test_an_answer_that_damages_its_worker_fails_alone(judge, own):
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "42")
+        assert await outcomes(score, "damage", "42 a", "42 b") == [("check_error", 0), ("ok", 1), ("ok", 1)]
+
+
+async def test_a_reload_does_not_forget_what_has_worked(judge, own, tmp_path):
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "42")
+        await score.runtime.reload()
+        (tmp_path / "down").touch()
+        assert await outcomes(score, "So 42") == [("check_unavailable", 0)]
+
+
+async def test_a_check_that_is_down_from_the_start_is_an_outage_that_new_inputs_end(judge, own, tmp_path):
+    (tmp_path / "down").touch()
+    async with scorer(judge, **own) as score:
+        texts = [f"42 {n}" for n in range(8)]
+        assert set(await outcomes(score, *texts)) == {("check_unavailable", 0)}
+        (tmp_path / "down").unlink()
+        assert set(await outcomes(score, *texts, on_outage="wait")) == {("ok", 1)}
+
+
+async def test_a_known_input_that_cannot_be_run_again_is_no_outage_for_good(judge, own, tmp_path):
+    (tmp_path / "once 42").touch()
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "once 42")
+        assert await outcomes(score, "once missing") == [("check_unavailable", 0)]
+        assert await outcomes(score, "42", on_outage="wait") == [("ok", 1)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections import deque
 from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -14,9 +15,9 @@ from reward_server.core.faults import CheckFault, Fault, Kind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
-from reward_server.engine.workers import OutOfCpuTime, Workers
+from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.cache.flights import Flight, Flights
-from reward_server.judges.health.hangs import Blame
+from reward_server.judges.health.hangs import Blame, Input, RecentCalls, Sent
 from reward_server.judges.health.watchdog import State, Watchdog
 from reward_server.judges.judge import Judged
 from reward_server.profiles.loader import Code
@@ -25,6 +26,7 @@ from reward_server.telemetry.alerts import Alert, Alerts, Topic
 _ATTEMPTS = {Kind.ERROR: 3, Kind.TIMEOUT: 2, Kind.MEMORY: 2}
 _PAUSE_SECONDS = 0.1
 _UNPROVEN_SECONDS, _UNPROVEN_PAUSE_SECONDS = 4.0, 0.5
+_FAILURES_FROM_THE_START, _NEWEST_TRIED = 8, 64
 # A probe costs no money, so an outage is called, and ended, far sooner than a judge's.
 _PROBE_SECONDS, _PATIENCE_SECONDS = 1.0, 2.0
 # How long the steps that had begun before a reload may go on with the earlier code.
@@ -80,11 +82,12 @@ class _Turns:
 class CheckHealth:
     """Whether one kind of check works. Its probe runs inputs again that have worked before."""
 
-    def __init__(self, checking: "Checking", sample: Check, code: Code) -> None:
+    def __init__(self, checking: "Checking", sample: Check, code: Code, earlier: "CheckHealth | None") -> None:
         self._checking, self._sample, self._code = checking, sample, code
-        self._latest: Check | None = None
-        # A low score may come from a short cut that leaves out whatever has broken.
-        self._best: tuple[float, Check] | None = None
+        # The last input that worked, and the last that scored: a score of 0 may be a short cut past what has broken.
+        self._known: dict[bool, Check] = dict(earlier._known) if earlier else {}
+        self._newest: deque[Check] = deque(maxlen=_NEWEST_TRIED)
+        self._never_worked: set[str] = set()
         self.alerts = Topic(checking.alerts, sample.name)
         self.watchdog = Watchdog(self._probe, self._moved, _PROBE_SECONDS, _PATIENCE_SECONDS)
 
@@ -96,28 +99,55 @@ class CheckHealth:
     @property
     def has_worked(self) -> bool:
         """Whether its probe has an input to try."""
-        return self._latest is not None
+        return bool(self._known)
 
-    def worked(self, check: Check, verdict: Verdict, seconds: float) -> None:
+    def offer(self, check: Check) -> None:
+        """New inputs end an outage too, as the known ones may need files that are gone by now."""
+        if check.name == self._sample.name:
+            self._newest.append(check)
+
+    def worked(self, check: Check, verdict: Verdict, seconds: float = 0.0) -> None:
         """An input that came near the time limit could fail a probe by chance."""
-        if not self._latest or seconds < (check.seconds or 0) / 4:
-            self._latest, score = check, sum(match.grade for match in verdict.matches)
-            self._best = self._best if self._best and self._best[0] > score else (score, check)
+        if _has_scored(verdict) not in self._known or seconds < (check.seconds or 0) / 4:
+            self._known[_has_scored(verdict)] = check
+
+    def failed(self, check: Check) -> None:
+        """A check that fails on many inputs, and has worked on none, is down too."""
+        if not self._known and len(self._never_worked) < _FAILURES_FROM_THE_START:
+            self._never_worked.add(check.digest)
+
+    async def vet_last_worker(self) -> bool:
+        """Whether the process that has just failed still passes a known input. If not, it is replaced."""
+        try:
+            for check in list(self._known.values()):
+                await self._run(check)
+        except CheckFault:
+            return False
+        return True
+
+    async def _run(self, check: Check) -> Verdict | Unusable | None:
+        return await self._checking.workers.run(check, self._code, must_pass=True)
 
     async def _probe(self) -> None:
-        known = [self._latest, *([self._best[1]] if self._best and self._best[1] is not self._latest else [])]
-        async with self._checking.turns.taken(self):
-            for check in known:
-                run = partial(self._checking.workers.run, check or self._sample, self._code, only_load=not check)
-                try:
-                    await run()
-                except CheckFault:
-                    await run()
+        """It takes no turn, as it must not wait behind the slow checks that it is to decide on."""
+        if not self._known and len(self._never_worked) < _FAILURES_FROM_THE_START:
+            await self._checking.workers.run(self._sample, self._code, only_load=True)
+            return
+        for _ in range(2 * bool(self._known)):
+            if await self.vet_last_worker():
+                return
+        for check in random.sample(list(self._newest), min(2, len(self._newest))):
+            with contextlib.suppress(CheckFault):
+                found = await self._run(check)
+                if isinstance(found, Verdict) and (_has_scored(found) or True not in self._known):
+                    self._known = {_has_scored(found): check}
+                    return
+        raise self.watchdog.last_fault or CheckFault(Kind.ERROR)
 
     def _moved(self) -> None:
         self._checking.changes.notify()
         if self.outage:
-            text = f"The check fails on inputs that it has passed before. {self.watchdog.last_fault}"
+            text = f"The check fails on inputs that it has passed, or on all so far. {self.watchdog.last_fault}"
             effect = "Rewards are zeroed, or held under on_outage=wait. It is taken back by itself when it works."
             self.alerts.fire(Alert.CHECK_UNAVAILABLE, f"{text} Mend what it depends on. {effect}")
         elif self.watchdog.state is State.HEALTHY:
@@ -137,7 +167,8 @@ class Checking:
     def health(self, check: Check, code: Code) -> CheckHealth:
         """That of all checks of this one's name."""
         if (key := (check.name, code)) not in self._health:
-            health = CheckHealth(self, check, code)
+            earlier = [health for (name, _), (health, _) in self._health.items() if name == check.name]
+            health = CheckHealth(self, check, code, earlier[-1] if earlier else None)
             self._health[key] = health, self._background.start(health.watchdog.watch())
         return self._health[key][0]
 
@@ -182,9 +213,10 @@ class Checking:
 
     async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
         """An attempt is used up only if the probe passes after it."""
-        health, strikes, name = self.health(check, code), 0, object()
+        health, strikes, own = self.health(check, code), 0.0, Input()
         watchdog, loop = health.watchdog, asyncio.get_running_loop()
         unproven_until = loop.time() + _UNPROVEN_SECONDS
+        health.offer(check)
         while not watchdog.outage:
             if not watchdog.works:
                 await self.changes.wait()
@@ -192,32 +224,41 @@ class Checking:
             async with self.turns.taken(owner):
                 if not watchdog.works:
                     continue
-                ticket, sent, found = watchdog.begin(), watchdog.calls.begin(name), None
-                if not strikes:
-                    flight.blame = partial(watchdog.calls.blame, sent)
+                ticket, sent = watchdog.begin(), watchdog.calls.begin(own)
+                flight.blame = partial(_blame, watchdog.calls, sent)
                 try:
                     found = await self.workers.run(check, code)
                 except CheckFault as error:
-                    fault = error
-                finally:
-                    watchdog.calls.end(sent, is_answered=bool(found))
+                    found, fault, own.is_blamed = None, error, True
+                watchdog.calls.end(sent, is_answered=bool(found))
+                # Only an exception leaves its process alive, and this input or an earlier one may have damaged that.
+                is_sound = found or not isinstance(fault, Raised) or await health.vet_last_worker()
             if isinstance(found, Verdict):
                 health.worked(check, found, (sent.ended_at or 0.0) - sent.sent_at)
                 return Judged(found, cached=False)
             if found:
                 return found
-            watchdog.failed(ticket, fault)
-            is_blamed = await watchdog.answers_others(ticket)
-            if is_blamed and not health.has_worked and loop.time() < unproven_until and fault.kind is Kind.ERROR:
+            is_unproven = fault.kind is Kind.ERROR and not health.has_worked
+            if is_unproven and loop.time() < unproven_until:
                 # With no input that is known to work, only time can show whether the check is down.
-                flight.blame = lambda: Blame.INPUT
                 await asyncio.sleep(_UNPROVEN_PAUSE_SECONDS)
-            elif is_blamed:
-                strikes += 1
+                continue
+            if is_unproven:
+                health.failed(check)
+            watchdog.failed(ticket, fault)
+            if await watchdog.answers_others(ticket):
+                strikes += 1 if is_sound else 0.5
                 if strikes >= _ATTEMPTS[fault.kind] or isinstance(fault, OutOfCpuTime):
                     return fault.final(caused_by_input=True)
-                flight.blame = lambda: Blame.INPUT
-                await asyncio.sleep(_PAUSE_SECONDS * strikes)
-            elif not strikes:
-                flight.blame = lambda: Blame.NONE
+            own.is_blamed = strikes >= 1
+            await asyncio.sleep(_PAUSE_SECONDS * max(1, strikes))
         return CheckFault(Kind.DROPPED)
+
+
+def _has_scored(verdict: Verdict) -> bool:
+    return any(match.grade > 0 for match in verdict.matches)
+
+
+def _blame(calls: RecentCalls, sent: Sent) -> Blame:
+    """A check has no provider that hangs at random, so one that hangs while the probe passes is always to blame."""
+    return Blame.INPUT if (sent.question and sent.question.is_blamed) or calls.blame(sent) else Blame.NONE

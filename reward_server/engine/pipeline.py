@@ -13,7 +13,7 @@ from reward_server.core import results
 from reward_server.core.groups import Group
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.messages import size_of
-from reward_server.core.questions import Verdict
+from reward_server.core.questions import Check, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import SHORT_GROUP, Limits, Rollout, Status, Unusable, digest
 from reward_server.engine.checking import CheckHealth, checks_of
@@ -161,6 +161,7 @@ class Pipeline:
                 graded = dict(zip(cases, await grading.run(cases), strict=True))
             except Outage as outage:
                 waited_out = outage.alert
+                _offer(cases, [health for health in checks if health.outage])
             else:
                 # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
                 if not (waited_out and any(map(_missed_deadline, graded.values()))):
@@ -258,6 +259,13 @@ async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     if chars * len(list(rewards.within(group[0].profile))) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
+
+
+def _offer(cases: Sequence[Case], down: Sequence[CheckHealth]) -> None:
+    for health in down:
+        for question in (one for case in cases for part in (case, *case.parts.values()) for one in part.questions):
+            if isinstance(question, Check):
+                health.offer(question)
 
 
 def _missed_deadline(outcome: Outcome) -> bool:

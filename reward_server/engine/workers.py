@@ -32,6 +32,10 @@ _LONGEST = 20
 _LENGTH = struct.Struct("!Q")
 
 
+class Raised(CheckFault):
+    """An exception in the check, which leaves its process alive."""
+
+
 class OutOfCpuTime(CheckFault):
     """A timeout that the check spent computing, so that another try would end the same way."""
 
@@ -55,7 +59,7 @@ class _Worker:
 
 
 class Workers:
-    """Up to `size` processes, started when first needed. The caller keeps to that many checks at once.
+    """Processes that are started when first needed. The caller keeps to `size` checks at once, and a probe.
 
     They are plain subprocesses: `multiprocessing` would run the caller's script again in each.
     """
@@ -66,13 +70,18 @@ class Workers:
         self._idle: list[_Worker] = []
         self._all: set[_Worker] = set()
 
-    async def run(self, check: Check, code: Code, only_load: bool = False) -> Verdict | Unusable | None:
-        """One attempt. With `only_load`, the check is imported and not run. Raises CheckFault."""
+    async def run(
+        self, check: Check, code: Code, only_load: bool = False, must_pass: bool = False
+    ) -> Verdict | Unusable | None:
+        """One attempt, on the process that was used last. With `only_load`, the check is imported and not run.
+
+        Raises CheckFault. A process that fails on a check which `must_pass` is damaged, and is stopped.
+        """
         worker, is_reusable = None, False
         try:
             worker = await self._take(code)
             reply = await _exchange(worker, check, only_load)
-            is_reusable = True
+            is_reusable = "error" not in reply or not (must_pass or only_load)
         except (OSError, ValueError, psutil.Error):
             raise CheckFault(Kind.ERROR, "its process ended, or could not start") from None
         finally:
@@ -81,7 +90,7 @@ class Workers:
             elif worker:
                 await self._stop(worker)
         if "error" in reply:
-            raise CheckFault(Kind.ERROR, reply["error"])
+            raise Raised(Kind.ERROR, reply["error"])
         if "unusable" in reply:
             return Unusable(*reply["unusable"])
         return None if only_load else Verdict.from_json(reply["verdict"])
@@ -150,18 +159,22 @@ class _Meter:
         assert check.seconds
         if self._samples % _SAMPLES_PER_SEARCH == 1:
             self._tree[1:] = self._tree[0].children(recursive=True)
-        cpu, memory, wants_a_core = 0.0, -self._memory_before, False
+        cpu, memory, states = 0.0, -self._memory_before, set()
         for process in self._tree:
             with contextlib.suppress(psutil.Error), process.oneshot():
                 total = sum(process.cpu_times()[:2])
                 cpu += total - self._cpu.get(process.pid, total)
                 self._cpu[process.pid] = total
                 memory += process.memory_info().rss
-                wants_a_core |= process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_STOPPED)
+                states.add(process.status())
         # A long gap means that this process was kept waiting, and the reply may be there already.
         gap = min(time.monotonic() - self._sampled_at, 4 * _SAMPLE_SECONDS)
         self._sampled_at, self._samples = time.monotonic(), self._samples + 1
-        self._seconds += min(gap, cpu) if wants_a_core else gap
+        if psutil.STATUS_RUNNING in states:
+            self._seconds += min(gap, cpu)
+        else:
+            # A scheduler may have suspended it, or it may have stopped itself.
+            self._seconds += gap / 4 if psutil.STATUS_STOPPED in states else gap
         self._computing += cpu
         if memory > check.memory << 20:
             raise CheckFault(Kind.MEMORY, f"{check.memory} MiB")

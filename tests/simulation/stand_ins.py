@@ -10,7 +10,7 @@ import httpx
 
 from reward_server.core.faults import CheckFault, Kind
 from reward_server.core.questions import Match, Verdict
-from reward_server.engine.workers import OutOfCpuTime
+from reward_server.engine.workers import OutOfCpuTime, Raised
 from tests.simulation.scenario import CONTEXT_CHARS
 from tests.support.clock import now
 from tests.support.fake_judge import OUT_OF_FUNDS, SERVER_ERROR, Call, FakeJudge, says
@@ -134,7 +134,7 @@ class Workers:
     async def close(self):
         pass
 
-    async def run(self, check, code, only_load=False):
+    async def run(self, check, code, only_load=False, must_pass=False):
         if only_load:
             if b"broken" in b"".join(code.sources.values()) and check.name.startswith("simulated"):
                 raise CheckFault(Kind.ERROR, "it raised SyntaxError")
@@ -146,7 +146,7 @@ class Workers:
         if is_down and (check.name, code) not in self._proven:
             self._world.unproven.add(check.name)
         if is_down or "Qcrash" in text or self._world.has_passing_fault(check.digest):
-            raise CheckFault(Kind.ERROR, "its process ended")
+            raise Raised(Kind.ERROR)
         self._proven.add((check.name, code))
         return check_verdict(check)
 
