@@ -163,3 +163,18 @@ def test_one_rollouts_hanging_gate_does_not_keep_anothers_parts_from_being_grade
             return await score(*group("safe clear", "Trigger"), profile="own", seconds=1.5)
 
     assert [(r.status, r.reward) for r in asyncio.run(work())] == [("scored", 2), ("failed", -1)]
+
+
+async def test_a_new_round_with_no_step_may_use_the_same_ids_and_an_equal_answer(judge):
+    async with scorer(judge) as score:
+        await one_by_one(score, numbered(group()), step=None)
+        again = numbered(group(TEXTS[0], "a", "b!", "c!!"))
+        assert await one_by_one(score, again, pause=0.02, step=None) == [0.4, 0, 0.1, 0.2]
+        assert await send(score, again[3], step=None, seconds=3) == [0.2]
+
+
+async def test_two_rows_of_a_data_set_may_share_a_question(judge):
+    texts = zip("abababab", ["a!", "a!", "a!", "a!", "b!!", "a!", "a!", "c!!!"], strict=True)
+    rows = [{"prompt": "Q", "id": name, "prompt_id": name, "response": text} for name, text in texts]
+    async with scorer(judge) as score:
+        assert await one_by_one(score, rows, pause=0.02, seconds=5) == [row["response"].count("!") / 10 for row in rows]

@@ -111,8 +111,9 @@ class Row:
 
     @property
     def has_own_id(self) -> bool:
-        """Whether it has `id` at its top level."""
-        return not is_empty(self.data.get("id"))
+        """Whether it has `id` at its top level, and that is not also its prompt's."""
+        stated = self.data.get("id")
+        return not is_empty(stated) and stated != self.data.get("prompt_id")
 
     def text(self, *names: str) -> str:
         """A field's text, with LF line ends."""

@@ -82,5 +82,6 @@ class Gathering:
         self.closed.set_result(None)
 
     def _shares_its_id(self) -> bool:
-        texts = {member.text for member in self.members}
-        return self.has_one_id and (len(texts) > 1 or all(member.key for member in self.members))
+        named = {(member.own_id, member.text) for member in self.members if member.own_id is not None}
+        has_two_answers = len({own_id for own_id, _ in named}) < len(named)
+        return has_two_answers or (self.has_one_id and all(member.key for member in self.members))

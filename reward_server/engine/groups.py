@@ -1,6 +1,7 @@
 """The one registry of groups. It gathers their members, and knows their judges and their results for ten minutes."""
 
 import asyncio
+import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from reward_server.telemetry.alerts import Alert, Alerts, first_hit
 
 KEPT_SECONDS, _LONGEST_STEP_SECONDS = 600.0, 3600.0
 _MAX_GROUPS, _MAX_MEMBERS, _MAX_SCORES = 100_000, 4096, 256
+# How long a member that has the id and the answer of an earlier one waits to see whether a new round has begun.
+_REPEAT_SECONDS = 5.0
 RANKED_APART = (
     "This group came more than once in its step, and each piece was ranked apart. "
     "If the trainer splits groups, as TRL does on several GPUs, set `group_size`."
@@ -185,14 +188,17 @@ class Groups:
     def _came_before(self, state: GroupState, arrival: Member) -> Member | None:
         oldest = self._loop.time() - KEPT_SECONDS
         equal = [m for at, m in state.closed or () if m.text == arrival.text and (at > oldest or m.waiting)]
-        named = (m for m in equal if m.identity == arrival.identity or (m.key and m.key == arrival.key))
-        # Where members have no names, one whose caller never got its reward is taken to be back.
+        # With no step, an id may also have come again in a later round on the same prompt.
+        has_step = state.group.origin.step is not None
+        named = [m for m in equal if m.own_id is not None and m.own_id == arrival.own_id]
         unnamed = [member for member in equal if member.own_id is None]
-        lost = (member for member in unnamed if not (member.is_delivered or member.waiting))
-        if member := next(named, None) or next(lost, None):
+        certain = [m for m in equal if m.key and m.key == arrival.key] + [m for m in named if has_step or not m.result]
+        # One whose caller never got its reward is taken to be back.
+        lost = [member for member in unnamed if not (member.is_delivered or member.waiting)]
+        if member := next(iter(certain + lost), None):
             member.waiting, member.deadline = member.waiting + 1, arrival.deadline
         else:
-            arrival.lookalike = unnamed[-1] if unnamed else None
+            arrival.lookalike = next(reversed(unnamed + named), None)
         return member
 
     def _grew(self, gathering: Gathering) -> None:
@@ -210,7 +216,9 @@ class Groups:
         held = self._held[gathering]
         if held.timer:
             held.timer.cancel()
-        held.timer = self._loop.call_later(held.job.span / 10, self._stopped_growing, gathering)
+        is_repeat = all(member.lookalike and member.lookalike.own_id is not None for member in gathering.members)
+        seconds = min(held.job.span / 10, _REPEAT_SECONDS if is_repeat else math.inf)
+        held.timer = self._loop.call_later(seconds, self._stopped_growing, gathering)
 
     def _stopped_growing(self, gathering: Gathering) -> None:
         """What could not be told when its members came is clear once no others have followed."""

@@ -48,8 +48,10 @@ class Adapter:
         return [{name: column[index] for name, column in kept.items()} for index in range(count)]
 
     def _rollouts(self, samples: Sequence[Sample]) -> list[dict[str, Any]]:
+        # A data set's `id` names a prompt, and the server must not take equal answers to it for one rollout.
         return [
-            rollout_fields(row, self._columns)
+            ({"prompt_id": row["id"]} if "id" in row else {})
+            | rollout_fields(row, self._columns)
             | ({"prompt": prompt} if prompt is not None and len(prompt) else {})
             | {"response": response}
             for row, prompt, response in samples
