@@ -12,6 +12,7 @@ from reward_server.core.turns import end_of_thinking
 from reward_server.core.types import Limits, Message
 
 ASSISTANT, USER, TOOL = "assistant", "user", "tool"
+ARGUMENT_KEYS = ("arguments", "input", "args", "parameters")
 
 _ROLES = {"gpt": ASSISTANT, "model": ASSISTANT, "human": USER, "developer": "system"}
 _ROLES |= dict.fromkeys(("function", "ipython", "observation", "tool_response"), TOOL)
@@ -187,7 +188,7 @@ def _call(call: Any) -> tuple[str, str]:
     function = (call.get("function") or call) if isinstance(call, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         return "", well_formed(json.dumps(call, ensure_ascii=False))
-    stated = (function.get(key) for key in ("arguments", "input", "args", "parameters"))
+    stated = (function.get(key) for key in ARGUMENT_KEYS)
     arguments = next((value for value in stated if not is_null(value)), "")
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return well_formed(function["name"]), well_formed(text)

@@ -9,6 +9,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from reward_server.common.files import encoding_of, pasting_hint
+from reward_server.core.messages import ARGUMENT_KEYS
 from reward_server.server.admission import Ticket
 from reward_server.server.errors import RequestError
 from reward_server.settings import Settings
@@ -59,7 +60,9 @@ def _decode(raw: bytearray, limits: Settings) -> Any:
     if data is None:
         data = _decode_leniently(raw, max_values, limits)
     if _deeper_than(data, limits.reward_max_depth):
-        raise _too_deep(limits)
+        _write_out_arguments(data, limits)
+        if _deeper_than(data, limits.reward_max_depth):
+            raise _too_deep(limits)
     return data
 
 
@@ -90,6 +93,19 @@ def _decode_leniently(raw: bytearray, max_values: int, limits: Settings) -> Any:
         raise _bad_json("a number has thousands of digits. Send it as a string") from None
     except RecursionError:
         raise _too_deep(limits) from None
+
+
+def _write_out_arguments(data: Any, limits: Settings) -> None:
+    """The policy writes its tool calls, and must not fail a batch by nesting one. As text they are read the same."""
+    waiting = [data]
+    while waiting:
+        if isinstance(held := waiting.pop(), dict) and "name" in held:
+            for key in (key for key in ARGUMENT_KEYS if isinstance(held.get(key), dict | list)):
+                try:
+                    held[key] = json.dumps(held[key], ensure_ascii=False)
+                except RecursionError:
+                    raise _too_deep(limits) from None
+        waiting += [v for v in (held.values() if isinstance(held, dict) else held) if type(v) in (dict, list)]
 
 
 def _too_deep(limits: Settings) -> RequestError:

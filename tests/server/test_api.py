@@ -81,3 +81,9 @@ def test_the_curl_line_from_the_start_works(server):
     line = next(line for line in server.log.splitlines() if line.strip().startswith("curl"))
     reply = subprocess.run(f"{line} --noproxy '*'", shell=True, capture_output=True, check=True).stdout
     assert statuses(json.loads(reply)) == ["scored"]
+
+
+def test_a_deeply_nested_tool_call_is_graded_and_spoils_no_other_rollout(server):
+    call = {"function": {"name": "shell", "arguments": json.loads('{"a": ' * 300 + '"rm"' + "}" * 300)}}
+    agent = {"prompt": "Q", "rubric": ["rm"], "response": [{"role": "assistant", "tool_calls": [call]}]}
+    assert server.score(GOOD, agent)["rewards"] == [0.5, 1]
