@@ -244,3 +244,12 @@ def test_parts_serve_on_the_lane_without_penalties(judge, folder):
     with Server(judge, "--lane", "no_penalty", "--profile", folder / "mixed.toml") as server:
         assert server.score(NORWAY | {"response": "Oslo"})["rewards"] == [0.8]
         assert server.http.get("/status").json()["profiles"]["mixed"]["settings"]["rule_penalties"] is False
+
+
+def test_replay_leaves_out_the_rollouts_that_lack_a_score_of_the_new_profile(judge, folder, command):
+    (folder / "plain.toml").write_text('parts = [{ name = "correct", check = "exact" }]')
+    for profile in ("mixed", "plain"):
+        variables = {"REWARD_PROFILES_DIR": folder, "REWARD_JOURNAL": folder / "j"}
+        score_once(judge, NORWAY | {"response": "Oslo"}, profile=profile, **variables)
+    report = command("replay", folder / "j", "--profile", folder / "reweighed.toml", "--json").json()
+    assert (report["n"], report["left_out"]) == (1, {"no_reference": 1})

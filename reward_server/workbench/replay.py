@@ -10,6 +10,7 @@ from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.faults import Failure
+from reward_server.core.fields import FieldError
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Question, Verdict
@@ -147,6 +148,12 @@ class Replay:
             self._rescore(cohort)
 
     def _rescore(self, group: Sequence[tuple[Record, int]]) -> None:
+        try:
+            self._rescore_together(group)
+        except FieldError as error:
+            self._left_out[error.reason] += len(group)
+
+    def _rescore_together(self, group: Sequence[tuple[Record, int]]) -> None:
         rollouts = [self._under_new_profile(record) for record, _ in group]
         profile, first = rollouts[0].profile, group[0][0].result
         self._used[profile.name] = None

@@ -92,7 +92,7 @@ class Checks(Reward[CheckProfile, Answer]):
         if profile.check == "python":
             return Range(profile.lowest_score, profile.highest_score)
         if profile.check == "given":
-            return Range().including(rollout.extras[f"scores.{profile.name}"]) if rollout else Range()
+            return Range().including(rollout.extras.get(f"scores.{profile.name}", 0.0)) if rollout else Range()
         return Range(lowest_above_zero=1.0)
 
     def sample_check(self, profile: CheckProfile) -> Check | None:
@@ -119,9 +119,16 @@ def _check_of(case: CheckCase) -> Check:
         case "regex":
             return Found(answer, profile.pattern, *limits)
         case "given":
-            return Given(rollout.extras[f"scores.{profile.name}"])
+            return Given(_kept(rollout, f"scores.{profile.name}"))
         case "python":
-            return Function(profile.function, rollout.extras["row"] | {"answer_text": answer}, *limits)
+            return Function(profile.function, _kept(rollout, "row") | {"answer_text": answer}, *limits)
+
+
+def _kept(rollout: Rollout, name: str) -> Any:
+    """A journal's rollout has only what its own profile read from the row."""
+    if name not in rollout.extras:
+        raise FieldError(f"The rollout has no `{name}`.", "no_reference")
+    return rollout.extras[name]
 
 
 def _solutions(row: Row) -> tuple[str, ...]:
