@@ -1,8 +1,9 @@
 """What the judge is asked about a list of bullets."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 from reward_server.core import questions
@@ -10,6 +11,12 @@ from reward_server.core.questions import GRADE, REASON, Match, Question, Schema,
 from reward_server.core.types import Text, digest
 from reward_server.rewards.matching.bullets import Candidate
 from reward_server.rewards.matching.embedded import match_by_wording
+
+
+@lru_cache(256)
+def _opening(*shared: Any) -> str:
+    """The start of the JSON list that a question's digest is of. A group shares it, and it is most of the work."""
+    return json.dumps(shared).removesuffix("]")
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,8 @@ class ListQuestion(Question):
     @cached_property
     def digest(self) -> str:
         # The empty values are part of released cache keys.
-        return digest((self.prompt, self.paper.digest, self.items, self.candidates, "", "", ()))
+        opening = _opening(self.prompt, self.paper.digest, self.items)
+        return digest(f'{opening}, {json.dumps(self.candidates)}, "", "", []]')
 
     @property
     def size(self) -> int:
