@@ -122,8 +122,9 @@ class Workers:
 
     async def _stop(self, worker: _Worker) -> None:
         self._all.discard(worker)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.process.pid, signal.SIGKILL)
+        if worker.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(worker.process.pid, signal.SIGKILL)
         await worker.process.wait()
 
 
