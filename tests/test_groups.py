@@ -178,3 +178,11 @@ async def test_two_rows_of_a_data_set_may_share_a_question(judge):
     rows = [{"prompt": "Q", "id": name, "prompt_id": name, "response": text} for name, text in texts]
     async with scorer(judge) as score:
         assert await one_by_one(score, rows, pause=0.02, seconds=5) == [row["response"].count("!") / 10 for row in rows]
+
+
+async def test_with_no_step_an_equal_answer_waits_for_a_slow_new_round_and_else_gets_its_earlier_reward(judge):
+    async with scorer(judge) as score:
+        await one_by_one(score, group(), step=None)
+        again = group(TEXTS[0], "a", "b!", "c!!")
+        assert await one_by_one(score, again, pause=0.4, step=None, seconds=3) == [0.4, 0, 0.1, 0.2]
+        assert await send(score, again[3], step=None, seconds=0.5) == [0.2]

@@ -64,6 +64,16 @@ class Gathering:
         return len({member.own_id for member in self.members}) == 1
 
     @property
+    def is_repeat(self) -> bool:
+        """Whether each member has the answer of one that has had its reward."""
+        return all(member.lookalike and member.lookalike.result for member in self.members)
+
+    @property
+    def has_earlier_ids(self) -> bool:
+        """Whether each member also has that one's id."""
+        return all(member.lookalike and member.lookalike.own_id is not None for member in self.members)
+
+    @property
     def count(self) -> int:
         """The number of distinct members."""
         if self._shares_its_id():

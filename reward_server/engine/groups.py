@@ -157,8 +157,10 @@ class Groups:
                 self._grew(gathering)
 
     def give_up(self, gathering: Gathering) -> None:
-        """Closes a group that is not whole at the first of its members' deadlines."""
+        """Closes a group that will not be whole. If all its members have come before, they get their results again."""
         if gathering in self._held:
+            for member in gathering.members if gathering.is_repeat else ():
+                member.result = member.lookalike.result if member.lookalike else None
             came = f"Only {gathering.count} of the group's {gathering.size} rollouts had come by the deadline."
             self._close(gathering, f"{came} Check `group_size`.")
 
@@ -216,16 +218,14 @@ class Groups:
         held = self._held[gathering]
         if held.timer:
             held.timer.cancel()
-        is_repeat = all(member.lookalike and member.lookalike.own_id is not None for member in gathering.members)
-        seconds = min(held.job.span / 10, _REPEAT_SECONDS if is_repeat else math.inf)
+        seconds = min(held.job.span / 10, _REPEAT_SECONDS if gathering.has_earlier_ids else math.inf)
         held.timer = self._loop.call_later(seconds, self._stopped_growing, gathering)
 
     def _stopped_growing(self, gathering: Gathering) -> None:
         """What could not be told when its members came is clear once no others have followed."""
         job, members = self._held[gathering].job, gathering.members
-        if all(member.lookalike and member.lookalike.result for member in members):
-            for member in members:
-                member.result = member.lookalike.result if member.lookalike else None
+        # With neither a step nor an id, only the deadline shows that no new round on this prompt has begun.
+        if gathering.is_repeat and (job.origin.step is not None or gathering.has_earlier_ids):
             self.give_up(gathering)
         elif gathering.has_one_id and sum(not member.key for member in members) >= gathering.size:
             self._close(gathering, forget_ids=True)
