@@ -9,7 +9,7 @@ import pytest
 from reward_server.core.groups import Group
 from reward_server.core.types import Origin
 from tests.support.builders import case_of
-from tests.support.fake_judge import HANG, says
+from tests.support.fake_judge import HANG, OUT_OF_FUNDS, says
 from tests.support.in_process import scorer
 
 pytestmark = pytest.mark.anyio
@@ -186,3 +186,14 @@ async def test_with_no_step_an_equal_answer_waits_for_a_slow_new_round_and_else_
         again = group(TEXTS[0], "a", "b!", "c!!")
         assert await one_by_one(score, again, pause=0.4, step=None, seconds=3) == [0.4, 0, 0.1, 0.2]
         assert await send(score, again[3], step=None, seconds=0.5) == [0.2]
+
+
+async def test_a_group_that_an_outage_left_short_is_sent_again_and_does_not_tie(judge):
+    rows, options = numbered(group()), {"profile": "rank", "group_size": 4, "step": 1, "on_outage": "wait"}
+    async with scorer(judge, JUDGE_PROBE_INTERVAL=0.05) as score:
+        judge.script = lambda call: OUT_OF_FUNDS
+        await send(score, *group(question="Other"))
+        assert (await score.batch(rows[0], seconds=0.1, **options)).outage == "judge_out_of_funds"
+        asyncio.get_running_loop().call_later(0.1, setattr, judge, "script", lambda call: None)
+        assert (await score.batch(rows[1], seconds=1.5, **options)).outage == "judge_out_of_funds"
+        assert await one_by_one(score, rows) == REWARDS

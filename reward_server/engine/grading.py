@@ -92,8 +92,8 @@ class Grading:
         self._woken: asyncio.Future[None] = self._loop.create_future()
         self._settling = Settling(self._found.__getitem__, job.origin.step, self._peers, shared.observed)
 
-    async def run(self, cases: Sequence[Case]) -> list[Outcome]:
-        """An outcome per case. Raises Outage or Overloaded."""
+    async def run(self, cases: Sequence[Case], waited_out: Alert | None = None) -> list[Outcome]:
+        """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
         self._wholes = {part: (case, name) for case in cases for name, part in case.parts.items()}
         self._news, unfinished, final = dict.fromkeys(cases), dict.fromkeys(cases), dict[Case, Outcome]()
         self._require_backends()
@@ -112,7 +112,7 @@ class Grading:
                 break
             await self._wait()
         if unfinished:
-            await self._end_at_deadline(list(unfinished))
+            await self._end_at_deadline(list(unfinished), waited_out)
         return [final.get(case) or self._settling.outcome(case) async for case in paced(cases)]
 
     def judges_of(self, case: Case) -> list[Judge]:
@@ -320,9 +320,13 @@ class Grading:
         for health in self._checks if any(not part.profile.prompt for part in waiting) else ():
             health.watchdog.check_on(job.patience / 2)
 
-    async def _end_at_deadline(self, cases: Sequence[Case]) -> None:
+    async def _end_at_deadline(self, cases: Sequence[Case], waited_out: Alert | None) -> None:
+        # The members that a group lacks may have been turned away in that outage, and be on their way back.
+        may_come = self._job.waits and self._loop.time() - self._began_at < _RETRY_GRACE_SECONDS
         for case in cases:
             if (place := self._places.get(case)) and place.gathering:
+                if waited_out and may_come and not place.gathering.closed.done():
+                    raise Outage(waited_out)
                 self._shared.groups.give_up(place.gathering)
         async for case in paced(cases):
             while missing := self._missing(case):

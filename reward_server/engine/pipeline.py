@@ -158,7 +158,7 @@ class Pipeline:
             is_needed = bool(cases) or not request.members
             grading = Grading(self._shared, job, judges if is_needed else {}, checks, request.places, request.checked)
             try:
-                graded = dict(zip(cases, await grading.run(cases), strict=True))
+                graded = dict(zip(cases, await grading.run(cases, waited_out), strict=True))
             except Outage as outage:
                 waited_out = outage.alert
                 _offer(cases, [health for health in checks if health.outage])

@@ -142,11 +142,11 @@ class _Group:
             require(result.reward <= honest + 1e-6, 1, f"failing paid, against {honest}: {about}")
 
     def _may_be_short(self, reply):
-        """A member that is zeroed under `wait`, or late, comes again after its group has gone."""
+        """A caller that waits out outages gives up in the end, and its member then never comes."""
         if len(self.rows) < (self.step.options["group_size"] or 2) or sum(r["response"] != 5 for r in self.rows) < 2:
             return True
-        others = [one for one in self.played.replies if one.step is self.step]
-        return any(not one.is_last for one in others)
+        last = {id(one.sending): one for one in self.played.replies if one.step is self.step}
+        return any(not one.is_last for one in last.values())
 
     def _may_be_accused(self, part, failure):
         """A call that hangs until the deadline, or that costs more than is left, may be the rollout's doing."""

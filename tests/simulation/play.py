@@ -22,7 +22,7 @@ from tests.simulation import stand_ins
 from tests.simulation.scenario import toml_file
 from tests.support.clock import now
 
-_MOST_SENDS, _MOST_PASSES = 3, 500_000
+_MOST_SENDS, _MOST_PASSES, _RETRY_AFTER_SECONDS = 3, 500_000, 5
 _prompts = functools.cache(setup.load_prompts)
 
 
@@ -161,3 +161,4 @@ async def _send(runtime, step, sending, played):
     for _ in range(_MOST_SENDS):
         if await once():
             return
+        await asyncio.sleep(_RETRY_AFTER_SECONDS)
