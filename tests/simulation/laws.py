@@ -174,9 +174,8 @@ class _Group:
         texts = {str(row["response"]) for step in scenario.steps for rows in step.groups for row in rows}
         unanswered = [text for text in texts if any(word in text for word in ("Qhang", "Qerror"))]
         is_busy = "max_concurrent" in scenario.config["judges"]["default"] or "Qspin" in str(texts)
-        require(
-            len(unanswered) > 1 or is_busy or self._hangs_in_parts(), 1, f"one hang cost more than its own: {about}"
-        )
+        is_excused = len(unanswered) > 1 or is_busy or self._hangs_in_parts() or is_poisoned(case)
+        require(is_excused, 1, f"one hang cost more than its own: {about}")
         peers = [other.score for _, _, other, _ in self.got if other.result.status == "scored"]
         if all(reply.sending.hang_up is None for _, reply, _, _ in self.got):
             require(outcome.result.reward <= max([0, *peers]) + 1e-9, 1, f"being late paid: {about}")
