@@ -197,3 +197,12 @@ async def test_a_group_that_an_outage_left_short_is_sent_again_and_does_not_tie(
         asyncio.get_running_loop().call_later(0.1, setattr, judge, "script", lambda call: None)
         assert (await score.batch(rows[1], seconds=1.5, **options)).outage == "judge_out_of_funds"
         assert await one_by_one(score, rows) == REWARDS
+
+
+async def test_an_equal_answer_under_another_key_waits_for_a_slow_second_group(judge):
+    async with scorer(judge) as score:
+        await asyncio.gather(send(score, *group()[:2], key="a"), send(score, *group()[2:], key="b"))
+        early = send(score, *group()[:2], key="c", seconds=2)
+        await asyncio.sleep(0.5)
+        assert await send(score, *group("a!!!!!", "b!!!!!!"), key="d", seconds=2) == [0.5, 0.6]
+        assert await early == REWARDS[:2]

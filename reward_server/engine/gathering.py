@@ -74,6 +74,11 @@ class Gathering:
         return all(member.lookalike and member.lookalike.own_id is not None for member in self.members)
 
     @property
+    def has_new_keys(self) -> bool:
+        """Whether a member came under another key than that one, so that its caller does not call it a retry."""
+        return any(member.key and member.lookalike and member.lookalike.key for member in self.members)
+
+    @property
     def count(self) -> int:
         """The number of distinct members."""
         if self._shares_its_id():

@@ -224,8 +224,9 @@ class Groups:
     def _stopped_growing(self, gathering: Gathering) -> None:
         """What could not be told when its members came is clear once no others have followed."""
         job, members = self._held[gathering].job, gathering.members
-        # With neither a step nor an id, only the deadline shows that no new round on this prompt has begun.
-        if gathering.is_repeat and (job.origin.step is not None or gathering.has_earlier_ids):
+        # With no step, or under new keys, only the deadline shows that no new round on this prompt has begun.
+        may_be_new = job.origin.step is None or gathering.has_new_keys
+        if gathering.is_repeat and (gathering.has_earlier_ids or not may_be_new):
             self.give_up(gathering)
         elif gathering.has_one_id and sum(not member.key for member in members) >= gathering.size:
             self._close(gathering, forget_ids=True)

@@ -12,8 +12,8 @@ class Scorer:
     def __init__(self, runtime):
         self.runtime = runtime
 
-    async def batch(self, *rows, seconds=30, **options):
-        with self.runtime.job(Options(**options), asyncio.get_running_loop().time() + seconds) as job:
+    async def batch(self, *rows, seconds=30, key=None, **options):
+        with self.runtime.job(Options(**options), asyncio.get_running_loop().time() + seconds, key=key) as job:
             batch = await self.runtime.pipeline.score(rows, job)
         self.runtime.record(job, batch, 0)
         return batch
