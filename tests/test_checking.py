@@ -29,7 +29,7 @@ def right(row):
         end = time.process_time() + float(text.split()[1])
         while time.process_time() < end:
             pass
-    if text.startswith("sleep"):
+    if text.startswith("sleep") or (HERE / "stuck").exists():
         time.sleep(60)
     if text == "damage":
         pathlib.Path.exists = None
@@ -103,6 +103,7 @@ async def test_one_runs_slow_checks_leave_another_run_a_worker(judge, own):
 async def test_a_function_that_leaves_its_range_is_warned_of_and_failing_still_does_not_pay(judge, own, caplog):
     async with scorer(judge, **own) as score:
         assert await outcomes(score, "awful", "spin 30") == [("ok", -3), ("check_timeout", -3)]
+        assert await outcomes(score, "spin 30", run="other") == [("check_timeout", 0)]
     assert "lowest_score" in caplog.text
 
 
@@ -133,7 +134,7 @@ async def test_a_check_that_is_down_at_its_first_input_is_given_a_moment(judge, 
 
 
 async def test_checks_that_hang_together_until_the_deadline_all_get_the_worst(judge, own, tmp_path):
-    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "mine:right"\ntime_limit = 3')
+    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "mine:right"\ntime_limit = 2')
     async with scorer(judge, **own) as score:
         hanging = [f"sleep {n}" for n in range(2 * score.runtime.shared.checking.workers.size)]
         assert [reward for _, reward in await outcomes(score, "42", *hanging, seconds=9)] == [1, *[0] * len(hanging)]
@@ -168,3 +169,10 @@ async def test_a_known_input_that_cannot_be_run_again_is_no_outage_for_good(judg
         await outcomes(score, "once 42")
         assert await outcomes(score, "once missing") == [("check_unavailable", 0)]
         assert await outcomes(score, "42", on_outage="wait") == [("ok", 1)]
+
+
+async def test_a_check_that_hangs_on_what_it_passed_before_blames_nobody_at_the_deadline(judge, own, tmp_path):
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "42")
+        (tmp_path / "stuck").touch()
+        assert await outcomes(score, "42 a", "42 b", seconds=5) == [("check_unavailable", 0)] * 2

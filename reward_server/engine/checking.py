@@ -29,6 +29,8 @@ _UNPROVEN_SECONDS, _UNPROVEN_PAUSE_SECONDS = 4.0, 0.5
 _FAILURES_FROM_THE_START, _NEWEST_TRIED = 8, 64
 # A probe costs no money, so an outage is called, and ended, far sooner than a judge's.
 _PROBE_SECONDS, _PATIENCE_SECONDS = 1.0, 2.0
+# A probe may first have to start a process.
+_SHORTEST_SILENCE_SECONDS = 3.0
 # How long the steps that had begun before a reload may go on with the earlier code.
 _RETIRED_SECONDS = 4300.0
 
@@ -100,6 +102,11 @@ class CheckHealth:
     def has_worked(self) -> bool:
         """Whether its probe has an input to try."""
         return bool(self._known)
+
+    def is_in_doubt(self, seconds: float) -> bool:
+        """Whether its probe has failed, or has been running for these seconds or for half of the time limit."""
+        longest = max(_SHORTEST_SILENCE_SECONDS, min(seconds, (self._sample.seconds or 0) / 2))
+        return not self.watchdog.works or self.watchdog.silence > longest
 
     def offer(self, check: Check) -> None:
         """New inputs end an outage too, as the known ones may need files that are gone by now."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from cachetools import LRUCache
+
 from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Background, paced
 from reward_server.core import results
@@ -29,7 +31,8 @@ from reward_server.telemetry.alerts import Alert
 
 # A caller that waits out outages sends a late request again, and should find its calls still under way.
 _RETRY_GRACE_SECONDS = 60.0
-_LOOKS = 16
+_LOOKS, _MAX_RUNS = 16, 1000
+_LATE_CHECK = CheckFault(Kind.DEADLINE).failure.reason
 
 _log = SparingLog(__name__)
 
@@ -47,12 +50,12 @@ class Overloaded(Exception):
 
 @dataclass(frozen=True)
 class Shared:
-    """What all requests are graded with. `observed` has the ranges of checks that have left their stated ones."""
+    """What all requests are graded with. `observed` has, by run, the ranges of checks that left their stated ones."""
 
     router: Router
     checking: Checking
     groups: Groups
-    observed: dict[str, Range] = field(default_factory=dict)
+    observed: LRUCache[str | None, dict[str, Range]] = field(default_factory=lambda: LRUCache(_MAX_RUNS))
     background: Background = field(default_factory=Background)
 
 
@@ -90,7 +93,8 @@ class Grading:
         self._awaited: dict[Case, asyncio.Future[Any]] = {}
         self._news: dict[Case, None] = {}
         self._woken: asyncio.Future[None] = self._loop.create_future()
-        self._settling = Settling(self._found.__getitem__, job.origin.step, self._peers, shared.observed)
+        self._observed = shared.observed.setdefault(job.origin.run, {})
+        self._settling = Settling(self._found.__getitem__, job.origin.step, self._peers, self._observed)
 
     async def run(self, cases: Sequence[Case], waited_out: Alert | None = None) -> list[Outcome]:
         """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
@@ -290,7 +294,7 @@ class Grading:
 
     def _widen(self, part: Case, score: float) -> None:
         """Failing must not pay under a function that returns less, or more, than its profile says."""
-        stated, observed = part.kind.score_range(part.profile, part.rollout), self._shared.observed
+        stated, observed = part.kind.score_range(part.profile, part.rollout), self._observed
         if not stated.lowest <= score <= stated.highest:
             observed[part.profile.digest] = observed.get(part.profile.digest, stated).including(score)
             _log.warning(
@@ -339,7 +343,9 @@ class Grading:
         # The deadline came before the failures had lasted long enough to be called an outage.
         if any(part.profile.prompt and (own := self._judge(part).routes) and own.silent for part in innocent):
             raise Outage(Alert.UNAVAILABLE)
-        if any(not part.profile.prompt for part in innocent) and not all(h.watchdog.works for h in self._checks):
+        # A check that had failed or hung by then is no more to blame than one that was queued.
+        late = [p for p, found in self._found.items() if isinstance(found, Failure) and found.reason == _LATE_CHECK]
+        if late and any(health.is_in_doubt(self._job.patience / 2) for health in self._checks):
             raise Outage(Alert.CHECK_UNAVAILABLE)
 
     def _takes_questions(self, judge: Judge) -> bool:
