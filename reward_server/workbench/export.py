@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from reward_server.core.groups import Group
-from reward_server.core.types import EARNED, Message, Rollout
+from reward_server.core.types import EARNED, TOO_LONG, Message, Rollout
 from reward_server.journal.records import JournalReader, Place, Record
 from reward_server.workbench.feedback import Problems
 
@@ -84,7 +84,9 @@ def best(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator
 def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Place]]]:
     groups: defaultdict[Hashable, list[tuple[float, Place]]] = defaultdict(list)
     for record in journal:
-        if record.rollout and record.result.status in EARNED and wanted.has(record):
+        # The journal keeps only the start of a response that was too long.
+        is_whole = record.result.reason != TOO_LONG
+        if record.rollout and record.result.status in EARNED and is_whole and wanted.has(record):
             # Rewards of two profiles or judges cannot be compared.
             key = Group.of(record.origin, record.rollout), record.rollout.profile.digest, record.judge_scope
             groups[key].append((record.result.reward, record.place))

@@ -54,3 +54,10 @@ def test_a_row_keeps_the_call_of_a_lone_message(judge, command, tmp_path):
         assert server.score(group("Q", "x")[0] | {"response": [call]})["rewards"] == [0.5]
     rows = write_rows(tmp_path / "rows", lines(command("export", tmp_path / "journal")))
     assert lines(command("score", rows))[0]["reward"] == 0.5
+
+
+def test_an_answer_of_which_only_the_start_was_kept_is_in_no_pair(judge, command, tmp_path):
+    with Server(judge, "--journal", tmp_path, REWARD_MAX_CHARS=1000) as server:
+        server.score(*group("Q", "[a] [b]", "[a]"), group("Q", "long")[0] | {"response": "x" * 2000})
+    (pair,) = lines(command("export", tmp_path, "--as", "pairs"))
+    assert pair["rejected"][-1]["content"] == "[a]"
