@@ -120,8 +120,10 @@ class Function(_Check):
 
     def run(self) -> tuple[float, str]:
         value = _imported(self.function)(self.row)
-        if isinstance(value, str | bytes) or not hasattr(value, "__float__") or not math.isfinite(value):
-            raise TypeError(f"it returned {kind_of(value)}, and not a finite number")
+        if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+            raise TypeError(f"it returned {kind_of(value)}, and not a number")
+        if not math.isfinite(value):
+            raise ValueError(f"it returned {float(value)}, and not a finite number")
         return float(value), f"{self.function} gave it."
 
 
