@@ -122,7 +122,7 @@ async def test_a_refused_reload_leaves_the_earlier_code_in_effect_also_for_new_w
         (tmp_path / "kill").touch()
         assert await outcomes(score, "42") == [("ok", 1)]
         (tmp_path / "mine.py").write_text("def right(row): return 0.5")
-        await score.runtime.reload()
+        assert (await score.runtime.reload()).changed == ["module mine.py"]
         assert await outcomes(score, "42") == [("ok", 0.5)]
 
 

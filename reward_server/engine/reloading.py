@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from reward_server.common.errors import UserError
@@ -47,6 +48,8 @@ def load_again(old: Setup, lanes: Sequence[str | None]) -> Reloaded:
         ("judge", old.judges, new.judges),
     ):
         changed += [f"{kind} {name}" for name in {**before, **after} if before.get(name) != after.get(name)]
+    before_code, after_code = old.catalog.code.sources, new.catalog.code.sources
+    changed += [f"module {Path(path).name}" for path in after_code if before_code.get(path) != after_code[path]]
     return Reloaded(new, changed, later)
 
 
