@@ -206,3 +206,15 @@ async def test_an_equal_answer_under_another_key_waits_for_a_slow_second_group(j
         await asyncio.sleep(0.5)
         assert await send(score, *group("a!!!!!", "b!!!!!!"), key="d", seconds=2) == [0.5, 0.6]
         assert await early == REWARDS[:2]
+
+
+async def test_an_invalid_row_that_is_sent_again_after_a_hang_up_counts_once(judge):
+    *rows, last = group(group="g")
+    async with scorer(judge) as score:
+        first = send(score, rows[0], last | {"response": 5})
+        await asyncio.sleep(0.1)
+        first.cancel()
+        await asyncio.sleep(0.1)
+        again, second = send(score, rows[0], last | {"response": 5}), send(score, rows[1])
+        await asyncio.sleep(0.1)
+        assert await asyncio.gather(again, second, send(score, rows[2], seconds=2)) == [[0.4, 0], [0.3], [0.2]]

@@ -142,7 +142,6 @@ class Groups:
 
     def add_stray(self, label: Label, question: str, member: Member, job: Job) -> None:
         """An invalid row counts toward the group that has its label and its question, as far as those can be read."""
-        member.waiting, member.is_delivered = 0, True
         key = _stray_key(job, label, question)
         self._strays[key] = [*self._strays.get(key, ())[-_MAX_SCORES:], member]
         for gathering in [gathering for gathering, held in self._held.items() if key in held.keys]:
@@ -207,7 +206,8 @@ class Groups:
         held = self._held[gathering]
         for key in held.keys:
             while self._strays.get(key) and gathering.count < gathering.size:
-                gathering.add(self._strays[key].pop())
+                if (stray := self._strays[key].pop()).waiting or stray.is_delivered:
+                    gathering.add(stray)
         self._grew_at[_run(held.job.origin)] = self._loop.time()
         if gathering.count >= gathering.size:
             self._close(gathering)

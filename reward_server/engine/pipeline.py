@@ -37,12 +37,13 @@ _MIXED = "Other rollouts of this group were graded by another judge, or under an
 
 @dataclass
 class _Request:
-    """A request's rows on their way. All but `entries` are by the cases among them."""
+    """A request's rows on their way. `strays` are the invalid rows that count toward groups."""
 
     job: Job
     entries: list[Any]
     places: dict[Case, Place] = field(default_factory=dict)
     members: dict[Case, Member] = field(default_factory=dict)
+    strays: list[Member] = field(default_factory=list)
     notes: dict[Case, str] = field(default_factory=dict)
     checked: Mapping[str, Verdict] | None = None
 
@@ -131,16 +132,17 @@ class Pipeline:
                     member.waiting = 0
                     unplaced.append(member)
                 else:
+                    request.strays.append(member)
                     self._groups.add_stray(row.group, row.question, member, job)
         if unplaced:
             self._groups.fill(filter(None, (member.gathering for member in request.members.values())), unplaced)
 
     def _leave(self, request: _Request, batch: Batch | None) -> None:
         """Under `wait`, a batch that is zeroed or late is sent again, so its caller has not had its rewards yet."""
-        if not request.members:
-            return
         is_delivered = bool(batch and not (request.job.waits and (batch.outage or batch.late)))
-        for slot, entry in enumerate(request.entries):
+        for member in request.strays:
+            self._groups.leave(member, is_delivered)
+        for slot, entry in enumerate(request.entries if request.members else ()):
             if isinstance(entry, Case) and entry in request.members:
                 outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
                 failures = [part.failure for part in outcome.with_parts() if part.failure] if outcome else []
