@@ -160,6 +160,9 @@ def _steps(rng, scenario, tasks, run, replica):
     way = rng.choice(["whole", "whole", "pieces", "pieces", "one by one", "one by one"])
     naming = rng.choice(["own ids", "keys", "keys and the prompt's id", "nothing"])
     options = {"on_outage": rng.choice(["zero", "wait"]), "deadline_s": rng.choice([AMPLE, AMPLE, AMPLE, TIGHT])}
+    if naming == "own ids" and size == 2:
+        # A repeat with no key passes for the second member once a tenth of the deadline has gone by.
+        options["deadline_s"] = AMPLE
     options["group_size"] = size if way != "whole" or rng.random() < 0.3 else None
     has_steps, at = rng.random() < 0.8, rng.uniform(0, 1)
     for number in range(rng.randint(1, 2)):
