@@ -1,13 +1,14 @@
 """Groups that are ranked whole, however their members come, and groups that are graded in two ways."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 
 import pytest
 
 from reward_server.core.groups import Group
-from reward_server.core.types import Origin
+from reward_server.core.types import Origin, Rollout
 from tests.support.builders import case_of
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS, says
 from tests.support.in_process import scorer
@@ -218,3 +219,14 @@ async def test_an_invalid_row_that_is_sent_again_after_a_hang_up_counts_once(jud
         again, second = send(score, rows[0], last | {"response": 5}), send(score, rows[1])
         await asyncio.sleep(0.1)
         assert await asyncio.gather(again, second, send(score, rows[2], seconds=2)) == [[0.4, 0], [0.3], [0.2]]
+
+
+async def test_a_requests_text_is_freed_without_a_garbage_collection(judge):
+    async with scorer(judge, REWARD_DRIFT_ALERTS=0) as score:
+        gc.disable()
+        try:
+            await score(*group("Forget [a]", rubric=["[a]"]))
+            await asyncio.sleep(0.05)
+            assert not [one for one in gc.get_objects() if type(one) is Rollout and one.response == "Forget [a]"]
+        finally:
+            gc.enable()

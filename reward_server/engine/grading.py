@@ -94,7 +94,11 @@ class Grading:
         self._news: dict[Case, None] = {}
         self._woken: asyncio.Future[None] = self._loop.create_future()
         self._observed = shared.observed.setdefault(job.origin.run, {})
-        self._settling = Settling(self._found.__getitem__, job.origin.step, self._peers, self._observed)
+
+    @property
+    def _settling(self) -> Settling:
+        # Kept, it would make a cycle, which holds a whole step's text until a full garbage collection.
+        return Settling(self._found.__getitem__, self._job.origin.step, self._peers, self._observed)
 
     async def run(self, cases: Sequence[Case], waited_out: Alert | None = None) -> list[Outcome]:
         """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
