@@ -230,3 +230,10 @@ async def test_a_requests_text_is_freed_without_a_garbage_collection(judge):
             assert not [one for one in gc.get_objects() if type(one) is Rollout and one.response == "Forget [a]"]
         finally:
             gc.enable()
+
+
+async def test_a_piece_with_an_invalid_row_gets_its_rewards_again_after_a_lost_reply(judge):
+    rows = [*group(group="g")[:3], {"prompt": "Q", "group": "g", "response": 5}]
+    async with scorer(judge) as score:
+        assert await asyncio.gather(send(score, *rows[:2]), send(score, *rows[2:])) == [[0.4, 0.3], [0.2, 0]]
+        assert await send(score, *rows[2:], seconds=2) == [0.2, 0]

@@ -65,13 +65,14 @@ class Gathering:
 
     @property
     def is_repeat(self) -> bool:
-        """Whether each member has the answer of one that has had its reward."""
-        return all(member.lookalike and member.lookalike.result for member in self.members)
+        """Whether each valid member has the answer of one that has had its reward."""
+        valid = [member for member in self.members if member.case]
+        return bool(valid) and all(member.lookalike and member.lookalike.result for member in valid)
 
     @property
     def has_earlier_ids(self) -> bool:
-        """Whether each member also has that one's id."""
-        return all(member.lookalike and member.lookalike.own_id is not None for member in self.members)
+        """Whether each also has that one's id."""
+        return all(member.lookalike and member.lookalike.own_id is not None for member in self.members if member.case)
 
     @property
     def has_new_keys(self) -> bool:
