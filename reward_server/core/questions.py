@@ -189,12 +189,17 @@ class Check(ABC):
 
 def tagged(tag: str, text: str, attributes: str = "") -> str:
     """Text as data, which cannot forge a tag."""
-    return f"<{tag}{attributes}>{escape(text, quote=False)}</{tag}>"
+    return f"<{tag}{attributes}>{_escaped(text)}</{tag}>"
 
 
 def escaped_size(text: str) -> int:
     """The characters that a text takes in a message."""
-    return len(escape(text, quote=False))
+    return len(_escaped(text))
+
+
+def _escaped(text: str) -> str:
+    # On a long text, looking for a character is thirty times quicker than replacing none.
+    return escape(text, quote=False) if "&" in text or "<" in text or ">" in text else text
 
 
 def halved(text: str, times: int) -> str:

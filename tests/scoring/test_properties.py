@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from reward_server.core.text import tokens
 from reward_server.rewards.matching.assignment import assign
 from tests.support.builders import FOCUSES, METRICS, NAMES, answer, graded
 
@@ -43,3 +44,12 @@ def test_rewards_are_bounded_and_metrics_are_the_same_finite_floats(headings, gr
     assert (-1 if "hardened" in profile else 0) <= result.reward <= 1
     assert tuple(result.metrics) == METRICS
     assert all(type(value) is float and math.isfinite(value) for value in result.metrics.values())
+
+
+@given(st.text(st.sampled_from([c for c in map(chr, range(0x3001)) if c.isspace()]) | st.sampled_from("ab≤\ud800")))
+def test_tokens_are_the_words_or_a_quarter_of_the_characters(text):
+    assert tokens(text) == max(len(text.split()), math.ceil(len(text) / 4))
+
+
+def test_every_kind_of_white_space_parts_words():
+    assert {tokens(f"a{c}" * 8) for c in map(chr, range(0x110000)) if c.isspace()} == {8}
