@@ -37,18 +37,31 @@ class Changes:
     """Wakes all who wait whenever something changes. They look for themselves at what it was."""
 
     def __init__(self) -> None:
-        self._next: asyncio.Future[None] | None = None
+        self._waiting: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
         """Wakes them."""
-        if self._next:
-            self._next.set_result(None)
-            self._next = None
+        for woken in self._waiting:
+            wake(woken)
 
-    async def wait(self, seconds: float | None = None, *others: asyncio.Future[Any]) -> None:
-        """Until the next change, the end of the time, or the end of one of the others, which is not cancelled."""
-        self._next = self._next or asyncio.get_running_loop().create_future()
-        await asyncio.wait([self._next, *others], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    async def wait(self, seconds: float | None = None, woken: asyncio.Future[None] | None = None) -> None:
+        """Until the next change or the end of the time. A caller that gives `woken` can also `wake` that."""
+        loop = asyncio.get_running_loop()
+        woken = woken or loop.create_future()
+        timer = None if seconds is None else loop.call_later(seconds, wake, woken)
+        self._waiting[woken] = None
+        try:
+            await woken
+        finally:
+            del self._waiting[woken]
+            if timer:
+                timer.cancel()
+
+
+def wake(woken: asyncio.Future[None]) -> None:
+    """Ends a wait, unless it has ended."""
+    if not woken.done():
+        woken.set_result(None)
 
 
 class Background:

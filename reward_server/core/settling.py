@@ -10,7 +10,7 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.types import Status
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Settling:
     """`find` gives the outcome of a case that has no parts and passed its gate, or why it has none.
 

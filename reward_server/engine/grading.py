@@ -10,7 +10,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from reward_server.common.logs import SparingLog
-from reward_server.common.tasks import Background, paced
+from reward_server.common.tasks import Background, paced, wake
 from reward_server.core import results
 from reward_server.core.faults import CheckFault, Failure, Fault, Kind
 from reward_server.core.kind import Case, Outcome, Range
@@ -240,8 +240,7 @@ class Grading:
 
     def _hear(self, case: Case, _: object) -> None:
         self._news[case] = None
-        if not self._woken.done():
-            self._woken.set_result(None)
+        wake(self._woken)
 
     def _collect(self, part: Case) -> bool:
         """Whether all is in for a case that has no parts. If so, it is among those found."""
