@@ -1,5 +1,6 @@
 """The group: the rollouts of one prompt in one step, which GRPO compares with each other."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from reward_server.core.types import Origin, Rollout, digest
@@ -23,5 +24,9 @@ class Group:
     @classmethod
     def of(cls, origin: Origin, rollout: Rollout) -> "Group":
         """A rollout's group."""
-        shared = origin.lane, origin.run, origin.step, rollout.split, rollout.profile.name, rollout.group_key
-        return cls(digest(ascii(shared))[:24], origin)
+        return cls(digest([origin.lane, origin.run, origin.step, cls.within_step(rollout)])[:24], origin)
+
+    @staticmethod
+    def within_step(rollout: Rollout) -> Hashable:
+        """What tells the groups of one lane, run and step apart. It is quicker to make than an id."""
+        return rollout.split, rollout.profile.name, rollout.group_key

@@ -89,7 +89,7 @@ class Pipeline:
         alike: defaultdict[Hashable, list[int]] = defaultdict(list)
         for slot, rollout in enumerate(entries):
             if isinstance(rollout, Rollout):
-                alike[rollout.profile.digest, rollout.split, rollout.group_key].append(slot)
+                alike[rollout.profile.digest, Group.within_step(rollout)].append(slot)
         groups = [(Group.of(job.origin, entries[slots[0]]), slots) async for slots in paced(alike.values())]
         if admit:
             admit(any(self._groups.is_open(group) for group, _ in groups))

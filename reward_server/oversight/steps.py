@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reward_server import rewards
+from reward_server.core.groups import Group
 from reward_server.core.kind import Measure, Outcome
 from reward_server.core.types import EARNED, Status
 from reward_server.oversight.plans import PLANS_PER_STEP, Plan
@@ -68,7 +69,7 @@ class OpenStep:
         """The outcome must have its case."""
         case, result = outcome.case, outcome.result
         assert case
-        group, is_earned = hash(case.rollout.group_key), result.status in EARNED
+        group, is_earned = hash(Group.within_step(case.rollout)), result.status in EARNED
         self._note(outcome)
         self.rewards[group].append((result.reward if is_earned else None, place))
         values: dict[str, float | None] = {"n_gt": len(case.rollout.reference)}

@@ -42,7 +42,7 @@ class Checkpoint:
         answer, rollout = case.answer, case.rollout
         self.formats[answer.flaw or answer.format] += 1
         self.prompts.update(filter(None, [case.profile.prompt_label]))
-        # Checkpoints may word their prompts differently, so the prompt names a paper only where nothing else can.
+        # Not a `Group`: checkpoints may word their prompts differently, so a prompt names a paper as a last resort.
         key = digest(rollout.group_key[:4] if rollout.context.text or rollout.goal else rollout.group_key)[:16]
         paper = next(name for name in (rollout.group, rollout.id, key) if name is not None)
         parts = {f"part/{name}": reward for name, reward in outcome.result.parts.items()}

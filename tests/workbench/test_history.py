@@ -1,6 +1,7 @@
 """What `audit` says of lost steps, resumed runs, blips, changes and the signals of chat."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
@@ -8,7 +9,9 @@ from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin
 from reward_server.journal.records import JournalReader
 from reward_server.journal.writer import JournalFile
+from reward_server.oversight.steps import OpenStep
 from reward_server.workbench.audit.summary import Audit
+from tests.support.builders import A, B, answer, case_of, graded
 from tests.support.processes import Server
 from tests.support.runs import Policy, from_step, write_run
 
@@ -70,3 +73,11 @@ def test_chat_signals_tags_parts_and_a_change_of_profile(judge, tmp_path):
         (s, 5) for s in ("grader_note", "tag/safety", "part/exact")
     }
     assert {mark["step"] for mark in report["streams"][0]["marks"]} == {7}
+
+
+def test_one_prompt_under_two_profiles_is_two_groups():
+    step = OpenStep()
+    for profile, score in (("tm_only", 0.25), ("v16", 0.75)) * 2:
+        case = case_of(answer(A, B), profile)
+        step.add(Outcome(replace(graded(answer(A, B), profile=profile), reward=score), case), None)
+    assert {name: means for name, means, _ in step.summed()}["flat"] == [1, 1]
