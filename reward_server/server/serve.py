@@ -29,8 +29,8 @@ from reward_server.server.status import start_lines, status
 _KEEP_ALIVE_SECONDS = 120
 _BACKLOG = 4096
 _LAST_REPLIES_SECONDS = 2
-# A batch makes many objects and few cycles. At the default of 700, the collector takes much of its time.
-_GC_THRESHOLD = 200_000
+# A step makes many objects and few cycles. 512 single requests hold over 200,000, and a collection stalls them all.
+_GC_THRESHOLD = 400_000
 _IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
 
 

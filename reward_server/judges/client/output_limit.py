@@ -15,16 +15,14 @@ class RecentNeed:
     def __init__(self, stated: bool) -> None:
         self._stated = stated
         self._needs: deque[int] = deque(maxlen=_RECENT_VERDICTS)
-
-    @property
-    def limit(self) -> int:
-        """Twice the most that was needed."""
-        first = FIRST_LIMIT if len(self._needs) < _FIRST_VERDICTS and not self._stated else 0
-        return max(first, min(_HIGHEST_LIMIT, 2 * max(self._needs, default=0)))
+        # Twice the most that was needed.
+        self.limit = 0 if stated else FIRST_LIMIT
 
     def learn(self, written: int, too_few: int) -> None:
         """Takes a verdict's tokens, and the highest limit that cut it off, if one did."""
         self._needs.append(max(written, too_few) if too_few or not self._stated else 0)
+        first = FIRST_LIMIT if len(self._needs) < _FIRST_VERDICTS and not self._stated else 0
+        self.limit = max(first, min(_HIGHEST_LIMIT, 2 * max(self._needs)))
 
 
 class OutputLimit:
