@@ -269,11 +269,20 @@ def _harmless(chars: int, prefix: str = "") -> Call:
     return Call(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
 
 
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        """No call sends a cookie, and looking for one takes a tenth of a call's time."""
+
+
+class _Client(HttpxAiohttpClient):
+    cookies: Any = _NoCookies()
+
+
 def _http_client(connections: int) -> httpx.AsyncClient:
     """httpx on aiohttp's pool, as its own is quadratic in the number of calls."""
     limits = httpx.Limits(max_connections=connections, keepalive_expiry=30)
     try:
-        return HttpxAiohttpClient(limits=limits, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS))
+        return _Client(limits=limits, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS))
     except (OSError, ValueError, httpx.InvalidURL) as error:
         raise UserError(f"Check SSL_CERT_FILE and the *_PROXY variables: {scrub(str(error))}") from None
 
