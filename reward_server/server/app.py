@@ -24,7 +24,7 @@ from reward_server.server.status import status
 from reward_server.server.wire import ReloadReply
 
 log = logging.getLogger(__name__)
-_OTHER_NAMES = ("/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2", "/verify")
+_REWARD_PATHS = ("/reward", "/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2", "/verify")
 
 
 def create_app(service: Service, console: Console) -> FastAPI:
@@ -34,9 +34,7 @@ def create_app(service: Service, console: Console) -> FastAPI:
         title="reward-server", version=__version__, redoc_url=None, swagger_ui_parameters={"validatorUrl": None}
     )
 
-    @app.post("/reward", summary="Score rollouts")
     async def reward(request: Request) -> Response:
-        """The body's keys tell its form. `/get_reward`, `/get_reward_task1` and `/get_reward_task2` are other names."""
         try:
             return await service.reward(request)
         except RequestError as error:
@@ -45,8 +43,9 @@ def create_app(service: Service, console: Console) -> FastAPI:
             log.exception("A reward request failed")
             return service.refuse("POST", RequestError(500, "bug", "The server has a bug. Its log has the traceback."))
 
-    for path in _OTHER_NAMES:
-        app.post(path, include_in_schema=False)(reward)
+    # Plain routes: the handler reads its own body, and FastAPI's parameter handling would only slow each request.
+    for path in _REWARD_PATHS:
+        app.add_route(path, reward, methods=["POST"])
 
     @app.post(
         "/reload", summary="Take up changed profiles, prompts, routes, judges and budgets", response_model=ReloadReply

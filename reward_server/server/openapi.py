@@ -35,7 +35,11 @@ def document(app: FastAPI) -> dict[str, Any]:
         "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
     }
     page["security"] = [{}, {"key": []}]
-    page["paths"]["/reward"]["post"] |= {
+    operation = {
+        "summary": "Score rollouts",
+        "description": "The body's keys tell its form. "
+        "`/get_reward`, `/get_reward_task1` and `/get_reward_task2` are other names.",
+        "operationId": "reward_reward_post",
         "parameters": [
             {"name": name, "in": "query", "description": option["description"], "schema": option["anyOf"][0]}
             for name, option in Options.model_json_schema()["properties"].items()
@@ -46,6 +50,7 @@ def document(app: FastAPI) -> dict[str, Any]:
         }
         | {str(code): {"description": about} | _json(error) for code, about in _ERRORS.items()},
     }
+    page["paths"] = {"/reward": {"post": operation}} | page["paths"]
     return page
 
 
