@@ -19,7 +19,7 @@ from reward_server.core.faults import Fault
 from reward_server.core.questions import Match, Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.judges.client.completions import read_completion
 from reward_server.judges.client.verdicts import read_verdict
 from reward_server.profiles.selection import Selection

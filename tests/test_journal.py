@@ -8,7 +8,7 @@ import pytest
 from reward_server.core.failure import ungraded
 from reward_server.core.types import Origin
 from reward_server.journal import writer
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import METRICS, case_of

@@ -32,7 +32,7 @@ def export(
     """Write a journal's rollouts as data."""
     from reward_server.common.files import write_output
     from reward_server.core.types import Status
-    from reward_server.journal.records import JournalReader
+    from reward_server.journal.reader import JournalReader
     from reward_server.workbench import export as forms
     from reward_server.workbench.feedback import Problems
 

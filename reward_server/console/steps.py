@@ -11,7 +11,7 @@ import numpy as np
 from reward_server import rewards
 from reward_server.core.questions import Question
 from reward_server.core.types import EARNED, Prompt, Rollout
-from reward_server.journal.records import Record
+from reward_server.journal.reader import Record
 from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.oversight.streams import StreamKey
 from reward_server.workbench.audit.cards import card_of, shortened

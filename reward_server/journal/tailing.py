@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from reward_server.common.files import encoding_of
-from reward_server.journal.records import JournalReader, Place, Record, journal_files
+from reward_server.journal.reader import JournalReader, Place, Record
+from reward_server.journal.records import journal_files
 
 
 class Rewritten(Exception):

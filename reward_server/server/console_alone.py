@@ -7,7 +7,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from reward_server.console.routes import Console
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.profiles.prompts import load_prompts
 from reward_server.server.auth import RequireKey
 from reward_server.server.origins import SameOrigin

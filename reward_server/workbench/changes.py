@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reward_server.core.groups import Group
 from reward_server.core.types import Result
-from reward_server.journal.records import Record
+from reward_server.journal.reader import Record
 from reward_server.rewards import KINDS, penalty_names
 
 _NO_CHANGE = 1e-9

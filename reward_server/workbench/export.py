@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from reward_server.core.groups import Group
 from reward_server.core.types import EARNED, TOO_LONG, Message, Rollout
-from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.journal.reader import JournalReader, Place, Record
 from reward_server.workbench.feedback import Problems
 
 Row = dict[str, Any]

@@ -18,7 +18,7 @@ from reward_server.core.settling import Settling
 from reward_server.core.types import EARNED, Rollout, Status
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
-from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.journal.reader import JournalReader, Place, Record
 from reward_server.oversight.streams import WINDOW
 from reward_server.workbench.changes import Changes
 from reward_server.workbench.feedback import Problems, progress

@@ -4,7 +4,7 @@ from pytest import approx
 
 from reward_server.console.corrections import Corrections
 from reward_server.console.steps import Group
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from tests.support.builders import NAMES, answer, case_of, plan, rollout
 from tests.support.in_process import score_once
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.oversight.signals import ADVICE
 from reward_server.workbench.audit.summary import Audit
 from tests.support.builders import NAMES, answer, rollout, write_rows

@@ -7,7 +7,7 @@ import pytest
 
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.journal.writer import JournalFile
 from reward_server.oversight.steps import OpenStep
 from reward_server.workbench.audit.summary import Audit

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reward_server import rewards
 from reward_server.core.text import clean
 from reward_server.core.types import EARNED, Result, Status
-from reward_server.journal.records import Place, Record
+from reward_server.journal.reader import Place, Record
 from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit.summary import Audit
 

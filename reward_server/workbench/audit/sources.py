@@ -15,7 +15,7 @@ from reward_server.core.faults import Failure
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Unusable
 from reward_server.engine.setup import Setup
-from reward_server.journal.records import JournalReader
+from reward_server.journal.reader import JournalReader
 from reward_server.journal.writer import JournalFile
 from reward_server.oversight.signals import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from reward_server.common.errors import UserError
 from reward_server.core.groups import Group
 from reward_server.core.types import Status, Text
-from reward_server.journal.records import JournalReader, Place, Record
+from reward_server.journal.reader import JournalReader, Place, Record
 from reward_server.oversight.findings import Track, findings_in, lost_steps, tracks_of
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.signals import OVER_CREDIT

@@ -1,0 +1,238 @@
+"""Reads a journal back, in any released format."""
+
+import functools
+import heapq
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from reward_server import rewards
+from reward_server.common.errors import UserError
+from reward_server.common.files import check_version, numbered_lines
+from reward_server.core.faults import Failure
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.questions import Verdict
+from reward_server.core.types import (
+    NO_TEXT,
+    TOO_LONG,
+    Conversation,
+    Message,
+    Origin,
+    Point,
+    Result,
+    Rollout,
+    Status,
+    Text,
+)
+from reward_server.journal.records import FORMAT_VERSION, SECOND_OPINION, journal_files, text_path
+
+_RESULT = TypeAdapter(Result)
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+# The index of a record's file, and its line.
+Place = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A rollout as it was scored, with its verdicts by their questions' digests.
+
+    An invalid one has only its result. Shared texts come as their digests, and `JournalReader.whole` adds them.
+    """
+
+    place: Place
+    time: float
+    origin: Origin
+    result: Result
+    rollout: Rollout | None = None
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    cohort: str = ""
+    judge_scope: str = ""
+    # Why a part has no verdict, by its name. A rollout with no parts has the name "".
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+
+    @property
+    def is_own_failure(self) -> bool:
+        """Whether all that it failed on may be its own text's doing, so that its reward follows from its profile."""
+        return bool(self.failures) and all(failure.caused_by_input for failure in self.failures.values())
+
+    @property
+    def was_left_out(self) -> bool:
+        """Whether its group was ranked without it."""
+        assert self.rollout
+        profile = self.rollout.profile
+        parts = rewards.KINDS[profile.task].parts_of(profile) or {"": profile}
+        failed = (parts.get(name) for name, failure in self.failures.items() if failure.caused_by_input)
+        return any(part and rewards.KINDS[part.task].needs_whole_group(part) for part in failed)
+
+    def outcome(self) -> Outcome:
+        """The record with its answer parsed again. Its case has no questions."""
+        if not (rollout := self.rollout):
+            return Outcome(self.result)
+        kind = rewards.KINDS[rollout.profile.task]
+        case = Case(kind, rollout, rollout.profile, kind.answer_of(rollout, rollout.profile))
+        return Outcome(self.result, case, tuple(self.verdicts.values()), judge_scope=self.judge_scope)
+
+
+class JournalReader:
+    """Streams a journal's folder, or one of its files. `problem` hears of every line that cannot be used."""
+
+    def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
+        self._folder = path if path.is_dir() else path.parent
+        self.files = journal_files(path)
+        if not self.files:
+            raise UserError(f"{path} has no journal files. Give the folder that `serve --journal` wrote to.")
+        self._problem = problem
+        self.on_opinion: Callable[[dict[str, Any]], None] = lambda _: None
+        self._profiles: dict[str, Profile] = {}
+        self._blank = dict.fromkeys(rewards.metric_names(), 0.0)
+        self.text = functools.lru_cache(256)(self._read_text)
+
+    def __iter__(self) -> Iterator[Record]:
+        """In order of time, as replicas write their files side by side."""
+        return heapq.merge(*map(self._read, range(len(self.files))), key=lambda record: record.time)
+
+    def at(self, places: Iterable[Place]) -> Iterator[Record]:
+        """Reads again some of the records that iteration gave, file by file."""
+        wanted = set(places)
+        for file in sorted({file for file, _ in wanted}):
+            for number, text in numbered_lines(self.files[file], lambda _: None):
+                if (file, number) in wanted:
+                    yield self._record(json.loads(text), (file, number))
+
+    def whole(self, rollout: Rollout) -> Rollout | None:
+        """A record's rollout with its shared texts, or None if one is missing."""
+        context, conversation = self.text(rollout.context.digest), rollout.conversation
+        if conversation.digest:
+            if not (stored := self.text(conversation.digest)):
+                return None
+            conversation = Conversation(_messages(json.loads(stored.text)), conversation.digest)
+        return context and replace(rollout, context=context, conversation=conversation)
+
+    def _lines(self, file: int) -> Iterator[tuple[int, str]]:
+        return numbered_lines(self.files[file], self._problem)
+
+    def _read(self, file: int) -> Iterator[Record]:
+        for number, text in self._lines(file):
+            where = f"{self.files[file]}, line {number}"
+            try:
+                data = json.loads(text)
+                check_version(data["format_version"], FORMAT_VERSION, where)
+                if data["kind"] == "profile":
+                    self._profiles[data["digest"]] = _profile(data["settings"])
+                    continue
+                if data["kind"] == SECOND_OPINION:
+                    self.on_opinion(data)
+                if data["kind"] in ("reload", SECOND_OPINION):
+                    continue
+                record = self._record(data, (file, number))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+                torn = not text.endswith("\n")
+                self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
+            else:
+                yield record
+
+    def _read_text(self, digest: str) -> Text | None:
+        if digest == NO_TEXT.digest:
+            return NO_TEXT
+        try:
+            text = Text.of(text_path(self._folder, digest).read_text(encoding="utf-8-sig", errors="replace"))
+            if text.digest != digest:
+                text = Text.of(text_path(self._folder, digest).read_bytes().decode(errors="replace"))
+        except OSError:
+            return None
+        return text if text.digest == digest else None
+
+    def _record(self, data: dict[str, Any], place: Place) -> Record:
+        step = None if data["step"] is None else int(_finite(data["step"]))
+        origin = Origin(str(data["lane"]), None if data["run"] is None else str(data["run"]), step)
+        time, result = _finite(data["time"]), self._result(data["result"])
+        if "profile" not in data:
+            if result.status not in (Status.INVALID, Status.ZEROED):
+                raise ValueError
+            return Record(place, time, origin, result)
+        reference = tuple(Point(str(text), _finite(weight)) for text, weight in data["reference"])
+        digests = [data["paper"], data.get("conversation", data["paper"])]
+        if not all(map(_DIGEST.fullmatch, digests)) or (reference and not any(item.weight > 0 for item in reference)):
+            raise ValueError
+        rollout = Rollout(
+            self._profiles[data["profile"]],
+            str(data["response"]),
+            reference,
+            Text("", data["paper"]),
+            str(data["goal"]),
+            Conversation((), data.get("conversation", "")),
+            tuple(map(str, data.get("solutions", ()))),
+            _messages(data.get("turns", ())),
+            data.get("thinking_opened"),
+            _extras(data),
+            result.id,
+            result.group,
+            str(data["split"]),
+        )
+        stored = ({str(data["question"]): data["verdict"]} if data["verdict"] else {}) | data.get("verdicts", {})
+        replies = data.get("replies", {})
+        verdicts = {digest: Verdict.from_json(one, str(replies.get(digest, ""))) for digest, one in stored.items()}
+        return Record(
+            place,
+            time,
+            origin,
+            result,
+            rollout,
+            verdicts,
+            str(data.get("cohort", "")),
+            str(data.get("judge_scope", "")),
+            {name: Failure(str(a), str(b), bool(own)) for name, (a, b, own) in data.get("failures", {}).items()},
+        )
+
+    def _result(self, data: dict[str, Any]) -> Result:
+        """A metric that came after the record was written is 0."""
+        names = {name: data[name] for name in ("id", "group", "detail")}
+        if not all(isinstance(value, str | int | None) for value in names.values()):
+            raise ValueError
+        result = _RESULT.validate_python(data | {"metrics": self._blank | data["metrics"]} | dict.fromkeys(names))
+        numbers = [
+            result.reward,
+            *result.metrics.values(),
+            *result.parts.values(),
+            *(n for item in result.items for n in (item.weight, item.grade)),
+        ]
+        _finite(sum(map(abs, numbers)))
+        Status(result.status)
+        # Pydantic refuses a lone surrogate, and these may hold one.
+        return replace(result, **names)
+
+
+def _profile(settings: dict[str, Any]) -> Profile:
+    """Format 1 gave every profile the keys of both its kinds."""
+    model = rewards.KINDS[settings["task"]].profile_type
+    return model.model_validate({key: value for key, value in settings.items() if key in model.model_fields})
+
+
+def _extras(data: dict[str, Any]) -> dict[str, Any]:
+    extras: dict[str, Any] = dict(data.get("extras", {})) | (
+        {"keyword_weights": True} if data["keyword_weights"] else {}
+    )
+    if TOO_LONG in extras:
+        extras[TOO_LONG] = {"detail": str(extras[TOO_LONG]["detail"]), "tokens": _finite(extras[TOO_LONG]["tokens"])}
+    if "tags" in extras:
+        extras["tags"] = [list(map(str, own)) for own in extras["tags"]]
+    return extras
+
+
+def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:
+    return tuple(
+        Message(str(role), str(text), tuple((str(a), str(b)) for a, b in calls)) for role, text, calls in stored
+    )
+
+
+def _finite(value: Any) -> float:
+    if not abs(number := float(value)) < 1e18:
+        raise ValueError
+    return number
