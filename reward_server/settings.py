@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationError, create_model
-from pydantic_settings import BaseSettings, EnvSettingsSource, InitSettingsSource, PydanticBaseSettingsSource
 
 from reward_server.common.errors import UserError, explain, quoted, suggestion
 from reward_server.common.files import read_toml
@@ -141,24 +140,15 @@ def read_environment(environment: Mapping[str, str] | None = None) -> dict[str, 
 
 def read_settings(config: Path | None, variables: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
     """Raises UserError. A flag that is None was not given."""
-    from_file, stated = _from_file(config) if config else {}, _own_variables(variables)
-
-    class Layered(Settings, BaseSettings):  # type: ignore[misc]
-        @classmethod
-        def settings_customise_sources(  # type: ignore[override]
-            cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, **_: Any
-        ) -> tuple[PydanticBaseSettingsSource, ...]:
-            return init_settings, _Variables(settings_cls, stated), InitSettingsSource(settings_cls, from_file)
-
+    given = {name: value for name, value in flags.items() if value is not None}
     try:
-        layered = Layered(**{name: value for name, value in flags.items() if value is not None})
+        layered = Settings.model_validate((_from_file(config) if config else {}) | _own_variables(variables) | given)
     except ValidationError as error:
         problem = error.errors()[0]
         variable = str(problem["loc"][0]).upper()
         where = variable if variable in variables else "The command line"
         raise UserError(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
-    values: dict[str, Any] = {name: value.expanduser() if isinstance(value, Path) else value for name, value in layered}
-    return Settings.model_construct(layered.model_fields_set, **values)
+    return layered.model_copy(update={key: path.expanduser() for key in _PATHS if (path := getattr(layered, key))})
 
 
 def script_ports(variables: Mapping[str, str]) -> tuple[int, ...]:
@@ -176,17 +166,6 @@ def warn_of_unknown(variables: Mapping[str, str], settings: Settings) -> None:
             log.warning(
                 "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
             )
-
-
-class _Variables(EnvSettingsSource):
-    """The given variables in place of the process's, with JSON left for the fields' own validators."""
-
-    def __init__(self, settings_cls: type[BaseSettings], values: Mapping[str, Any]) -> None:
-        super().__init__(settings_cls)
-        self.env_vars = values
-
-    def prepare_field_value(self, field_name: str, field: Any, value: Any, value_is_complex: bool) -> Any:
-        return value
 
 
 def _from_file(path: Path) -> dict[str, Any]:
