@@ -1,10 +1,12 @@
 """`compare`: whether two ways of judging would teach the same, with no labels."""
 
+import functools
 import itertools
+import math
 import random
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -22,6 +24,7 @@ from reward_server.workbench import agreement
 from reward_server.workbench.audit.sources import is_journal
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.intervals import interval
 from reward_server.workbench.judging import judging, score_all
 
 _RESAMPLES, _DISPUTES, _EXCERPT_CHARS = 200, 5, 300
@@ -133,13 +136,14 @@ def _figures(groups: Sequence[_Group]) -> dict[str, float | None]:
 
 
 def _intervals(groups: Sequence[_Group]) -> dict[str, list[float] | None]:
-    """95% percentile bootstrap intervals, with whole groups drawn, as their rollouts are not independent."""
-    rng = random.Random(0)
-    drawn = [_figures(rng.choices(groups, k=len(groups))) for _ in range(_RESAMPLES)]
-    values = {name: [figure for one in drawn if (figure := one[name]) is not None] for name in drawn[0]}
-    return {
-        n: np.percentile(own, [2.5, 97.5]).tolist() if own and len(groups) > 1 else None for n, own in values.items()
-    }
+    """Whole groups are drawn, as their rollouts are not independent."""
+    # Every figure is given the same draws, so each draw is worked out once.
+    figures = functools.cache(lambda drawn: _figures([groups[n] for n in drawn]))
+
+    def statistic(name: str) -> Callable[[Sequence[int]], float]:
+        return lambda drawn: math.nan if (figure := figures(tuple(drawn))[name]) is None else figure
+
+    return {name: interval(range(len(groups)), statistic(name), _RESAMPLES) for name in _figures(groups)}
 
 
 def _worst(compared: Sequence[tuple[Outcome, Outcome]]) -> Iterator[dict[str, Any]]:
