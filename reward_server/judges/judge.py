@@ -104,15 +104,13 @@ class Judge:
 
     async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
-        pending: dict[int, Pending] = {}
-        # A step ends with its slowest call, and a call's time grows with the items to grade.
-        order = sorted(range(len(questions)), key=lambda index: -questions[index].size)
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
-            async for index in paced(order):
-                question = questions[index]
-                singles = question.singles() if self._pool else None
-                pending[index] = self._find_pooled(question, singles, asker) if singles else self._find(question, asker)
-        return [pending[index] for index in range(len(questions))]
+            return [
+                self._find_pooled(question, singles, asker)
+                if self._pool and (singles := question.singles())
+                else self._find(question, asker)
+                async for question in paced(questions)
+            ]
 
     def describe(self) -> dict[str, Any]:
         """For `/status`."""
@@ -164,7 +162,7 @@ class Judge:
     ) -> Verdict | Fault:
         if not self.routes:
             return replace(question.guess(), model=EMBEDDED)
-        # Hundreds of single requests arrive at once, and their longest calls should start first too.
+        # A step ends with its slowest call, and a call's time grows with the items to grade.
         await self._turns.wait(question.size)
         inquiry = Inquiry(self.routes, question, asker, pooled)
         if flight:
