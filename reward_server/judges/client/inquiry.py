@@ -101,16 +101,8 @@ class Inquiry:
 
     async def ruling(self) -> Verdict | Fault:
         """The verdict, or the fault that ended the attempts."""
-        # tenacity comes in only after a failure, as it costs a step's calls more than the rest of this module.
-        outcomes = [await self._attempt()]
-        if not isinstance(outcomes[0], _Again):
-            return outcomes[0]
-
-        async def next_outcome() -> Verdict | Fault | _Again:
-            return outcomes.pop() if outcomes else await self._attempt()
-
         retrying = AsyncRetrying(retry=retry_if_result(lambda o: isinstance(o, _Again)), wait=_pause, sleep=self._sleep)
-        ruling: Verdict | Fault = await retrying(next_outcome)
+        ruling: Verdict | Fault = await retrying(self._attempt)
         return ruling
 
     def blame(self) -> Blame:
