@@ -24,14 +24,14 @@ from reward_server.engine.watching import Watcher
 from reward_server.journal.records import SECOND_OPINION
 from reward_server.journal.writer import Journal, JournalFile
 from reward_server.judges.budgets import Budgets
-from reward_server.judges.cache.breaker import Breaker
-from reward_server.judges.cache.stores import RedisStore, SqliteStore, Store
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.router import Router
 from reward_server.judges.surroundings import Surroundings
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
+from reward_server.state.breaker import Breaker
+from reward_server.state.stores import RedisStore, SqliteStore, Store
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.health import Health
 from reward_server.telemetry.metrics import Metrics

@@ -15,12 +15,12 @@ from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, digest
-from reward_server.judges.cache.breaker import StoreError
 from reward_server.judges.surroundings import Surroundings
 from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
 from reward_server.oversight.opinions import Dispute, Opinion, Row
 from reward_server.oversight.signals import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
+from reward_server.state.breaker import StoreError
 from reward_server.telemetry.alerts import Alert
 
 MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from reward_server.common.tasks import Background, Changes, wait_for
 from reward_server.core.faults import Fault, Kind
-from reward_server.judges.cache.breaker import StoreError
 from reward_server.judges.ledger import UNNAMED, Claim, Ledger, Line, Scope
+from reward_server.state.breaker import StoreError
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reward_server.common.files import check_version
-from reward_server.judges.cache.breaker import Breaker
+from reward_server.state.breaker import Breaker
 
 log = logging.getLogger(__name__)
 

@@ -19,13 +19,13 @@ from reward_server.engine.runtime import Runtime, open_store
 from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
 from reward_server.judges.budgets import LOW_SHARE
-from reward_server.judges.cache.breaker import Breaker, StoreError
 from reward_server.judges.health.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT
 from reward_server.rewards import KINDS
 from reward_server.settings import Settings
+from reward_server.state.breaker import Breaker, StoreError
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks

@@ -5,9 +5,9 @@ import pytest
 from pytest import approx
 
 from reward_server.engine.runtime import open_store
-from reward_server.judges.cache.breaker import Breaker
 from reward_server.judges.ledger import Claim, Ledger
 from reward_server.settings import Settings
+from reward_server.state.breaker import Breaker
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import A, B, answer, rollout, write_rows

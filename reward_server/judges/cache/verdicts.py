@@ -10,8 +10,8 @@ from cachetools import TTLCache
 
 from reward_server.common.tasks import Background
 from reward_server.core.questions import Question, Verdict
-from reward_server.judges.cache.breaker import Breaker, StoreError
 from reward_server.judges.options import JudgeOptions
+from reward_server.state.breaker import Breaker, StoreError
 from reward_server.telemetry.metrics import JudgeMetrics
 
 FORMAT_VERSION = 1

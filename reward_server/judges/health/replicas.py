@@ -6,9 +6,9 @@ from functools import partial
 
 from reward_server.core.faults import Kind
 from reward_server.core.types import digest
-from reward_server.judges.cache.breaker import Breaker, StoreError
-from reward_server.judges.cache.stores import RedisStore
 from reward_server.judges.health.watchdog import Watchdog
+from reward_server.state.breaker import Breaker, StoreError
+from reward_server.state.stores import RedisStore
 from reward_server.telemetry.alerts import Alert
 
 _POLL_SECONDS = 0.25

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from reward_server.common.tasks import Background
-from reward_server.judges.cache.stores import Store
+from reward_server.state.stores import Store
 from reward_server.telemetry.alerts import Alert, Alerts
 
 T = TypeVar("T")

@@ -1,0 +1,1 @@
+"""What outlives a process and what replicas share, in Redis or in SQLite."""
