@@ -30,7 +30,7 @@ from reward_server.judges.router import Router
 from reward_server.judges.surroundings import Surroundings
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
-from reward_server.state.breaker import Breaker
+from reward_server.state.breaker import CircuitBreaker
 from reward_server.state.stores import RedisStore, SqliteStore, Store
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.health import Health
@@ -175,7 +175,7 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         sinks = configured_sinks(settings, await stack.enter_async_context(httpx.AsyncClient())) if live else []
         alerts = Alerts(metrics, sinks)
         store = open_store(settings)
-        breaker = Breaker(store, alerts) if store else None
+        breaker = CircuitBreaker(store, alerts) if store else None
         if breaker:
             stack.push_async_callback(breaker.close)
         stack.push_async_callback(alerts.close)

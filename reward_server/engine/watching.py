@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -21,6 +20,7 @@ from reward_server.oversight.opinions import Dispute, Opinion, Row
 from reward_server.oversight.signals import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.state.breaker import StoreError
+from reward_server.state.stores import Update
 from reward_server.telemetry.alerts import Alert
 
 MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
@@ -141,8 +141,8 @@ class Watcher:
         name, (step, began_at) = f"over_credit:{digest(ascii(stream.key))[:24]}", watched.since
         pages = []
         with contextlib.suppress(StoreError):
-            exchange = partial(breaker.store.exchange, name, {self._name: own.model_dump_json()}, _SHARED_SECONDS)
-            for writer, raw in (await breaker.write(exchange)).items():
+            stored = await breaker.table(name, Update({self._name: own.model_dump_json()}, _SHARED_SECONDS))
+            for writer, raw in stored.items():
                 with contextlib.suppress(ValidationError):
                     pages += [_Page.model_validate_json(raw)] if writer != self._name else []
             for judges, table in stream.over_credit.items():

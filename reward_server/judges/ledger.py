@@ -6,13 +6,14 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from reward_server.common.files import check_version
-from reward_server.state.breaker import Breaker
+from reward_server.state.breaker import CircuitBreaker
+from reward_server.state.stores import Update
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class Account(BaseModel):
 class Ledger:
     """This process's account, and the others' as they last stood in the store."""
 
-    def __init__(self, breaker: Breaker | None) -> None:
+    def __init__(self, breaker: CircuitBreaker | None) -> None:
         self.breaker = breaker
         self.own: defaultdict[Scope, float] = defaultdict(float)
         self.claims: dict[Scope, float] = {}
@@ -135,20 +136,19 @@ class Ledger:
             # A claim falls before it is written, and rises only after.
             self.claims = {scope: min(claim, self.claims.get(scope, 0.0)) for scope, claim in claims.items()}
             if not (fields := self._to_write(claims)):
-                self._read(await self.breaker.read(partial(self.breaker.store.exchange, _TABLE, {})))
+                self._read(await self.breaker.table(_TABLE))
                 return
             if claims == self.claims:
-                self._read(await self.breaker.write(partial(self.breaker.store.exchange, _TABLE, fields)))
+                self._read(await self.breaker.table(_TABLE, Update(fields)))
             elif not await self._raise_claims(self.breaker, fields):
                 continue
             self.claims, self._written = claims, fields[self._name].encode()
             return
 
-    async def _raise_claims(self, breaker: Breaker, fields: dict[str, str]) -> bool:
+    async def _raise_claims(self, breaker: CircuitBreaker, fields: dict[str, str]) -> bool:
         """Writes only if no other process has raised a claim since the last read."""
         expected, revision = self._stored.get(_REVISION, b""), uuid.uuid4().hex
-        write = partial(breaker.store.compare_and_set, _TABLE, _REVISION, expected, fields | {_REVISION: revision})
-        self._read(await breaker.write(write))
+        self._read(await breaker.table(_TABLE, Update(fields | {_REVISION: revision}, None, _REVISION, expected)))
         return self._stored.get(_REVISION) == revision.encode()
 
     def _to_write(self, claims: Mapping[Scope, float]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reward_server.common.tasks import Changes
 from reward_server.judges.budgets import Budgets
-from reward_server.state.breaker import Breaker
+from reward_server.state.breaker import CircuitBreaker
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 
@@ -17,5 +17,5 @@ class Surroundings:
     alerts: Alerts
     changes: Changes
     budgets: Budgets
-    breaker: Breaker | None
+    breaker: CircuitBreaker | None
     serving: bool

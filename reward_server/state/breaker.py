@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from reward_server.common.tasks import Background
-from reward_server.state.stores import Store
+from reward_server.state.stores import Store, Update
 from reward_server.telemetry.alerts import Alert, Alerts
 
 T = TypeVar("T")
@@ -17,8 +17,11 @@ class StoreError(Exception):
     """The store failed just now, or is known to be down."""
 
 
-class Breaker:
-    """Guards reads and writes apart, since a store that is full or read-only can still be read."""
+class CircuitBreaker:
+    """A store's operations, which raise StoreError, and do so at once while the store is known to fail.
+
+    Reads and writes are guarded apart, since a store that is full or read-only can still be read.
+    """
 
     def __init__(self, store: Store, alerts: Alerts) -> None:
         self.store, self._alerts = store, alerts
@@ -27,26 +30,17 @@ class Breaker:
         self.available.set()
         self._background = Background()
 
-    async def read(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Raises StoreError, at once if reads are known to fail."""
-        if not self._readable:
-            raise StoreError
-        try:
-            return await self._in_time(work)
-        except StoreError as error:
-            self._readable = False
-            self._trip(error)
-            raise
+    async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
+        """The value of each key, if it has one."""
+        return await self._read(lambda: self.store.get_many(keys))
 
-    async def write(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Raises StoreError, at once if writes are known to fail."""
-        if not self.available.is_set():
-            raise StoreError
-        try:
-            return await self._in_time(work)
-        except StoreError as error:
-            self._trip(error)
-            raise
+    async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
+        """Keeps the values for so many seconds."""
+        await self._write(lambda: self.store.put_many(values, seconds))
+
+    async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
+        """All the fields of a table, after the update if there is one."""
+        return await (self._write if update else self._read)(lambda: self.store.table(name, update))
 
     async def check(self) -> None:
         """A write, since a store that is full or read-only still answers a ping."""
@@ -57,6 +51,25 @@ class Breaker:
         await self._background.stop()
         with contextlib.suppress(StoreError):
             await self._in_time(self.store.close)
+
+    async def _read(self, work: Callable[[], Awaitable[T]]) -> T:
+        if not self._readable:
+            raise StoreError
+        try:
+            return await self._in_time(work)
+        except StoreError as error:
+            self._readable = False
+            self._trip(error)
+            raise
+
+    async def _write(self, work: Callable[[], Awaitable[T]]) -> T:
+        if not self.available.is_set():
+            raise StoreError
+        try:
+            return await self._in_time(work)
+        except StoreError as error:
+            self._trip(error)
+            raise
 
     def _trip(self, error: StoreError) -> None:
         if self.available.is_set():

@@ -1,13 +1,14 @@
 """Persistent key-value stores: Redis, and an SQLite file for jobs that have none."""
 
 import asyncio
+import itertools
 import math
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version
@@ -16,16 +17,29 @@ from reward_server.common.urls import origin
 T = TypeVar("T")
 SQLITE_FORMAT_VERSION = 1
 _PREFIX = "reward-server:"
-_COMPARE_AND_SET = """
-if (redis.call('HGET', KEYS[1], ARGV[1]) or '') == ARGV[2] then
-    for n = 3, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[n], ARGV[n + 1]) end
+_UPDATE = """
+if ARGV[2] == '' or (redis.call('HGET', KEYS[1], ARGV[2]) or '') == ARGV[3] then
+    for n = 4, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[n], ARGV[n + 1]) end
+    if ARGV[1] ~= '0' then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
 end
 return redis.call('HGETALL', KEYS[1])
 """
 
 
+class Update(NamedTuple):
+    """Fields to write to a table, if the field `guard` has the value `expected`. A missing field is empty.
+
+    The table then lasts for so many `seconds`, or for ever.
+    """
+
+    fields: Mapping[str, str]
+    seconds: float | None = None
+    guard: str = ""
+    expected: bytes = b""
+
+
 class Store(Protocol):
-    """Keeps values beyond the process. `patience` is how many seconds one operation may take."""
+    """Keeps verdicts by key, and all other shared state in tables. `patience` is the time limit of an operation."""
 
     name: str
     patience: float
@@ -33,13 +47,8 @@ class Store(Protocol):
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]: ...
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None: ...
-    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
-        """Writes these fields of a table, and gives all that it has. It lasts for ever, or for so many seconds."""
-
-    async def compare_and_set(
-        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
-    ) -> dict[str, bytes]:
-        """As `exchange`, but in one atomic step it writes only if `field` has this value. A missing one is empty."""
+    async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
+        """All the fields of a table, after the update if there is one. That is one atomic step."""
 
     async def close(self) -> None: ...
 
@@ -80,29 +89,15 @@ class RedisStore:
 
         await self._run(write)
 
-    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
-        if fields:
-            await self._run(lambda: self._redis.hset(_PREFIX + table, mapping=fields))
-            if seconds:
-                await self.renew(table, seconds)
-        stored = await self._run(lambda: self._redis.hgetall(_PREFIX + table))
-        return {_bytes(name).decode(): _bytes(value) for name, value in stored.items()}
-
-    async def compare_and_set(
-        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
-    ) -> dict[str, bytes]:
-        pairs = [text for pair in fields.items() for text in pair]
-        flat = await self._run(lambda: self._redis.eval(_COMPARE_AND_SET, 1, _PREFIX + table, field, expected, *pairs))
-        return {_bytes(name).decode(): _bytes(value) for name, value in zip(flat[::2], flat[1::2], strict=True)}
-
-    async def swap(self, key: str, value: str, seconds: float) -> object:
-        return await self._run(lambda: self._redis.set(_PREFIX + key, value, px=_milliseconds(seconds), get=True))
-
-    async def renew(self, key: str, seconds: float) -> None:
-        await self._run(lambda: self._redis.pexpire(_PREFIX + key, _milliseconds(seconds)))
-
-    async def delete(self, key: str) -> None:
-        await self._run(lambda: self._redis.delete(_PREFIX + key))
+    async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
+        if update:
+            life = _milliseconds(update.seconds) if update.seconds else 0
+            arguments = [life, update.guard, update.expected, *itertools.chain(*update.fields.items())]
+            flat = await self._run(lambda: self._redis.eval(_UPDATE, 1, _PREFIX + name, *arguments))
+            stored = dict(zip(flat[::2], flat[1::2], strict=True))
+        else:
+            stored = await self._run(lambda: self._redis.hgetall(_PREFIX + name))
+        return {_bytes(field).decode(): _bytes(value) for field, value in stored.items()}
 
     async def close(self) -> None:
         await self._node.aclose()
@@ -173,23 +168,17 @@ class SqliteStore:
 
         await self._run(write)
 
-    async def exchange(self, table: str, fields: Mapping[str, str], seconds: float | None = None) -> dict[str, bytes]:
-        if fields:
-            await self.put_many({f"{table}/{name}": value for name, value in fields.items()}, seconds or math.inf)
-        return await self._run(lambda: self._table(table))
-
-    async def compare_and_set(
-        self, table: str, field: str, expected: bytes, fields: Mapping[str, str]
-    ) -> dict[str, bytes]:
-        def write() -> dict[str, bytes]:
+    async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
+        def write(update: Update) -> dict[str, bytes]:
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
-                if self._table(table).get(field, b"") == expected:
-                    rows = [(f"{table}/{name}", value.encode(), math.inf) for name, value in fields.items()]
+                if not update.guard or self._table(name).get(update.guard, b"") == update.expected:
+                    expires = time.time() + (update.seconds or math.inf)
+                    rows = [(f"{name}/{field}", value.encode(), expires) for field, value in update.fields.items()]
                     self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
-                return self._table(table)
+                return self._table(name)
 
-        return await self._run(write)
+        return await self._run(lambda: write(update) if update else self._table(name))
 
     def _table(self, table: str) -> dict[str, bytes]:
         # "0" follows "/", so this is a range of the primary key.

@@ -25,7 +25,7 @@ from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT
 from reward_server.rewards import KINDS
 from reward_server.settings import Settings
-from reward_server.state.breaker import Breaker, StoreError
+from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
@@ -159,7 +159,7 @@ async def _cache(settings: Settings) -> Check:
         return Check("cache", "failed", str(error))
     if not store:
         return Check("cache", "ok", "In process. Set REDIS_URL or REWARD_CACHE_FILE to keep verdicts over a restart.")
-    breaker = Breaker(store, Alerts(Metrics()))
+    breaker = CircuitBreaker(store, Alerts(Metrics()))
     try:
         await breaker.check()
     except StoreError as error:
@@ -176,7 +176,7 @@ async def _budgets(settings: Settings) -> list[Check]:
     try:
         if not (store := open_store(settings)):
             return [Check("budget", "warning", "A restart forgets the spend. Set REDIS_URL or REWARD_CACHE_FILE.")]
-        ledger = Ledger(breaker := Breaker(store, Alerts(Metrics())))
+        ledger = Ledger(breaker := CircuitBreaker(store, Alerts(Metrics())))
         try:
             await ledger.sync()
         finally:

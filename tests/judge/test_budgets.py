@@ -7,7 +7,7 @@ from pytest import approx
 from reward_server.engine.runtime import open_store
 from reward_server.judges.ledger import Claim, Ledger
 from reward_server.settings import Settings
-from reward_server.state.breaker import Breaker
+from reward_server.state.breaker import CircuitBreaker
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import A, B, answer, rollout, write_rows
@@ -74,7 +74,7 @@ def stored(request, tmp_path):
 
 async def test_of_processes_that_reserve_the_last_of_a_budget_at_once_one_gets_it(stored):
     settings = Settings(**{name.lower(): value for name, value in stored.items()})
-    ledgers = [Ledger(Breaker(open_store(settings), Alerts(Metrics()))) for _ in range(4)]
+    ledgers = [Ledger(CircuitBreaker(open_store(settings), Alerts(Metrics()))) for _ in range(4)]
     await asyncio.gather(*(one.sync(lambda: {None: Claim(0, 0.6, 1, 0.6)}) for one in ledgers))
     await asyncio.gather(*(one.breaker.close() for one in ledgers))
     assert sorted(one.claims[None] for one in ledgers) == [0, 0, 0, 0.6]

@@ -168,14 +168,11 @@ class Store:
     async def put_many(self, values, seconds):
         await self._run(lambda: self._world.entries.update({key: text.encode() for key, text in values.items()}))
 
-    async def exchange(self, table, fields, seconds=None):
-        return await self.compare_and_set(table, None, b"", fields)
-
-    async def compare_and_set(self, table, field, expected, fields):
+    async def table(self, name, update=None):
         def write():
-            stored = self._world.tables.setdefault(table, {})
-            if stored.get(field, b"") == expected:
-                stored.update({name: text.encode() for name, text in fields.items()})
+            stored = self._world.tables.setdefault(name, {})
+            if update and (not update.guard or stored.get(update.guard, b"") == update.expected):
+                stored.update({field: text.encode() for field, text in update.fields.items()})
             return dict(stored)
 
         return await self._run(write)

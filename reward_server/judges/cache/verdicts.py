@@ -11,7 +11,7 @@ from cachetools import TTLCache
 from reward_server.common.tasks import Background
 from reward_server.core.questions import Question, Verdict
 from reward_server.judges.options import JudgeOptions
-from reward_server.state.breaker import Breaker, StoreError
+from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.telemetry.metrics import JudgeMetrics
 
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ def _bytes_held(verdict: Verdict) -> int:
 class VerdictCache:
     """One judge's verdicts, by key."""
 
-    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, breaker: Breaker | None) -> None:
+    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, breaker: CircuitBreaker | None) -> None:
         self._ttl, self._breaker = options.cache_ttl, breaker
         self._errors = metrics.cache("error")
         self._memory: TTLCache[str, Verdict] = TTLCache(options.cache_memory_bytes, self._ttl, getsizeof=_bytes_held)
@@ -98,13 +98,13 @@ class VerdictCache:
         with contextlib.suppress(ValueError):  # One verdict may exceed a very small cache.
             self._memory[key] = verdict
 
-    async def _read_batches(self, breaker: Breaker) -> None:
+    async def _read_batches(self, breaker: CircuitBreaker) -> None:
         while await self._has_reads.wait():
             batch, self._wanted = self._wanted[:_BATCH], self._wanted[_BATCH:]
             if not self._wanted:
                 self._has_reads.clear()
             try:
-                entries = await breaker.read(partial(breaker.store.get_many, [key for key, _ in batch]))
+                entries = await breaker.get_many([key for key, _ in batch])
             except StoreError:
                 self._errors.inc(len(batch))
                 entries = [None] * len(batch)
@@ -112,17 +112,17 @@ class VerdictCache:
                 if not waiter.done():
                     waiter.set_result(entry)
 
-    async def _write_batches(self, breaker: Breaker) -> None:
+    async def _write_batches(self, breaker: CircuitBreaker) -> None:
         while await self._has_writes.wait():
             await asyncio.sleep(_GATHER_WRITES_SECONDS)
             await breaker.available.wait()
             await self._flush(breaker)
 
-    async def _flush(self, breaker: Breaker) -> None:
+    async def _flush(self, breaker: CircuitBreaker) -> None:
         """What cannot be written now is kept for the store's return."""
         while batch := {key: encode(verdict) for key, verdict in itertools.islice(self._unwritten.items(), _BATCH)}:
             try:
-                await breaker.write(partial(breaker.store.put_many, batch, self._ttl))
+                await breaker.put_many(batch, self._ttl)
             except StoreError:
                 self._errors.inc()
                 return

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from functools import partial
+import uuid
 
 from reward_server.core.faults import Kind
 from reward_server.core.types import digest
 from reward_server.judges.health.watchdog import Watchdog
-from reward_server.state.breaker import Breaker, StoreError
-from reward_server.state.stores import RedisStore
+from reward_server.state.breaker import CircuitBreaker, StoreError
+from reward_server.state.stores import Update
 from reward_server.telemetry.alerts import Alert
 
 _POLL_SECONDS = 0.25
@@ -18,26 +18,21 @@ _SHORTEST_LIFE_SECONDS = 3.0
 class Replicas:
     """What the other replicas know of one account."""
 
-    def __init__(self, store: RedisStore, breaker: Breaker, account: str, probe_interval: float) -> None:
-        self._store, self._breaker = store, breaker
-        self._flag, self._reported = f"out_of_funds:{account}", f"out_of_funds_reported:{account}"
+    def __init__(self, breaker: CircuitBreaker, address: str, key: str, probe_interval: float) -> None:
+        self._breaker, self._table = breaker, f"account:{digest([address.rstrip('/'), key])}"
         # The flag outlives a missed probe, but not the replicas that renew it.
         self._life = max(3 * probe_interval, _SHORTEST_LIFE_SECONDS)
-
-    @classmethod
-    def of(cls, breaker: Breaker | None, address: str, key: str, probe_interval: float) -> "Replicas | None":
-        """None without Redis."""
-        if not breaker or not isinstance(breaker.store, RedisStore):
-            return None
-        return cls(breaker.store, breaker, digest([address.rstrip("/"), key]), probe_interval)
 
     async def claim(self, state: str) -> bool:
         """Whether no other replica has reported this state yet. In doubt, two reports beat none."""
         try:
-            return (
-                await self._breaker.write(partial(self._store.swap, self._reported, state, self._life))
-                != state.encode()
-            )
+            last = (await self._breaker.table(self._table)).get("reported", b"")
+            if last.startswith(state.encode()):
+                return False
+            report = f"{state} {uuid.uuid4().hex}"
+            stored = await self._breaker.table(self._table, Update({"reported": report}, self._life, "reported", last))
+            last = stored.get("reported", b"")
+            return last == report.encode() or not last.startswith(state.encode())
         except StoreError:
             return True
 
@@ -50,14 +45,14 @@ class Replicas:
                 is_out, fault, epoch = watchdog.outage is Alert.OUT_OF_FUNDS, watchdog.last_fault, watchdog.epoch
                 # Only what this replica has seen for itself renews the flag.
                 if is_out and fault is not told and fault and fault.kind is Kind.OUT_OF_FUNDS:
-                    await self._breaker.write(self._raise_flag)
+                    await self._set_flag(True)
                 elif was_out and watchdog.works:
-                    await self._breaker.write(partial(self._store.delete, self._flag))
+                    await self._set_flag(False)
                 told, was_out = fault, is_out
-                (raised,) = await self._breaker.read(partial(self._store.get_many, [self._flag]))
+                raised = (await self._breaker.table(self._table)).get("out_of_funds")
                 # A flag from before this start may be stale, so it is probed before it is believed.
                 if raised and was_raised is None and await watchdog.answers_others(watchdog.begin()):
-                    await self._breaker.write(partial(self._store.delete, self._flag))
+                    await self._set_flag(False)
                 elif raised and epoch == watchdog.epoch:
                     watchdog.open(Alert.OUT_OF_FUNDS)
                     was_out = True
@@ -66,6 +61,5 @@ class Replicas:
                 was_raised = bool(raised)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _raise_flag(self) -> None:
-        await self._store.put_many({self._flag: "1"}, self._life)
-        await self._store.renew(self._reported, self._life)
+    async def _set_flag(self, is_out: bool) -> None:
+        await self._breaker.table(self._table, Update({"out_of_funds": "1" * is_out}, self._life))

@@ -58,7 +58,9 @@ class Route:
             options.unavailable_after,
             None if around.serving else _COMMANDS_PATIENCE_SECONDS,
         )
-        self.replicas = Replicas.of(around.breaker, address, key, options.probe_interval) if around.serving else None
+        self.replicas = None
+        if around.serving and around.breaker and around.breaker.store.is_remote:
+            self.replicas = Replicas(around.breaker, address, key, options.probe_interval)
 
     @property
     def load(self) -> float:
