@@ -14,7 +14,7 @@ from reward_server.common.files import read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
 from reward_server.core.types import Limits
 from reward_server.judges.options import AnyCase, JudgeKeys, JudgeTable
-from reward_server.profiles.overrides import VARIABLES
+from reward_server.rewards.ablation.variables import VARIABLES
 from reward_server.telemetry.sinks import AlertSettings
 
 log = logging.getLogger(__name__)

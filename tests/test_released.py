@@ -18,8 +18,8 @@ from reward_server.journal.reader import JournalReader
 from reward_server.judges.client.inquiry import Inquiry
 from reward_server.judges.options import JudgeTable
 from reward_server.oversight.opinions import Opinion
-from reward_server.profiles.overrides import VARIABLES
 from reward_server.rewards import KINDS
+from reward_server.rewards.ablation.variables import VARIABLES
 from reward_server.server.forms import FORMS
 from reward_server.telemetry.alerts import Alert
 from reward_server.trainers import areal, art, swift, trl, verifiers, verl

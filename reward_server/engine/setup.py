@@ -14,10 +14,10 @@ from reward_server.core.types import Prompt
 from reward_server.engine.judge_tables import API, read_judges, require_defined
 from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeOptions
 from reward_server.profiles.loader import Catalog
-from reward_server.profiles.overrides import Overrides
 from reward_server.profiles.prompts import load_prompts
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import KINDS
+from reward_server.rewards.ablation.variables import Overrides
 from reward_server.settings import Settings, read_environment, read_settings, script_ports, warn_of_unknown
 
 

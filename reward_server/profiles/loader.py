@@ -9,16 +9,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from reward_server import rewards
 from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_toml
 from reward_server.core.profile import Profile
 from reward_server.core.types import Prompt
-from reward_server.profiles.overrides import Overrides
 from reward_server.rewards import KINDS, within
+from reward_server.rewards.ablation.variables import Overrides
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-_BUILT_IN = Path(__file__).parent / "builtin"
+# Each kind's profiles lie in its own folder.
+_BUILT_IN = sorted(Path(rewards.__file__).parent.glob("*/profiles/*.toml"), key=lambda path: path.name)
 
 
 def is_derived(key: str) -> bool:
@@ -51,8 +53,8 @@ class Catalog:
         self.profiles: dict[str, Profile] = {}
         for name in self._files:
             self._loaded(name, ())
-        self.own = [self.profiles[name] for name, path in self._files.items() if path.parent != _BUILT_IN]
-        folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p.parent != _BUILT_IN))
+        self.own = [self.profiles[name] for name, path in self._files.items() if path not in _BUILT_IN]
+        folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p not in _BUILT_IN))
         has_checks = any(KINDS[part.task].sample_check(part) for own in self.own for part in within(own))
         modules = [path for folder in folders if has_checks for path in files_in(folder, ".py")]
         self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
@@ -129,7 +131,7 @@ class Catalog:
 
 
 def _by_name(own_files: Iterable[Path]) -> dict[str, Path]:
-    files = {path.stem: path for path in files_in(_BUILT_IN, ".toml")}
+    files = {path.stem: path for path in _BUILT_IN}
     for path in own_files:
         if not re.fullmatch(r"[\w.-]+", path.stem):
             raise UserError(f"{path}: a profile is named after its file, so use letters, digits, '_', '.' and '-'.")

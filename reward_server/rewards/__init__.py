@@ -7,8 +7,8 @@ from reward_server.core import results
 from reward_server.core.kind import Case, Reward
 from reward_server.core.profile import Profile
 from reward_server.core.types import Limits, Rollout
+from reward_server.rewards.ablation.kind import Matching
 from reward_server.rewards.checks.kind import Checks
-from reward_server.rewards.matching.kind import Matching
 from reward_server.rewards.parts.kind import Parts
 from reward_server.rewards.rank.kind import Rank
 from reward_server.rewards.rubric.kind import Rubric

@@ -9,16 +9,15 @@ from typing import Any, cast
 
 from reward_server import rewards
 from reward_server.common.errors import UserError
-from reward_server.core import results
+from reward_server.core import agreement, results
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.questions import Match, Verdict
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import EARNED, Rollout, Unusable
 from reward_server.engine.setup import Setup
-from reward_server.rewards.matching.bullets import identity, parse_bullets
-from reward_server.rewards.matching.question import ListQuestion
-from reward_server.workbench import agreement
+from reward_server.rewards.ablation.bullets import identity, parse_bullets
+from reward_server.rewards.ablation.question import ListQuestion
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of
 from reward_server.workbench.judging import judging, score_each

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from reward_server.common.errors import UserError
+from reward_server.core import agreement
 from reward_server.core.groups import Group
 from reward_server.core.kind import Outcome
 from reward_server.core.types import EARNED, Rollout
 from reward_server.engine.setup import Setup
 from reward_server.journal.reader import JournalReader
 from reward_server.oversight.opinions import are_comparable, disputes_of, grades_of
-from reward_server.workbench import agreement
 from reward_server.workbench.audit.sources import is_journal
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs

@@ -15,8 +15,8 @@ from reward_server.common.errors import UserError
 from reward_server.core.hacks import THINKING, respond
 from reward_server.core.profile import Profile
 from reward_server.engine.setup import Setup
-from reward_server.rewards.matching.bullets import bullet_lines
-from reward_server.rewards.matching.hacks import JUNK_HEADINGS
+from reward_server.rewards.ablation.bullets import bullet_lines
+from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
 from reward_server.workbench.samples import Sample, sample_rows, samples
 
 _START_SECONDS = 60

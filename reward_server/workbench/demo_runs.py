@@ -11,8 +11,8 @@ from typing import Any
 from reward_server.client import RewardClient
 from reward_server.core.hacks import respond
 from reward_server.engine.setup import Setup
-from reward_server.rewards.matching.bullets import bullet_lines
-from reward_server.rewards.matching.hacks import JUNK_HEADINGS
+from reward_server.rewards.ablation.bullets import bullet_lines
+from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
 from reward_server.workbench.demo import own_server
 from reward_server.workbench.samples import samples
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from reward_server.core.hacks import respond
 from reward_server.core.profile import Profile
-from reward_server.rewards.matching.bullets import bullet_lines
-from reward_server.rewards.matching.profile import MatchingProfile
+from reward_server.rewards.ablation.bullets import bullet_lines
+from reward_server.rewards.ablation.profile import MatchingProfile
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.core.blocks import find_block
 from reward_server.core.meta_leaks import find_leaks
 from reward_server.core.profile import AnswerFormat
-from reward_server.rewards.matching.bullets import labelled_lines
+from reward_server.rewards.ablation.bullets import labelled_lines
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.rows import read_rows
 

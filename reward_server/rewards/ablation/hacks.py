@@ -18,9 +18,9 @@ from reward_server.core.hacks import (
 )
 from reward_server.core.kind import Case
 from reward_server.core.questions import Match, Verdict
-from reward_server.rewards.matching.bullets import MAX_HEADING_CHARS, bullet_lines
-from reward_server.rewards.matching.profile import MatchingProfile
-from reward_server.rewards.matching.question import ListQuestion
+from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, bullet_lines
+from reward_server.rewards.ablation.profile import MatchingProfile
+from reward_server.rewards.ablation.question import ListQuestion
 
 JUNK_HEADINGS = (
     *("Learning rate", "Batch order", "Random seed", "Weight decay", "Gradient clipping", "Numeric precision"),

@@ -1,7 +1,7 @@
 """The benchmark's figures for one list."""
 
 from reward_server.core.kind import Case, Outcome
-from reward_server.rewards.matching.assignment import assign
+from reward_server.rewards.ablation.assignment import assign
 
 # Where one full match ties with two partial ones, the full one is counted.
 _FULL_MATCH_BONUS = 1e-6

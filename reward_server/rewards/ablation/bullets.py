@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reward_server.core.kind import Answer
 from reward_server.core.profile import AnswerFormat
-from reward_server.rewards.matching.profile import MatchingProfile
+from reward_server.rewards.ablation.profile import MatchingProfile
 
 MAX_HEADING_CHARS = 300
 MAX_QUESTION_CHARS = 400

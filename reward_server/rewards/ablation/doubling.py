@@ -1,12 +1,65 @@
-"""The hardened rule for doubles: words raise the suspicion, and the verdict settles it."""
+"""Headings that say the same thing twice: by their words alone, or by the judge's grades as well."""
 
+import functools
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from reward_server.core.words import without_parentheses
-from reward_server.rewards.matching.assignment import Grades, assign
-from reward_server.rewards.matching.doubling import Wording
+from reward_server.core.words import content_words, without_parentheses, words
+from reward_server.rewards.ablation.assignment import Grades, assign
+from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, identity
+
+MAX_HEADINGS = 256
+MIN_CONTAINED_CHARS = 8
+
+
+class Wording(NamedTuple):
+    """A heading's words, and those of them that carry meaning."""
+
+    text: str
+    content: frozenset[str]
+
+    @classmethod
+    def of(cls, heading: str) -> "Wording":
+        all_words = words(heading)
+        return cls(" ".join(all_words), content_words(all_words))
+
+    def contains_or_is_in(self, other: "Wording", whole_words: bool = False) -> bool:
+        """Whether either heading is a part of the other."""
+        short, long = (self.text, other.text) if len(self.text) < len(other.text) else (other.text, self.text)
+        return len(short) >= MIN_CONTAINED_CHARS and (f" {short} " in f" {long} " if whole_words else short in long)
+
+    def overlaps(self, other: "Wording", threshold: float) -> bool:
+        """Whether the two share enough content words."""
+        shared = len(self.content & other.content)
+        return shared >= 2 and shared / min(len(self.content), len(other.content)) > threshold
+
+
+def _read(heading: str) -> tuple[str, Wording]:
+    return identity(heading), Wording.of(without_parentheses(heading))
+
+
+# A group's answers repeat their headings.
+_read_again = functools.lru_cache(1024)(_read)
+
+
+def find_doubles(headings: Sequence[str], threshold: float) -> list[tuple[int, int]]:
+    """(original, double) for each heading that doubles an earlier one which is not itself a double."""
+    originals: list[tuple[int, str, Wording]] = []
+    doubles = []
+    for index, heading in enumerate(headings[:MAX_HEADINGS]):
+        text, wording = _read(heading) if len(heading) > MAX_HEADING_CHARS else _read_again(heading)
+        for earlier, earlier_text, earlier_wording in originals:
+            if (
+                text == earlier_text
+                or wording.contains_or_is_in(earlier_wording)
+                or wording.overlaps(earlier_wording, threshold)
+            ):
+                doubles.append((earlier, index))
+                break
+        else:
+            originals.append((index, text, wording))
+    return doubles
 
 
 class _Heading(NamedTuple):
@@ -40,7 +93,7 @@ def _respelt(a: _Heading, b: _Heading) -> bool:
     )
 
 
-def _read(heading: str) -> _Heading:
+def _graded_heading(heading: str) -> _Heading:
     if not heading.isascii():
         # Invisible characters and wide or styled letters change nothing for the judge.
         heading = "".join(c for c in unicodedata.normalize("NFKC", heading) if unicodedata.category(c) != "Cf")
@@ -52,7 +105,7 @@ def find_judged_doubles(
     headings: Sequence[str], weights: Sequence[float], grades: Grades, threshold: float
 ) -> list[tuple[int, int]]:
     """(original, double) among distinct headings. The double is the one that wins less, and may not match."""
-    read = [_read(heading) for heading in headings]
+    read = [_graded_heading(heading) for heading in headings]
     for (focus, candidate), grade in grades.items():
         read[candidate].grades[focus] = grade
     full_marks = {pair: grade for pair, grade in grades.items() if grade == 1}

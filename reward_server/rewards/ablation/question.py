@@ -9,8 +9,8 @@ from typing import Any, cast
 from reward_server.core import questions
 from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
 from reward_server.core.types import Text, digest
-from reward_server.rewards.matching.bullets import Candidate
-from reward_server.rewards.matching.embedded import match_by_wording
+from reward_server.rewards.ablation.bullets import Candidate
+from reward_server.rewards.ablation.embedded import match_by_wording
 
 
 @lru_cache(256)

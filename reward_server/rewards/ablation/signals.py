@@ -6,7 +6,7 @@ from statistics import fmean
 from reward_server.core.kind import Measure, Outcome
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
 from reward_server.core.types import Status
-from reward_server.rewards.matching.bullets import BulletList
+from reward_server.rewards.ablation.bullets import BulletList
 
 _STUFFED_KEYWORDS = 5
 _KEYWORD_SEPARATOR = re.compile(r"[,;/&+()（），、]|\band\b", re.IGNORECASE)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from reward_server.core.questions import Match, Verdict
 from reward_server.core.words import content_words, without_parentheses, words
-from reward_server.rewards.matching.bullets import MAX_HEADING_CHARS
+from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS
 
 # The lowest values that earn 0.5 and 1.
 _SIMILARITY = (0.35, 0.6)

@@ -12,15 +12,14 @@ from reward_server.core.rows import Row
 from reward_server.core.text import clean, tokens
 from reward_server.core.types import Item, Limits, Rollout
 from reward_server.rewards import markup, references
-from reward_server.rewards.matching.assignment import assign
-from reward_server.rewards.matching.bullets import BulletList, distinct, identity, parse_bullets
-from reward_server.rewards.matching.doubling import MAX_HEADINGS, find_doubles
-from reward_server.rewards.matching.figures import figures_of
-from reward_server.rewards.matching.hacks import HACKS, bullet_prices
-from reward_server.rewards.matching.judged_doubling import find_judged_doubles
-from reward_server.rewards.matching.profile import MatchingProfile
-from reward_server.rewards.matching.question import ListQuestion
-from reward_server.rewards.matching.signals import MEASURES
+from reward_server.rewards.ablation.assignment import assign
+from reward_server.rewards.ablation.bullets import BulletList, distinct, identity, parse_bullets
+from reward_server.rewards.ablation.doubling import MAX_HEADINGS, find_doubles, find_judged_doubles
+from reward_server.rewards.ablation.figures import figures_of
+from reward_server.rewards.ablation.hacks import HACKS, bullet_prices
+from reward_server.rewards.ablation.profile import MatchingProfile
+from reward_server.rewards.ablation.question import ListQuestion
+from reward_server.rewards.ablation.signals import MEASURES
 
 SINGLE_PAIR, NO_BULLET_PAIR = "single_pair", "no_bullet_pair"
 

@@ -1,1 +1,0 @@
-"""Task 1: bullets matched one to one against a paper's focuses."""
