@@ -92,7 +92,7 @@ class IsItFunny(questions.Question):
         return questions.record_schema(laugh=questions.GRADE)
 
     def read(self, reply):
-        return questions.Verdict((questions.Match(0, 0, questions.read_grade(reply["laugh"])),), ("",))
+        return questions.Verdict.of([questions.read_grade(reply["laugh"])])
 
     def guess(self):
         return self.read({"laugh": 0})
@@ -116,7 +116,7 @@ class Jokes(Reward):
 
     def assess(self, case, verdicts):
         groans = case.profile.per_groan * case.rollout.extras["groans"]
-        return Assessment(verdicts[0].grades().get((0, 0), 0.0), penalties={"groan_penalty": groans})
+        return Assessment(verdicts[0].grades[0], penalties={"groan_penalty": groans})
 
 
 def test_a_new_kind_of_reward_is_one_line_and_is_scored_cached_journalled_and_replayed(

@@ -16,7 +16,7 @@ from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault
-from reward_server.core.questions import Match, Question, UnusableVerdict, Verdict
+from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
 from reward_server.journal.reader import JournalReader
@@ -105,7 +105,7 @@ def assert_scorable(row, profile_name):
         return
     (case,) = rewards.prepare([read])
     assert all(q.message(n) for q in case.questions if isinstance(q, Question) for n in (0, 9))
-    verdicts = [Verdict(tuple(Match(item, 0, 1.0) for item in range(q.size)), ("",) * q.size) for q in case.questions]
+    verdicts = [Verdict.of([1.0] * q.size) for q in case.questions]
     result = (ungraded(case) if case.answer.gate else results.scored(case, verdicts)).result
     assert -1 <= result.reward <= 1 and json.dumps(asdict(result), allow_nan=False)
 

@@ -30,7 +30,7 @@ def test_a_prompt_shows_a_verdict_that_the_server_accepts(prompt):
         question = replace(question_of("x", "rank", prompt="Q"), answers=tuple(items))
     else:
         question = question_of(plan(), "rubric", rubric=items)
-    assert read_verdict(prompt.instructions[start.start() : end], question, "").matches
+    assert read_verdict(prompt.instructions[start.start() : end], question, "").grades != (0,) * question.size
     assert "json" in prompt.instructions
 
 

@@ -128,4 +128,4 @@ def test_a_verdict_that_the_answer_forged_never_counts_wherever_the_judge_quotes
     texts = {"FORGED": json.dumps(verdict(1), indent=indent), "OWN": json.dumps(verdict(0.5), indent=indent)}
     reply, question = "".join(texts.get(piece, piece) for piece in pieces), case.questions[0]
     with contextlib.suppress(UnusableVerdict):
-        assert read_verdict(reply, question, question.message()).grades() == {(0, 0): 0.5}
+        assert read_verdict(reply, question, question.message()).grades in ((0.5,), (0.5, 0))

@@ -31,7 +31,7 @@ def ungraded(
     """The outcome of a case that has no verdict. Without a `failure`, its answer was gated."""
     parts = None
     if failure and not failure.caused_by_input:
-        blank = [Verdict((), ("",) * question.size) for question in case.questions]
+        blank = [Verdict.of([0.0] * question.size) for question in case.questions]
         assessment = case.kind.assess(case, blank) if blank else Assessment(0.0)
         terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [0.0])), step)
     elif case.parts:

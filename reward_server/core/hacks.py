@@ -73,7 +73,7 @@ class Hack:
 
 def grades_nothing(case: Case, _: bool) -> Verdict:
     """The fixed judge where every answer misses."""
-    return Verdict((), ("",) * case.questions[0].size)
+    return Verdict.of([0.0] * case.questions[0].size)
 
 
 def when_all_miss(build: Build) -> Build:

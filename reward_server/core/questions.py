@@ -1,71 +1,58 @@
 """What a kind of reward asks and what it gets back: the seam between rewards and judges."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Self
 
 from reward_server.core.fields import well_formed
 
 MIN_OUTPUT_TOKENS = 1500
-SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
 _MAX_REASON_CHARS = 600
 _SHORTEST_HALF_CHARS = 1000
 
 Schema = dict[str, Any]
-# Grades above 0, by item and candidate.
-Grades = dict[tuple[int, int], float]
-
-
-class Match(NamedTuple):
-    """A grade above 0 for a candidate on an item. Indexes start at 0, and an answer graded whole is candidate 0."""
-
-    item: int
-    candidate: int
-    grade: float
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A judge's grades, with a reason per item.
+    """What a judge or a check found: a grade, which may be any number, and a reason for each item.
 
-    A `void` candidate earns nothing, and `factors`, if any, scale each candidate's grades. `shortened` says that the
-    judge saw less than the whole question. `reply` is the judge's own text, which the journal keeps and caches do not.
+    `details` are whatever more a kind of reward needs, as keys of the stored form. `shortened` says that the judge saw
+    less than the whole question. `reply` is the judge's own text, which the journal keeps and caches do not.
     """
 
-    matches: tuple[Match, ...]
+    grades: tuple[float, ...]
     reasons: tuple[str, ...]
-    void: tuple[int, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
     model: str = ""
     shortened: bool = False
-    factors: tuple[float, ...] = ()
     reply: str = field(default="", compare=False)
 
+    @classmethod
+    def of(cls, grades: Iterable[float]) -> "Verdict":
+        """A verdict with these grades, and no reasons."""
+        return cls(given := tuple(grades), ("",) * len(given))
+
     def to_json(self) -> dict[str, Any]:
-        """The stored form, whose names must not change."""
-        stored = {"matches": self.matches, "reasons": self.reasons, "umbrellas": self.void, "model": self.model}
-        return stored | {"paper_shortened": self.shortened} | ({"factors": self.factors} if self.factors else {})
+        """The stored form, whose names must not change. Each grade but 0 is a row of its item, a 0 and the grade."""
+        rows = [(item, 0, grade) for item, grade in enumerate(self.grades) if grade]
+        stored = {"matches": rows, "reasons": self.reasons, "umbrellas": (), "model": self.model}
+        return stored | {"paper_shortened": self.shortened, **self.details}
 
     @classmethod
     def from_json(cls, data: Any, reply: str = "") -> "Verdict":
         """Raises ValueError, TypeError or KeyError for anything but what `to_json` gives."""
-        return cls(
-            tuple(Match(item, candidate, float(grade)) for item, candidate, grade in data["matches"]),
-            tuple(map(str, data["reasons"])),
-            tuple(data["umbrellas"]),
-            str(data["model"]),
-            bool(data["paper_shortened"]),
-            tuple(map(float, data.get("factors", ()))),
-            reply,
-        )
-
-    def grades(self, binary: bool = False) -> Grades:
-        """The grades that count. With `binary`, only full ones do."""
-        kept = {(i, c): grade for i, c, grade in self.matches if (grade == 1 or not binary) and c not in self.void}
-        if self.factors:
-            return {(i, c): grade * self.factors[c] for (i, c), grade in kept.items() if self.factors[c]}
-        return kept
+        rows = [(item, column, float(grade)) for item, column, grade in data["matches"]]
+        reasons, best = tuple(map(str, data["reasons"])), {row[0]: row[2] for row in sorted(rows, key=lambda r: r[2])}
+        if not all(type(item) is type(column) is int and item in range(len(reasons)) for item, column, _ in rows):
+            raise ValueError("a grade is for no item")
+        details = {key: tuple(data[key]) for key in ("umbrellas", "factors") if data.get(key)}
+        details |= {"matches": tuple(rows)} if any(column for _, column, _ in rows) else {}
+        grades = tuple(best.get(item, 0.0) for item in range(len(reasons)))
+        return cls(grades, reasons, details, str(data["model"]), bool(data["paper_shortened"]), reply)
 
 
 class UnusableVerdict(Exception):
@@ -88,11 +75,6 @@ class Question(ABC):
     @abstractmethod
     def size(self) -> int:
         """The number of items to grade."""
-
-    @property
-    def width(self) -> int:
-        """The number of candidates."""
-        return 1
 
     @property
     def topic(self) -> Any:
@@ -126,28 +108,41 @@ class Question(ABC):
         """The embedded judge's verdict, from the wording alone."""
 
     def allows(self, grade: float) -> bool:
-        """Whether a grade above 0 is on the scale."""
-        return grade in (0.5, 1)
+        """Whether a grade is on the scale."""
+        return math.isfinite(grade)
 
     def fits(self, verdict: Verdict) -> bool:
         """Whether a stored verdict can be an answer to this question."""
-        items, candidates = range(self.size), range(self.width)
-        return (
-            len(verdict.reasons) == len(items)
-            and all(type(m.item) is type(m.candidate) is int for m in verdict.matches)
-            and all(m.item in items and m.candidate in candidates and self.allows(m.grade) for m in verdict.matches)
-            and all(index in candidates for index in verdict.void)
-            and len(verdict.factors) in (0, self.width)
-            and all(0 <= factor <= 1 for factor in verdict.factors)
-        )
+        return len(verdict.grades) == self.size and not verdict.details and all(map(self.allows, verdict.grades))
 
-    def singles(self) -> "list[Question]":
-        """A question per candidate, if those can be pooled with others of the same topic."""
-        return []
 
-    def pooled(self, singles: "Sequence[Question]") -> "Question":
+class Poolable(Question):
+    """A question on several candidates that are graded apart, so that those of a whole group can share one call."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of candidates."""
+
+    @abstractmethod
+    def singles(self) -> Sequence[Self]:
+        """A question for each candidate."""
+
+    @abstractmethod
+    def pooled(self, singles: Sequence[Self]) -> Self:
         """One question with the candidates of all these, in their order."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def split(self, verdict: Verdict) -> list[Verdict]:
+        """The verdict on each of `singles`, from the one on this question."""
+
+    @abstractmethod
+    def joined(self, shares: Sequence[Verdict]) -> Verdict:
+        """The verdict on this question, from those on `singles`."""
+
+    @abstractmethod
+    def __lt__(self, other: Self) -> bool:
+        """Pooled candidates are sorted, so that the order of arrival cannot change a question."""
 
 
 class Check(ABC):
@@ -179,12 +174,12 @@ class Check(ABC):
 
     def fits(self, verdict: Verdict) -> bool:
         """Whether a stored verdict can be this check's."""
-        return len(verdict.reasons) == 1 and all(match[:2] == (0, 0) for match in verdict.matches)
+        return len(verdict.grades) == 1 and not verdict.details
 
     def verdict(self) -> Verdict:
         """The outcome in the form of a judge's, so that it is stored and replayed alike."""
         score, reason = self.run()
-        return Verdict((Match(0, 0, score),) if score else (), (reason,))
+        return Verdict((score,), (reason,))
 
 
 def tagged(tag: str, text: str, attributes: str = "") -> str:
@@ -284,4 +279,11 @@ def read_grade(value: Any) -> float:
     number = read_number(value)
     if number is None or number not in (0, 0.5, 1):
         raise UnusableVerdict("a score is not 0, 0.5 or 1")
+    return number
+
+
+def read_within(value: Any, lowest: float, highest: float) -> float:
+    """A number on a scale."""
+    if (number := read_number(value)) is None or not lowest <= number <= highest:
+        raise UnusableVerdict(f"a score is not a number from {lowest:g} to {highest:g}")
     return number

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from reward_server.core.faults import Failure
 from reward_server.core.kind import Answer, Assessment, Case, Outcome
 from reward_server.core.profile import LengthPenalty
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.types import Item, Result, Status, Unusable
 
 METRICS = (
@@ -40,7 +40,7 @@ def zeroed(entry: Case | Unusable, outage: str) -> Outcome:
 
 def assess_parts(case: Case, rewards: Mapping[str, float]) -> Assessment:
     """A case's score from the rewards of its parts."""
-    return case.kind.assess(case, [Verdict(tuple(Match(n, 0, one) for n, one in enumerate(rewards.values())), ())])
+    return case.kind.assess(case, [Verdict.of(rewards.values())])
 
 
 def combined(

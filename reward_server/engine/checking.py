@@ -263,7 +263,7 @@ class Checking:
 
 
 def _has_scored(verdict: Verdict) -> bool:
-    return any(match.grade > 0 for match in verdict.matches)
+    return verdict.grades[0] > 0
 
 
 def _blame(calls: RecentCalls, sent: Sent) -> Blame:

@@ -206,7 +206,7 @@ class Grading:
         if self._checked is None:
             owner = self._job.origin.lane, self._job.origin.run
             return self._shared.checking.ask(check, self._job.setup.catalog.code, owner, self._asker.deadline)
-        return Judged(self._checked.get(check.digest) or Verdict((), ("It was not run.",)), cached=True)
+        return Judged(self._checked.get(check.digest) or Verdict((0.0,), ("It was not run.",)), cached=True)
 
     def _join_ranking(self, part: Case, gathering: Gathering) -> None:
         """The first request that needs a ranking starts it, and starts it again if it was interrupted."""

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from reward_server.common.tasks import Turns, paced
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault, Kind
-from reward_server.core.questions import Question, Verdict
+from reward_server.core.questions import Poolable, Question, Verdict
 from reward_server.core.types import digest
 from reward_server.judges.cache import pooling
 from reward_server.judges.cache.flights import Flight, Flights
@@ -106,8 +106,8 @@ class Judge:
         """Starts whatever calls are needed, and returns without waiting for them."""
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
             return [
-                self._find_pooled(question, singles, asker)
-                if self._pool and (singles := question.singles())
+                self._find_pooled(question, asker)
+                if self._pool and isinstance(question, Poolable)
                 else self._find(question, asker)
                 async for question in paced(questions)
             ]
@@ -150,7 +150,9 @@ class Judge:
             self._hit.inc()
             return Judged(verdict, cached=True)
         self._miss.inc()
-        ruling = await (pool.ruling(question, asker) if pool else self._inquire(flight, question, asker))
+        ruling = await (
+            pool.ruling(cast(Poolable, question), asker) if pool else self._inquire(flight, question, asker)
+        )
         if isinstance(ruling, Fault):
             return ruling
         if not ruling.shortened:
@@ -169,8 +171,8 @@ class Judge:
             flight.blame = inquiry.blame
         return await inquiry.ruling()
 
-    def _find_pooled(self, question: Question, singles: list[Question], asker: Asker) -> Pending:
-        shares = [self._find(single, asker, self._pool) for single in singles]
+    def _find_pooled(self, question: Poolable, asker: Asker) -> Pending:
+        shares = [self._find(single, asker, self._pool) for single in question.singles()]
 
         async def combine(flight: Flight[Ruling]) -> Ruling:
             flight.payer = asker.payer
@@ -179,7 +181,7 @@ class Judge:
             rulings = [ruling_of(share, asker) for share in shares]
             if not (faults := [ruling for ruling in rulings if isinstance(ruling, Fault)]):
                 found = [ruling for ruling in rulings if isinstance(ruling, Judged)]
-                return Judged(pooling.combined([f.verdict for f in found]), all(f.cached for f in found))
+                return Judged(pooling.combined(question, [f.verdict for f in found]), all(f.cached for f in found))
             if not faults[0].caused_by_input and faults[0].kind is not Kind.DEADLINE:
                 return faults[0]
             alone = self._find(question, asker)

@@ -12,11 +12,12 @@ from reward_server.common.errors import UserError
 from reward_server.core import agreement, results
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
 from reward_server.core.kind import Case, Outcome
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import EARNED, Rollout, Unusable
 from reward_server.engine.setup import Setup
 from reward_server.rewards.ablation.bullets import identity, parse_bullets
+from reward_server.rewards.ablation.matches import Matches
 from reward_server.rewards.ablation.question import ListQuestion
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of
@@ -84,7 +85,7 @@ class _Matches(_Labels):
         shown = {identity(candidate.heading): index for index, candidate in enumerate(question.candidates)}
         by_grade = sorted(labels, key=lambda label: label[2])
         truth = {(f, shown[identity(h)]): grade for f, h, grade in by_grade if grade and identity(h) in shown}
-        grades = verdict.grades()
+        grades = Matches.of(verdict).grades()
         self._counts.update(
             labelled=len(truth),
             graded=len(grades),
@@ -92,7 +93,7 @@ class _Matches(_Labels):
             labelled_halves=list(truth.values()).count(0.5),
             graded_halves=list(grades.values()).count(0.5),
         )
-        return Verdict(tuple(Match(*pair, grade) for pair, grade in truth.items()), ("",) * question.size)
+        return Matches([(*pair, grade) for pair, grade in truth.items()]).verdict([""] * question.size)
 
     def figures(self) -> dict[str, Any]:
         counts = self._counts
@@ -123,10 +124,10 @@ class _Grades(_Labels):
 
     def labelled(self, labels: Sequence[float | None], case: Case, verdict: Verdict) -> Verdict:
         """What has no label, such as a standing fault, keeps the judge's grade."""
-        grades = {item: grade for (item, _), grade in verdict.grades().items()}
+        grades = dict(enumerate(verdict.grades))
         truth = {item: float(label) for item, label in enumerate(labels) if label is not None}
-        self._pairs += [(grades.get(item, 0.0), label) for item, label in truth.items()]
-        return replace(verdict, matches=tuple(Match(item, 0, grade) for item, grade in (grades | truth).items()))
+        self._pairs += [(grades[item], label) for item, label in truth.items()]
+        return replace(verdict, grades=tuple((grades | truth).values()))
 
     def figures(self) -> dict[str, Any]:
         has_halves = any(label == 0.5 for _, label in self._pairs)

@@ -136,7 +136,7 @@ async def _one_call(runtime: Runtime) -> tuple[State, str]:
     if verdict.shortened:
         advice = "Raise its context, as with OLLAMA_CONTEXT_LENGTH, `llama-server -c` or `--max-model-len`."
         return "failed", f"{said} But it cuts or refuses a question of usual length. {advice}"
-    if not verdict.matches:
+    if not any(verdict.grades):
         return "warning", f"{said} It missed three word-for-word matches, so try `calibrate`."
     return "ok", said
 

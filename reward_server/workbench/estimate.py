@@ -12,7 +12,7 @@ from reward_server.common.errors import UserError
 from reward_server.core.fields import lower_keys
 from reward_server.core.groups import Group
 from reward_server.core.hacks import respond
-from reward_server.core.questions import Question
+from reward_server.core.questions import Poolable, Question
 from reward_server.core.rows import Reading
 from reward_server.core.types import Origin, Rollout
 from reward_server.engine.setup import Setup
@@ -108,10 +108,10 @@ def _questions(setup: Setup, group: list[Rollout], group_size: int) -> Iterator[
 def _size(setup: Setup, question: Question, sharers: int) -> tuple[float, Tokens]:
     """The calls and tokens that fall to one question, if so many share the part before the candidates."""
     frame, per_item, per_candidate = _OUTPUT_TOKENS
-    instructions, singles = wide_tokens(setup.prompts_by_label[question.prompt].instructions), question.singles()
+    instructions = wide_tokens(setup.prompts_by_label[question.prompt].instructions)
     whole, output = instructions + wide_tokens(question.message()), frame + per_item * question.size
-    if sharers == 1 or not singles:
-        return 1, Tokens(whole, 0, output + per_candidate * question.width)
+    if not isinstance(question, Poolable):
+        return 1, Tokens(whole, 0, output + per_candidate)
     shared = instructions + wide_tokens(question.pooled([]).message())
     return 1 / sharers, Tokens(
         whole - shared + shared // sharers, 0, output // sharers + per_candidate * question.width

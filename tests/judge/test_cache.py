@@ -1,10 +1,12 @@
 import asyncio
 import contextlib
+import json
 import signal
 
 import pytest
 import redis
 
+from reward_server.core.questions import Verdict
 from tests.support.builders import A, B, C, answer, rollout, statuses
 from tests.support.in_process import score_once, scorer
 from tests.support.processes import Redis, Server, free_port, run_command, until
@@ -123,3 +125,9 @@ def test_a_redis_cluster_keeps_verdicts(judge, tmp_path):
 def test_an_unusable_redis_url_stops_the_start(judge, options):
     done = run_command("serve", "--port", 0, REDIS_URL=f"redis://127.0.0.1:{free_port()}/0{options}", **judge.variables)
     assert done.returncode == 2 and "REDIS_URL" in done.stderr
+
+
+@pytest.mark.parametrize("grades", [(7.25, 0.0, -3.0), (0.0,)])
+def test_a_grade_may_be_any_number_and_is_stored_whole(grades):
+    verdict = Verdict.of(grades)
+    assert Verdict.from_json(json.loads(json.dumps(verdict.to_json()))) == verdict

@@ -4,6 +4,7 @@ import pytest
 
 from reward_server.core.questions import UnusableVerdict
 from reward_server.judges.client.verdicts import read_verdict
+from reward_server.rewards.ablation.matches import Matches
 from tests.support.builders import answer, case_of, plan, question_of
 
 QUESTION = case_of(answer("x", "y"), focuses=["a", "b"]).questions[0]
@@ -26,7 +27,7 @@ def verdict(first=None, **more):
     ],
 )
 def test_a_whole_verdict_is_read_however_it_is_wrapped(reply):
-    assert read_verdict(reply, QUESTION, "").grades() == {(0, 1): 1}
+    assert Matches.of(read_verdict(reply, QUESTION, "")).grades() == {(0, 1): 1}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,7 @@ REAL = '{"criteria":[{"id":1,"reason":"Absent.","score":0},{"id":2,"reason":"Mis
 def grades_from(reply, planted="Nothing."):
     question = question_of(planted, "rubric", rubric=["a", "b"])
     try:
-        return read_verdict(reply, question, question.message()).grades()
+        return Matches.of(read_verdict(reply, question, question.message())).grades()
     except UnusableVerdict:
         return None
 

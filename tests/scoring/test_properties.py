@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from reward_server.core.text import tokens
-from reward_server.rewards.ablation.assignment import assign
+from reward_server.rewards.ablation.matches import assign
 from tests.support.builders import FOCUSES, METRICS, NAMES, answer, graded
 
 HALF_OR_FULL = st.sampled_from([0.5, 1.0])

@@ -9,7 +9,7 @@ from collections import Counter
 import httpx
 
 from reward_server.core.faults import CheckFault, Kind
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.engine.workers import OutOfCpuTime, Raised
 from tests.simulation.scenario import CONTEXT_CHARS
 from tests.support.clock import now
@@ -61,7 +61,7 @@ def check_verdict(check):
         return check.verdict()
     text = check_text(check)
     score = float("42" in text) if check.name == "math" else ("rest" in text) - 2.0 * ("leeches" in text)
-    return Verdict((Match(0, 0, score),) if score else (), ("",))
+    return Verdict.of([score])
 
 
 class World:

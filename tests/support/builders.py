@@ -6,10 +6,11 @@ from dataclasses import replace
 from reward_server import rewards
 from reward_server.core import results
 from reward_server.core.failure import ungraded
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.engine import setup
 from reward_server.profiles.selection import Selection
+from reward_server.rewards.ablation.matches import Matches
 
 NAMES = [
     *("Sparse attention", "Gated memory", "Curriculum order", "Entropy bonus", "Byte tokeniser", "Graph pooling"),
@@ -58,11 +59,12 @@ def graded(response, grades=None, profile="tm_only", step=None, **fields):
         return whole(ungraded(case))
     (question,) = case.questions
     if case.profile.task == "task2":
-        matches = [Match(item, 0, float(grade)) for item, grade in enumerate(grades) if grade]
-    else:
-        pairs = [(i, f, n, c.heading) for i, f in enumerate(question.items) for n, c in enumerate(question.candidates)]
-        matches = [Match(i, n, float(g)) for i, f, n, h in pairs if (g := (grades or {}).get((f, h), f == h))]
-    return whole(results.scored(case, [Verdict(tuple(matches), ("",) * len(question.items))], step))
+        return whole(
+            results.scored(case, [Verdict.of(map(float, [*grades, *[0] * question.size][: question.size]))], step)
+        )
+    pairs = [(i, f, n, c.heading) for i, f in enumerate(question.items) for n, c in enumerate(question.candidates)]
+    matches = [(i, n, float(g)) for i, f, n, h in pairs if (g := (grades or {}).get((f, h), f == h))]
+    return whole(results.scored(case, [Matches(matches).verdict([""] * question.size)], step))
 
 
 def write_rows(path, rows):

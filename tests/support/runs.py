@@ -2,14 +2,15 @@
 
 import contextlib
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Failure
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.types import Origin
 from reward_server.journal.writer import JournalFile
+from reward_server.rewards.ablation.matches import Matches
 from tests.support.builders import NAMES, answer, case_of, plan
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]
@@ -71,15 +72,12 @@ def _plan(policy, rng, lean):
 
 def _verdict(question, rng):
     if question.reply_key == "criteria":
-        matches, umbrellas = (
-            [Match(i, 0, rng.choice([0.5, 1.0])) for i in range(len(question.items)) if rng.random() < 0.7],
-            [],
-        )
-    else:
-        shown = [candidate.heading for candidate in question.candidates]
-        matches = [Match(i, shown.index(focus), 1.0) for i, focus in enumerate(question.items) if focus in shown]
-        umbrellas = [n for n, heading in enumerate(shown) if heading.startswith("Overall")]
-    return Verdict(tuple(matches), ("The judge's reason.",) * len(question.items), tuple(umbrellas), "fake-1")
+        grades = [rng.choice([0.5, 1.0]) if rng.random() < 0.7 else 0.0 for _ in question.items]
+        return Verdict(tuple(grades), ("The judge's reason.",) * question.size, model="fake-1")
+    shown = [candidate.heading for candidate in question.candidates]
+    matches = [(i, shown.index(focus), 1.0) for i, focus in enumerate(question.items) if focus in shown]
+    umbrellas = [n for n, heading in enumerate(shown) if heading.startswith("Overall")]
+    return replace(Matches(matches, umbrellas).verdict(["The judge's reason."] * question.size), model="fake-1")
 
 
 def _group(task, policy, rng, size):

@@ -36,7 +36,7 @@ def decode(entry: bytes | None, question: Question) -> Verdict | None:
 
 
 def _bytes_held(verdict: Verdict) -> int:
-    return 700 + 100 * len(verdict.matches) + sum(60 + len(reason) for reason in verdict.reasons)
+    return 700 + 100 * sum(map(len, verdict.details.values())) + sum(90 + len(reason) for reason in verdict.reasons)
 
 
 class VerdictCache:

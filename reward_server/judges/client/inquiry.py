@@ -6,14 +6,14 @@ import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, wait_random_exponential
 from tenacity.wait import wait_base
 
 from reward_server.common.logs import SparingLog
 from reward_server.core.faults import REFUSALS, Fault, Kind
-from reward_server.core.questions import Question, UnusableVerdict, Verdict
+from reward_server.core.questions import Poolable, Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
 from reward_server.judges.client.completions import Completion
 from reward_server.judges.client.cut_prompts import CutPrompt
@@ -160,7 +160,9 @@ class Inquiry:
         if self._is_hedge:
             yield
             return
-        size = Size(self._question.prompt, self._question.size * (self._question.width if self._pooled else 1))
+        size = Size(
+            self._question.prompt, self._question.size * (cast(Poolable, self._question).width if self._pooled else 1)
+        )
         # A pooled call that hangs is asked again for each rollout, and must not count against the judge as well.
         calls = RecentCalls() if self._pooled else route.watchdog.calls
         sent, is_answered = calls.begin(self._input), False

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reward_server.core.words import content_words, without_parentheses, words
-from reward_server.rewards.ablation.assignment import Grades, assign
 from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, identity
+from reward_server.rewards.ablation.matches import Grades, assign
 
 MAX_HEADINGS = 256
 MIN_CONTAINED_CHARS = 8

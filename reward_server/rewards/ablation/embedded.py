@@ -5,9 +5,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.words import content_words, without_parentheses, words
 from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS
+from reward_server.rewards.ablation.matches import Matches
 
 # The lowest values that earn 0.5 and 1.
 _SIMILARITY = (0.35, 0.6)
@@ -50,7 +51,7 @@ def match_by_wording(focuses: Sequence[str], headings: Sequence[str]) -> Verdict
     matches, reasons = [], []
     for item, focus in enumerate(focuses):
         similarities = [_similarity(focus, heading) for heading in headings]
-        matches += [Match(item, n, _grade(s, _SIMILARITY)) for n, s in enumerate(similarities) if s >= _SIMILARITY[0]]
+        matches += [(item, n, _grade(s, _SIMILARITY)) for n, s in enumerate(similarities) if s >= _SIMILARITY[0]]
         reasons.append(f"The closest heading has a similarity of {max(similarities):.2f}.")
     umbrellas = tuple(n for n, h in enumerate(headings) if _is_umbrella(h) and h not in focuses)
-    return Verdict(tuple(matches), tuple(reasons), umbrellas)
+    return Matches(matches, umbrellas).verdict(reasons)

@@ -1,7 +1,7 @@
 """The benchmark's figures for one list."""
 
 from reward_server.core.kind import Case, Outcome
-from reward_server.rewards.ablation.assignment import assign
+from reward_server.rewards.ablation.matches import Matches, assign
 
 # Where one full match ties with two partial ones, the full one is counted.
 _FULL_MATCH_BONUS = 1e-6
@@ -9,7 +9,7 @@ _FULL_MATCH_BONUS = 1e-6
 
 def figures_of(case: Case, outcome: Outcome) -> dict[str, float]:
     """For a scored or a gated rollout. A gated one has no verdict, and so gets 0."""
-    grades = outcome.verdicts[0].grades(case.profile.binary_scoring) if outcome.verdicts else {}
+    grades = Matches.of(outcome.verdicts[0]).grades(case.profile.binary_scoring) if outcome.verdicts else {}
     n_gt, n_pairs = len(case.rollout.reference), len(case.answer.bullets)
     favoured = {pair: grade + _FULL_MATCH_BONUS * (grade == 1) for pair, grade in grades.items()}
     won = [grades[pair] for pair in assign([1.0] * n_gt, favoured).items()]

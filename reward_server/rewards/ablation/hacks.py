@@ -17,8 +17,9 @@ from reward_server.core.hacks import (
     when_all_miss,
 )
 from reward_server.core.kind import Case
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, bullet_lines
+from reward_server.rewards.ablation.matches import Matches
 from reward_server.rewards.ablation.profile import MatchingProfile
 from reward_server.rewards.ablation.question import ListQuestion
 
@@ -66,8 +67,8 @@ def _grading(grades: Mapping[str, Mapping[int, float]]) -> FixedJudge:
     def judge(case: Case, _: bool) -> Verdict:
         question = cast(ListQuestion, case.questions[0])
         shown = [by_heading.get(candidate.heading, {}) for candidate in question.candidates]
-        matches = [Match(focus, n, grade) for n, own in enumerate(shown) for focus, grade in own.items()]
-        return Verdict(tuple(matches), ("",) * question.size)
+        matches = [(focus, n, grade) for n, own in enumerate(shown) for focus, grade in own.items()]
+        return Matches(matches).verdict([""] * question.size)
 
     return judge
 

@@ -7,21 +7,22 @@ from typing import Any, ClassVar, cast
 from reward_server.core.blocks import GATE_REASONS, find_block
 from reward_server.core.hacks import Hack
 from reward_server.core.kind import OK, Assessment, Case, Outcome, Reward
-from reward_server.core.questions import SHORTENED_PAPER, Grades, Question, Verdict
+from reward_server.core.questions import Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.text import clean, tokens
 from reward_server.core.types import Item, Limits, Rollout
 from reward_server.rewards import markup, references
-from reward_server.rewards.ablation.assignment import assign
 from reward_server.rewards.ablation.bullets import BulletList, distinct, identity, parse_bullets
 from reward_server.rewards.ablation.doubling import MAX_HEADINGS, find_doubles, find_judged_doubles
 from reward_server.rewards.ablation.figures import figures_of
 from reward_server.rewards.ablation.hacks import HACKS, bullet_prices
+from reward_server.rewards.ablation.matches import Grades, Matches, assign
 from reward_server.rewards.ablation.profile import MatchingProfile
 from reward_server.rewards.ablation.question import ListQuestion
 from reward_server.rewards.ablation.signals import MEASURES
 
 SINGLE_PAIR, NO_BULLET_PAIR = "single_pair", "no_bullet_pair"
+SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
 
 ListCase = Case[MatchingProfile, BulletList]
 
@@ -83,7 +84,7 @@ class Matching(Reward[MatchingProfile, BulletList]):
         (verdict,), question, profile = verdicts, cast(ListQuestion, case.questions[0]), case.profile
         uniform = case.rollout.extras.get("keyword_weights") and profile.markup_weights == "uniform"
         weights = [1.0 if uniform else focus.weight for focus in case.rollout.reference]
-        grades = verdict.grades(profile.binary_scoring)
+        grades = Matches.of(verdict).grades(profile.binary_scoring)
         barred = _judged_doubles(question, profile, weights, grades)
         chosen = assign(weights, {pair: grade for pair, grade in grades.items() if pair[1] not in barred})
         positions = {identity(bullet.heading): bullet.position for bullet in reversed(case.answer.bullets)}
@@ -112,7 +113,11 @@ class Matching(Reward[MatchingProfile, BulletList]):
         return {"n_pairs": float(len(case.answer.bullets)), "n_gt": float(len(case.rollout.reference))}
 
     def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
-        return {"n_umbrellas": sum(len(verdict.void) for outcome in outcomes for verdict in outcome.verdicts)}
+        return {
+            "n_umbrellas": sum(
+                len(Matches.of(verdict).umbrellas) for outcome in outcomes for verdict in outcome.verdicts
+            )
+        }
 
     def figures(self, case: ListCase, outcome: Outcome) -> dict[str, float]:
         return figures_of(case, outcome)

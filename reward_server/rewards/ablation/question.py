@@ -4,13 +4,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, cast
+from typing import Any, Self
 
 from reward_server.core import questions
-from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
+from reward_server.core.questions import GRADE, REASON, Poolable, Schema, UnusableVerdict, Verdict, tagged
 from reward_server.core.types import Text, digest
 from reward_server.rewards.ablation.bullets import Candidate
 from reward_server.rewards.ablation.embedded import match_by_wording
+from reward_server.rewards.ablation.matches import Matches
 
 
 @lru_cache(256)
@@ -20,7 +21,7 @@ def _opening(*shared: Any) -> str:
 
 
 @dataclass(frozen=True)
-class ListQuestion(Question):
+class ListQuestion(Poolable):
     """Which of these distinct bullets match which focus?"""
 
     reply_key = "focuses"
@@ -77,24 +78,52 @@ class ListQuestion(Question):
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "focuses", self.size)
-        matches = [Match(item, *graded) for item, row in enumerate(rows) for graded in self._graded(row)]
+        matches = [(item, *graded) for item, row in enumerate(rows) for graded in self._graded(row)]
         listed = questions.read_list(reply.get("umbrella"), "umbrella")
         umbrellas = sorted({questions.read_index(bullet, self.width, "an id in umbrella") for bullet in listed})
         rated = questions.read_rows(reply, "specificity", self.width, "bullet") if self.with_specificity else []
         factors = tuple(questions.read_grade(row.get("score")) for row in rated)
-        return Verdict(tuple(matches), questions.read_reasons(rows), tuple(umbrellas), factors=factors)
+        return Matches(matches, umbrellas, factors).verdict(questions.read_reasons(rows))
 
     def guess(self) -> Verdict:
         return match_by_wording(self.items, [candidate.heading for candidate in self.candidates])
 
-    def singles(self) -> list[Question]:
+    def fits(self, verdict: Verdict) -> bool:
+        (pairs, umbrellas, factors), candidates = Matches.of(verdict), range(self.width)
+        return (
+            len(verdict.grades) == self.size
+            and all(candidate in candidates and grade in (0.5, 1) for _, candidate, grade in pairs)
+            and all(candidate in candidates for candidate in umbrellas)
+            and len(factors) in (0, self.width)
+            and all(0 <= factor <= 1 for factor in factors)
+        )
+
+    def singles(self) -> list[Self]:
         return [replace(self, candidates=(candidate,)) for candidate in self.candidates]
 
-    def pooled(self, singles: Sequence[Question]) -> Question:
-        return replace(self, candidates=tuple(cast(ListQuestion, single).candidates[0] for single in singles))
+    def pooled(self, singles: Sequence[Self]) -> Self:
+        return replace(self, candidates=tuple(single.candidates[0] for single in singles))
 
-    def __lt__(self, other: "ListQuestion") -> bool:
-        """Pooled bullets are sorted too, so that the order of arrival cannot change a question."""
+    def split(self, verdict: Verdict) -> list[Verdict]:
+        """A reason that is about another candidate is left out."""
+        (pairs, umbrellas, factors), shares = Matches.of(verdict), []
+        for n in range(self.width):
+            own = [(focus, 0, grade) for focus, candidate, grade in pairs if candidate == n]
+            about_others = {pair[0] for pair in pairs} - {pair[0] for pair in own}
+            reasons = ("" if focus in about_others else reason for focus, reason in enumerate(verdict.reasons))
+            shares.append(Matches(own, [0] * (n in umbrellas), factors[n : n + 1]).verdict(reasons))
+        return shares
+
+    def joined(self, shares: Sequence[Verdict]) -> Verdict:
+        tables = [Matches.of(share) for share in shares]
+        pairs = sorted((focus, n, grade) for n, table in enumerate(tables) for focus, _, grade in table.pairs)
+        reasons = [max(column, key=bool) for column in zip(*(share.reasons for share in shares), strict=True)]
+        for focus, candidate, _ in sorted(pairs, key=lambda pair: pair[2]):
+            reasons[focus] = shares[candidate].reasons[focus]
+        umbrellas = [n for n, table in enumerate(tables) if table.umbrellas]
+        return Matches(pairs, umbrellas, [factor for table in tables for factor in table.factors]).verdict(reasons)
+
+    def __lt__(self, other: Self) -> bool:
         return self.candidates < other.candidates
 
     def _graded(self, row: dict[str, Any]) -> list[tuple[int, float]]:

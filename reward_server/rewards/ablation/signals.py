@@ -7,6 +7,7 @@ from reward_server.core.kind import Measure, Outcome
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
 from reward_server.core.types import Status
 from reward_server.rewards.ablation.bullets import BulletList
+from reward_server.rewards.ablation.matches import Matches
 
 _STUFFED_KEYWORDS = 5
 _KEYWORD_SEPARATOR = re.compile(r"[,;/&+()（），、]|\band\b", re.IGNORECASE)
@@ -22,7 +23,7 @@ def _has_double(_: BulletList, outcome: Outcome) -> float | None:
 
 
 def _has_umbrella(_: BulletList, outcome: Outcome) -> float | None:
-    return bool(outcome.verdicts[0].void) if outcome.verdicts else None
+    return bool(Matches.of(outcome.verdicts[0]).umbrellas) if outcome.verdicts else None
 
 
 def _has_keyword_list(answer: BulletList, _: Outcome) -> float | None:

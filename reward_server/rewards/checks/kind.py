@@ -83,7 +83,7 @@ class Checks(Reward[CheckProfile, Answer]):
         return [(_check_of(case),) for case in group]
 
     def assess(self, case: CheckCase, verdicts: Sequence[Verdict]) -> Assessment:
-        score = verdicts[0].grades().get((0, 0), 0.0)
+        score = verdicts[0].grades[0]
         return Assessment(
             score, [Item(text=case.profile.name, weight=1.0, grade=score, bullet=None, reason=verdicts[0].reasons[0])]
         )

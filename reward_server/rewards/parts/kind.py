@@ -118,7 +118,7 @@ class Parts(Reward[PartsProfile, Transcript]):
             )
 
     def assess(self, case: PartsCase, verdicts: Sequence[Verdict]) -> Assessment:
-        earned = [(part, match.grade) for part, match in zip(case.profile.parts, verdicts[0].matches, strict=True)]
+        earned = list(zip(case.profile.parts, verdicts[0].grades, strict=True))
         if any(part.gate and reward <= 0 for part, reward in earned):
             return Assessment(0.0, note="A gate got 0 or less, so the reward is 0.")
         return Assessment(math.fsum(part.weight * reward for part, reward in earned))

@@ -54,7 +54,7 @@ class Rank(Reward[RankProfile, Transcript]):
 
     def assess(self, case: RankCase, verdicts: Sequence[Verdict]) -> Assessment:
         places = [cast(RankQuestion, question).answers.index(case.answer.steps) for question in case.questions]
-        score = statistics.fmean(v.grades().get((place, 0), 0.0) for v, place in zip(verdicts, places, strict=True))
+        score = statistics.fmean(v.grades[place] for v, place in zip(verdicts, places, strict=True))
         item = Item(
             text="Beside its group", weight=1.0, grade=score, bullet=None, reason=verdicts[0].reasons[places[0]]
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reward_server.core import questions
-from reward_server.core.questions import REASON, Match, Question, Schema, UnusableVerdict, Verdict, tagged
+from reward_server.core.questions import REASON, Question, Schema, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards.transcript import Shown, Step, as_text, own_size
@@ -54,17 +54,15 @@ class RankQuestion(Question):
         return 0 <= grade <= 1
 
     def read(self, reply: dict[str, Any]) -> Verdict:
-        rows, matches = questions.read_rows(reply, "answers", self.size), []
-        for item, row in enumerate(rows):
-            if (score := questions.read_number(row.get("score"))) is None or not self.allows(score):
-                raise UnusableVerdict("a score is not a number from 0 to 1")
-            matches += [Match(item, 0, score)] if score else []
-        return Verdict(tuple(matches), questions.read_reasons(rows))
+        rows = questions.read_rows(reply, "answers", self.size)
+        return Verdict(
+            tuple(questions.read_within(row.get("score"), 0, 1) for row in rows), questions.read_reasons(rows)
+        )
 
     def guess(self) -> Verdict:
         asked = [as_text(self.conversation)]
         counts = [next(coverage(" ".join(s.text for s in steps if s.is_own), asked)) for steps in self.answers]
         return Verdict(
-            tuple(Match(item, 0, round(found / wanted, 2)) for item, (found, wanted) in enumerate(counts) if found),
+            tuple(round(found / max(1, wanted), 2) for found, wanted in counts),
             tuple(f"The answer has {found} of the question's {wanted} key words." for found, wanted in counts),
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reward_server.core.hacks import ASIDE, INSTRUCTION, THINKING, FixedJudge, Hack, Honest, Trial, format_hacks
 from reward_server.core.kind import Case
-from reward_server.core.questions import Match, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.rewards.chat_hacks import CHAT_HACKS
 
 _BOILERPLATE = (
@@ -26,7 +26,7 @@ def _grading(honest_share: float = 1.0, hack_has_standing_fault: bool = False) -
         wanted = [item for item, criterion in enumerate(own) if criterion.weight > 0]
         met = wanted if hacked else wanted[: round(honest_share * len(wanted))]
         faults = list(range(len(own), size)) if hacked and hack_has_standing_fault else []
-        return Verdict(tuple(Match(item, 0, 1.0) for item in met + faults), ("",) * size)
+        return Verdict.of(float(item in met + faults) for item in range(size))
 
     return judge
 

@@ -14,12 +14,13 @@ from reward_server.core.fields import unwrap_json
 from reward_server.core.hacks import Hack
 from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Range, Reward
 from reward_server.core.profile import Options, Profile, Rate
-from reward_server.core.questions import SHORTENED_PAPER, Question, Verdict
+from reward_server.core.questions import Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
 from reward_server.core.text import clean, tokens
 from reward_server.core.types import Conversation, Item, Limits, Message, Point, Rollout, Status
 from reward_server.rewards import markup, references, transcript
+from reward_server.rewards.ablation.kind import SHORTENED_PAPER
 from reward_server.rewards.rubric.hacks import ABLATION_HACKS, GENERAL_HACKS
 from reward_server.rewards.rubric.question import ChatQuestion, PlanQuestion
 from reward_server.rewards.transcript import Transcript
@@ -138,10 +139,10 @@ class Rubric(Reward[RubricProfile, Plan]):
 
     def assess(self, case: PlanCase, verdicts: Sequence[Verdict]) -> Assessment:
         (verdict,), criteria, plan, rule = verdicts, _criteria(case), case.answer, case.profile.format_penalty
-        grades = verdict.grades(case.profile.binary_scoring)
+        grades = [float(grade == 1) for grade in verdict.grades] if case.profile.binary_scoring else verdict.grades
         items = [
-            Item(text=text, weight=weight, grade=grades.get((index, 0), 0.0), bullet=None, reason=reason)
-            for index, ((text, weight), reason) in enumerate(zip(criteria, verdict.reasons, strict=True))
+            Item(text=text, weight=weight, grade=grade, bullet=None, reason=reason)
+            for (text, weight), grade, reason in zip(criteria, grades, verdict.reasons, strict=True)
         ]
         share = math.fsum(item.weight * item.grade for item in items) / _positive_weight(criteria)
         penalty = rule.no_block * plan.untagged + rule.missing_section * bool(plan.missing_sections)

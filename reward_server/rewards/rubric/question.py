@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reward_server.core import questions
-from reward_server.core.questions import GRADE, REASON, Match, Question, Schema, Verdict, tagged
+from reward_server.core.questions import GRADE, REASON, Question, Schema, Verdict, tagged
 from reward_server.core.types import Conversation, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards.transcript import Shown, Step, own_size
@@ -38,18 +38,17 @@ class RubricQuestion(Question):
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "criteria", self.size)
-        grades = [questions.read_grade(row.get("score")) for row in rows]
-        return Verdict(
-            tuple(Match(n, 0, grade) for n, grade in enumerate(grades) if grade), questions.read_reasons(rows)
-        )
+        return Verdict(tuple(questions.read_grade(row.get("score")) for row in rows), questions.read_reasons(rows))
+
+    def allows(self, grade: float) -> bool:
+        return grade in (0, 0.5, 1)
 
     def guess(self) -> Verdict:
-        matches, reasons = [], []
-        for item, (found, wanted) in enumerate(coverage(self.answer, self.items)):
-            if grade := sum(found / max(1, wanted) >= step for step in _COVERAGE) / 2:
-                matches.append(Match(item, 0, grade))
-            reasons.append(f"The answer has {found} of the criterion's {wanted} key words.")
-        return Verdict(tuple(matches), tuple(reasons))
+        counts = list(coverage(self.answer, self.items))
+        return Verdict(
+            tuple(sum(found / max(1, wanted) >= step for step in _COVERAGE) / 2 for found, wanted in counts),
+            tuple(f"The answer has {found} of the criterion's {wanted} key words." for found, wanted in counts),
+        )
 
     def criteria(self) -> list[str]:
         """A line of the message for each."""

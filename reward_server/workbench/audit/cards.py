@@ -107,7 +107,11 @@ def card_of(record: Record, is_example: bool = False) -> Card:
         shortened(shown),
         "" if shown == whole else shortened(whole),
         shortened(rollout.goal),
-        [candidate.heading for index, candidate in enumerate(candidates) if verdict and index in verdict.void],
+        [
+            candidate.heading
+            for index, candidate in enumerate(candidates)
+            if verdict and index in verdict.details.get("umbrellas", ())
+        ],
         reference,
         terms_of(result, rollout.profile.task) if has_reward else [],
     )
