@@ -17,7 +17,7 @@ from reward_server.core.questions import Question
 from reward_server.core.rows import Reading
 from reward_server.core.types import Result, Rollout
 from reward_server.engine.setup import load
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.backends.chat.replies import read_verdict
 
 app, setup = FastAPI(), load()
 client = AsyncOpenAI(base_url=os.environ["JUDGE_API_BASE"], api_key=os.environ["JUDGE_API_KEY"])

@@ -20,8 +20,7 @@ from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
 from reward_server.journal.reader import JournalReader
-from reward_server.judges.client.completions import read_completion
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.backends.chat.replies import read_completion, read_verdict
 from reward_server.profiles.selection import Selection
 from reward_server.server.forms.prompt_tail import after_prompt
 from reward_server.workbench.audit.report import render

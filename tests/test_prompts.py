@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.backends.chat.replies import read_verdict
 from reward_server.profiles.prompts import BUILT_IN, load_prompts
 from tests.support.builders import CATALOG, NAMES, answer, plan, question_of
 

@@ -15,8 +15,8 @@ from reward_server import client, engine, settings
 from reward_server.cli.main import app
 from reward_server.engine.job import Options
 from reward_server.journal.reader import JournalReader
-from reward_server.judges.client.inquiry import Inquiry
 from reward_server.judges.options import JudgeTable
+from reward_server.judges.retry import Inquiry
 from reward_server.oversight.opinions import Opinion
 from reward_server.rewards import KINDS
 from reward_server.rewards.ablation.variables import VARIABLES

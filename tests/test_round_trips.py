@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from reward_server.core.questions import UnusableVerdict
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.backends.chat.replies import read_verdict
 from reward_server.workbench.rows import read_rows
 from tests.support.builders import answer, case_of
 from tests.test_fuzz import text_of

@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from enum import IntEnum
 
 from pydantic import ValidationError
 
@@ -33,3 +34,11 @@ def explain(error: ValidationError) -> str:
         message = "unknown key; remove it or mend its spelling" if unknown else problem["msg"]
         problems.append(field + message.removeprefix("Value error, "))
     return "; ".join(problems)
+
+
+class Blame(IntEnum):
+    """SUSPECT: the call hangs while later ones are answered. INPUT: nine in ten of the other recent ones were."""
+
+    NONE = 0
+    SUSPECT = 1
+    INPUT = 2

@@ -9,17 +9,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reward_server import rewards
-from reward_server.common.errors import UserError
-from reward_server.common.tasks import Background, Changes
+from reward_server.common.errors import Blame, UserError
+from reward_server.common.tasks import Background, Changes, Flight, Flights
 from reward_server.core.faults import CheckFault, Fault, Kind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
-from reward_server.judges.cache.flights import Flight, Flights
-from reward_server.judges.health.hangs import Blame, Input, RecentCalls, Sent
-from reward_server.judges.health.watchdog import State, Watchdog
 from reward_server.judges.judge import Judged
+from reward_server.judges.watchdog import Input, RecentCalls, Sent, State, Watchdog
 from reward_server.profiles.loader import Code
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from reward_server.common.errors import Blame
 from reward_server.common.logs import SparingLog
-from reward_server.common.tasks import Background, paced, wake
+from reward_server.common.tasks import Background, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.faults import CheckFault, Failure, Fault, Kind
 from reward_server.core.kind import Case, Outcome, Range
@@ -22,10 +23,8 @@ from reward_server.engine.gathering import Gathering
 from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Job
 from reward_server.engine.ranking import Ranking, members_in
-from reward_server.judges.cache.flights import Flight
-from reward_server.judges.client.inquiry import Asker
-from reward_server.judges.health.hangs import Blame
 from reward_server.judges.judge import Judge, Judged, ruling_of
+from reward_server.judges.retry import Asker
 from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
 

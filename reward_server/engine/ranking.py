@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
+from reward_server.common.errors import Blame
+from reward_server.common.tasks import Flight
 from reward_server.core.faults import Fault, Kind
 from reward_server.core.kind import Answer, Case
 from reward_server.core.questions import Check, Question
 from reward_server.core.types import Limits
-from reward_server.judges.cache.flights import Flight
-from reward_server.judges.client.inquiry import Asker
-from reward_server.judges.health.hangs import Blame
 from reward_server.judges.judge import Judge, Judged, Pending, all_ruled, ruling_of
+from reward_server.judges.retry import Asker
 
 # Leaving out each member in turn costs the square of their number.
 _MOST_LEFT_OUT_IN_TURN = 32

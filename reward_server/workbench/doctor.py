@@ -18,8 +18,8 @@ from reward_server.engine.checking import Checking, checks_of
 from reward_server.engine.runtime import Runtime, open_store
 from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
+from reward_server.judges.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.judges.budgets import LOW_SHARE
-from reward_server.judges.health.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT

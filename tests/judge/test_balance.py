@@ -1,6 +1,6 @@
 import pytest
 
-from reward_server.judges.health.balance import Balance, BalanceError, balance_url, read_balance
+from reward_server.judges.balance import Balance, BalanceError, balance_url, read_balance
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 from reward_server.telemetry.metrics import Metrics

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from reward_server.common.tasks import Flights
 from reward_server.core.faults import Fault
-from reward_server.judges.cache.flights import Flights
-from reward_server.judges.health.limiter import Limiter
+from reward_server.judges.endpoints import Limiter
 from tests.support.clock import now, on_fake_clock
 
 

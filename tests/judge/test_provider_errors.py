@@ -1,8 +1,8 @@
 import pytest
 
 from reward_server.core.faults import Fault
-from reward_server.judges.client.completions import read_completion
-from reward_server.judges.client.provider_errors import classify
+from reward_server.judges.backends.chat.errors import classify
+from reward_server.judges.backends.chat.replies import read_completion
 from tests.support.fake_judge import says
 
 

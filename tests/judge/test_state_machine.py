@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from reward_server.core.faults import Fault, Kind
-from reward_server.judges.health.watchdog import Watchdog
+from reward_server.judges.watchdog import Watchdog
 from tests.support.clock import now, on_fake_clock
 
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from reward_server.judges.health.stragglers import Size, Stragglers
+from reward_server.judges.retry import Size, Stragglers
 from tests.support.builders import A, B, answer, rollout
 from tests.support.clock import on_fake_clock
 from tests.support.fake_judge import HANG, SERVER_ERROR

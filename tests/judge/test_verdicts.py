@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reward_server.core.questions import UnusableVerdict
-from reward_server.judges.client.verdicts import read_verdict
+from reward_server.judges.backends.chat.replies import read_verdict
 from reward_server.rewards.ablation.matches import Matches
 from tests.support.builders import answer, case_of, plan, question_of
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from reward_server.common.errors import Blame
 from reward_server.core import settling
 from reward_server.core.failure import reward_range, ungraded
 from reward_server.core.profile import Profile
@@ -12,9 +13,9 @@ from reward_server.engine.gathering import Member
 from reward_server.engine.groups import Groups
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.ranking import Ranking
-from reward_server.judges.client.dialect import Dialect
-from reward_server.judges.client.usage import Usage
-from reward_server.judges.health.hangs import Blame, RecentCalls
+from reward_server.judges.backends.chat.requests import Dialect
+from reward_server.judges.usage import Usage
+from reward_server.judges.watchdog import RecentCalls
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import KINDS
 from tests.simulation.laws import Violation, run

@@ -6,7 +6,7 @@ import uuid
 
 from reward_server.core.faults import Kind
 from reward_server.core.types import digest
-from reward_server.judges.health.watchdog import Watchdog
+from reward_server.judges.watchdog import Watchdog
 from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.state.stores import Update
 from reward_server.telemetry.alerts import Alert

@@ -1,32 +1,31 @@
-"""A question put to an API until it has a usable verdict, or until it is clear who is to blame."""
+"""Asking again: after a call has failed, and beside one that takes far longer than its like."""
 
 import asyncio
 import contextlib
 import copy
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import math
+import statistics
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
 
+from cachetools import TTLCache
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, wait_random_exponential
 from tenacity.wait import wait_base
 
+from reward_server.common.errors import Blame
 from reward_server.common.logs import SparingLog
 from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.questions import Poolable, Question, UnusableVerdict, Verdict
 from reward_server.core.types import Origin, Prompt
-from reward_server.judges.client.completions import Completion
-from reward_server.judges.client.cut_prompts import CutPrompt
-from reward_server.judges.client.endpoint import Call
-from reward_server.judges.client.output_limit import OutputLimit
-from reward_server.judges.client.provider_errors import LOW_BALANCE_HINT
-from reward_server.judges.client.usage import Tokens
-from reward_server.judges.client.verdicts import after_thinking, read_verdict
-from reward_server.judges.health.hangs import Blame, Input, RecentCalls, Sent
-from reward_server.judges.health.limiter import Slot
-from reward_server.judges.health.routes import Route, Routes
-from reward_server.judges.health.stragglers import Size
-from reward_server.judges.health.watchdog import Ticket
+from reward_server.judges.backends.chat.backend import Call
+from reward_server.judges.backends.chat.errors import LOW_BALANCE_HINT
+from reward_server.judges.backends.chat.replies import Completion, CutPrompt, after_thinking, read_verdict
+from reward_server.judges.backends.chat.requests import OutputLimit
+from reward_server.judges.endpoints import Route, Routes, Slot
+from reward_server.judges.usage import Tokens
+from reward_server.judges.watchdog import Input, RecentCalls, Sent, Ticket
 
 ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
 THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
@@ -36,6 +35,15 @@ _NO_FILES_SECONDS = 3.0
 _ATTEMPTS = {Kind.REFUSED: 2, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
 
 _log = SparingLog(__name__)
+_SOONEST_SECONDS, _TICK_SECONDS = 1.0, 0.05
+_SAMPLES, _FEWEST_SAMPLES = 1024, 20
+# The delay, in medians: late enough that the judge's usual spread is not hedged.
+_FEWEST_MEDIANS, _MOST_MEDIANS = 1.5, 3.0
+_MOST_HEDGES = 2
+# Unused hedges are saved up over at most so many calls, so that the share holds for a step as well as for a run.
+_SAVED_CALLS = 512
+# If more calls than this are late, the judge is slow, and asking again would only add to its load.
+_LATE_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -84,8 +92,10 @@ class _Race:
 class Inquiry:
     """One question's attempts. A `pooled` one gives up sooner, as its rollouts can still be asked about alone."""
 
-    def __init__(self, routes: Routes, question: Question, asker: Asker, pooled: bool = False) -> None:
-        self._routes, self._options = routes, routes.options
+    def __init__(
+        self, routes: Routes, stragglers: "Stragglers", question: Question, asker: Asker, pooled: bool = False
+    ) -> None:
+        self._routes, self._options, self._stragglers = routes, routes.options, stragglers
         self._question, self._asker, self._pooled = question, asker, pooled
         self._limit = OutputLimit(self._options.max_output_tokens or question.output_tokens)
         self._shortenings = self._strikes = self._unusable = self._sent_limit = 0
@@ -168,7 +178,7 @@ class Inquiry:
         sent, is_answered = calls.begin(self._input), False
         self._unanswered = calls, sent
         try:
-            with self._routes.stragglers.watching(size, lambda: self._start_hedge(race)):
+            with self._stragglers.watching(size, lambda: self._start_hedge(race)):
                 yield
             is_answered = True
         except Fault as fault:
@@ -342,3 +352,81 @@ def _pause(state: RetryCallState) -> float:
     assert state.outcome
     again: _Again = state.outcome.result()
     return max(again.backoff(state), again.at_least)
+
+
+class Size(NamedTuple):
+    """What a call's time depends on."""
+
+    prompt: str
+    items: int
+
+
+@dataclass(eq=False, slots=True)
+class Watched:
+    """A call on the wire. `hedge` starts another, and says whether it could."""
+
+    size: Size
+    hedge: Callable[[], bool]
+    sent_at: float
+    hedged_at: list[float] = field(default_factory=list)
+
+
+class Stragglers:
+    """One judge's recent call times, and its calls under way. `share` is the most extra calls."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._saved = share, 0.0
+        self._loop = asyncio.get_running_loop()
+        self._answered: deque[tuple[Size, float, float]] = deque(maxlen=_SAMPLES)
+        self._delays: TTLCache[Size, float] = TTLCache(256, 5 * _TICK_SECONDS, self._loop.time)
+        self._watched: dict[Watched, None] = {}
+        self._is_ticking = False
+
+    @contextlib.contextmanager
+    def watching(self, size: Size, hedge: Callable[[], bool]) -> Iterator[None]:
+        """Around a call. Its time is learnt if it succeeds."""
+        call = Watched(size, hedge, self._loop.time())
+        self._watched[call] = None
+        self._saved = min(self._saved + self._share, max(1.0, self._share * _SAVED_CALLS))
+        if self._share and not self._is_ticking:
+            self._is_ticking = True
+            self._loop.call_later(_SOONEST_SECONDS, self._tick)
+        try:
+            yield
+        finally:
+            del self._watched[call]
+        self._answered.append((size, call.sent_at, self._loop.time()))
+
+    def _delay(self, size: Size) -> float:
+        if (delay := self._delays.get(size)) is None:
+            times = [end - start for own, start, end in self._answered if own == size]
+            if len(times) < _FEWEST_SAMPLES:
+                times = [(end - start) * max(1, size.items / max(1, own.items)) for own, start, end in self._answered]
+            _, median, upper = statistics.quantiles(times)
+            # For log-normal times this is the 99.6th percentile, from quartiles that the tail cannot move.
+            medians = min(max((upper / median) ** 4 if median > 0 else math.inf, _FEWEST_MEDIANS), _MOST_MEDIANS)
+            delay = self._delays[size] = max(_SOONEST_SECONDS, medians * median)
+        return delay
+
+    def _tick(self) -> None:
+        self._is_ticking = bool(self._watched)
+        if not self._watched:
+            return
+        self._loop.call_later(_TICK_SECONDS, self._tick)
+        if len(self._answered) < _FEWEST_SAMPLES or self._saved < 1:
+            return
+        now = self._loop.time()
+        old = [call for call in self._watched if now - call.sent_at > _SOONEST_SECONDS]
+        delays = {size: self._delay(size) for size in {call.size for call in old}}
+        if not (late := [call for call in old if now - call.sent_at > delays[call.size]]):
+            return
+        answered = [end - start for _, start, end in self._answered if end > late[0].sent_at]
+        if len(late) > max(1, _LATE_SHARE * (len(answered) + len(late))):
+            return
+        # After quick steps, the last calls of a slow one are no stragglers.
+        lately = _FEWEST_MEDIANS * statistics.median(answered or [0])
+        for call in late:
+            is_due = now - max([call.sent_at, *call.hedged_at]) > max(lately, delays[call.size])
+            if is_due and self._saved >= 1 and len(call.hedged_at) < _MOST_HEDGES and call.hedge():
+                self._saved -= 1
+                call.hedged_at.append(now)

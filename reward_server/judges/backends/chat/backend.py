@@ -22,13 +22,11 @@ from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, Kind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schema
+from reward_server.judges.backends.chat.replies import Completion, CutPrompts, parse_body, read_completion
+from reward_server.judges.backends.chat.requests import Dialect, RecentNeed
 from reward_server.judges.budgets import PROBES
-from reward_server.judges.client.completions import Completion, parse_body, read_completion
-from reward_server.judges.client.cut_prompts import CutPrompts
-from reward_server.judges.client.dialect import Dialect
-from reward_server.judges.client.output_limit import RecentNeed
-from reward_server.judges.client.usage import Tokens, Usage, tokens_in
 from reward_server.judges.options import JudgeOptions
+from reward_server.judges.usage import Tokens, Usage, tokens_in
 from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_REPLY_BYTES = 8 << 20

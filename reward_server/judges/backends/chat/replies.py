@@ -1,14 +1,34 @@
-"""The judge's own last word in its reply. Slips of syntax are mended, and what is incomplete or quoted never counts."""
+"""A chat API's reply, read into a verdict.
 
+The verdict is the judge's own last word. Slips of syntax are mended, and what is incomplete or quoted never counts.
+"""
+
+import asyncio
 import html
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from reward_server.core.faults import Fault, Kind
+from reward_server.core.fields import well_formed
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.turns import end_of_thinking
+from reward_server.judges.backends.chat.errors import classify
+from reward_server.judges.usage import Tokens
 
+# Gemini adds its own cause, as in "content_filter: PROHIBITED_CONTENT".
+_FILTERED = ("content_filter", "refusal", "safety", "prohibited_content", "sensitive")
+# OpenAI says this in a 400 when the thinking has used up the limit.
+_NEEDS_TOKENS = "try again with higher max_"
+_ABORTED = ("error", "aborted", "abort", "insufficient_system_resource")
+# No context is smaller, so a lower count is one that leaves out cached tokens, or no count at all.
+_SMALLEST_CONTEXT = 500
+_FAR_LESS = 0.7
+# A text is looked at only if it has more characters a token than prose does.
+_USUAL_CHARS_PER_TOKEN = 5
+_SAME_CUT_TOKENS = 4
+_IDEOGRAPHS = re.compile("[\u2e80-\ud7ff]{3}")
 _OBJECT_START = re.compile(r'\{\s*+"')
 _FENCED = re.compile(r"(?:```\w*\s*)?(\{.*\})(?:\s*```)?", re.DOTALL)
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[{}]', re.DOTALL)
@@ -25,6 +45,99 @@ _ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+(?!\d)")
 _BEDROCK_THINKING = re.compile(r"(?:\s*+<reasoning>.*?(?:</reasoning>|\Z))++", re.DOTALL)
 # Each false start may read to the end of the text, so their number bounds the time.
 _MAX_OBJECTS = 200
+
+
+class Completion(NamedTuple):
+    """What the judge said. `cut_off` means that it reached the token limit."""
+
+    content: str
+    model: str
+    cut_off: bool
+    tokens: Tokens = Tokens()
+
+
+def parse_body(raw: bytes) -> Any:
+    """The JSON in a reply, or else its text."""
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError):
+        return raw[:4000].decode(errors="replace").strip()
+
+
+def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Completion:
+    """Raises Fault. `sent` is the data, which an error may echo."""
+    if not 200 <= status < 300:
+        fault = classify(status, headers, body, sent)
+        if _NEEDS_TOKENS in fault.provider_text.lower() and _NEEDS_TOKENS not in sent.lower():
+            return Completion("", "", cut_off=True)
+        raise fault
+    choices = body.get("choices") if isinstance(body, dict) else None
+    if not isinstance(choices, list) or not choices or not isinstance(choice := choices[0], dict) or body.get("error"):
+        # Text that is no JSON may be a torn completion, whose words say nothing about the account.
+        raise classify(200, headers, None if isinstance(body, str) else body, sent)
+    if choice.get("error"):
+        raise classify(200, headers, choice, sent)
+    message = choice["message"] if isinstance(choice.get("message"), dict) else {}
+    finish, content = str(choice.get("finish_reason")).lower(), message.get("content")
+    if isinstance(content, list):
+        content = "".join(
+            part["text"]
+            for part in content
+            if isinstance(part, dict)
+            and type(part.get("text")) is str
+            and part.get("type") not in ("thinking", "reasoning")
+        )
+    content = content.strip() if isinstance(content, str) else ""
+    if finish.startswith(_FILTERED) or (message.get("refusal") and not content):
+        raise Fault(Kind.REFUSED)
+    cut_off = finish in ("length", "max_tokens")
+    thinking = message.get("reasoning_content") or message.get("reasoning")
+    # A server's reasoning parser takes all for thinking where the model does not think.
+    if finish == "stop" and not content and isinstance(thinking, str) and only_object(thinking):
+        content = thinking.strip()
+    if finish in _ABORTED or not (content or cut_off):
+        raise Fault(Kind.INCOMPLETE)
+    model = body.get("model")
+    return Completion(well_formed(content), well_formed(model[:200]) if isinstance(model, str) else "", cut_off)
+
+
+class CutPrompt(Fault):
+    """An overflow that no lower limit on the output can mend."""
+
+
+class CutPrompts:
+    """Some providers leave cached tokens out of the count, so `tokens_read` tries as many new words before an alarm."""
+
+    def __init__(self, tokens_read: Callable[[int], Awaitable[int]]) -> None:
+        self._tokens_read = tokens_read
+        self._most_read = 0
+        self._cut_to: int | None = None
+        self._trying = asyncio.Lock()
+
+    async def check(self, texts: Sequence[str], tokens: Tokens) -> None:
+        """Raises the fault OVERFLOW if the judge has read far less than these texts."""
+        read = tokens.read
+        self._most_read = max(self._most_read, read)
+        if read < _SMALLEST_CONTEXT or (
+            sum(map(len, texts)) < _USUAL_CHARS_PER_TOKEN * read and not self._is_cut(read)
+        ):
+            return
+        fewest = sum(len(text.split()) + len(_IDEOGRAPHS.findall(text)) for text in texts)
+        if read < _FAR_LESS * fewest:
+            async with self._trying:
+                if fewest > self._most_read and not self._is_cut(read):
+                    if (fresh := await self._tokens_read(fewest)) < _FAR_LESS * fewest:
+                        self._cut_to = read
+                    self._most_read = max(self._most_read, fresh)
+        if self._is_cut(read):
+            raise CutPrompt(
+                Kind.OVERFLOW,
+                f"the judge cuts long prompts to {read:,} tokens without saying so; raise its context, as with "
+                "OLLAMA_CONTEXT_LENGTH, or set JUDGE_DETECT_CUT_PROMPTS=0 if its counts are wrong",
+            )
+
+    def _is_cut(self, read: int) -> bool:
+        return self._cut_to is not None and abs(read - self._cut_to) <= _SAME_CUT_TOKENS
 
 
 def read_verdict(content: str, question: Question, sent: str) -> Verdict:

@@ -1,13 +1,14 @@
-"""The request's parameters, adapted once to each one that a provider refuses."""
+"""What is sent to a chat API: the parameters that it accepts, the verdict's schema, and the limit on its output."""
 
 import logging
+import math
 import re
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from reward_server.core.questions import Schema, read_number
-from reward_server.judges.client.schemas import LOOSER, exactness_for, fitted
 from reward_server.judges.options import JudgeOptions
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,14 @@ _SMALLEST_TOKEN_CAP = 512
 _MAX_TOKENS_REFUSED = re.compile(
     r"max_completion_tokens|(unsupported|unknown|unrecognized)\D{0,40}max_tokens|max_tokens\W{0,3}is not supported"
 )
+Exactness = Literal["ordered", "counted", "plain"]
+LOOSER: dict[Exactness, Exactness] = {"ordered": "counted", "counted": "plain"}
+# So that a small model cannot spend its tokens on one reason.
+_MAX_TEXT_CHARS = 400
+# The first wave of calls is sent before any has ended. A limit costs nothing unless it is used, and waiting would.
+FIRST_LIMIT = 8000
+_FIRST_VERDICTS, _RECENT_VERDICTS = 16, 256
+_HIGHEST_LIMIT = 32_000
 
 
 def _merged(base: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
@@ -103,3 +112,69 @@ class Dialect:
     def _can_loosen(self, complaint: str, sent: dict[str, Any]) -> bool:
         is_exact = self._exactness in LOOSER and "maxItems" in str(sent["response_format"])
         return is_exact and any(word in complaint for word in _SCHEMA_WORDS)
+
+
+def exactness_for(address: str) -> Exactness:
+    """OpenAI's strict mode has no `prefixItems`, and Anthropic's has no array sizes. Others say so if they differ."""
+    host = urlsplit(address).hostname or ""
+    if host.endswith("anthropic.com"):
+        return "plain"
+    return "counted" if host.endswith(("openai.com", "azure.com", "openrouter.ai")) else "ordered"
+
+
+def fitted(schema: Any, exactness: Exactness) -> Any:
+    """Questions give the counted form. In the ordered one, each id has its own row, so none can come twice."""
+    if not isinstance(schema, dict):
+        return schema
+    own = {key: fitted(value, exactness) for key, value in schema.items()}
+    if exactness == "plain":
+        return {key: value for key, value in own.items() if key not in ("minItems", "maxItems")}
+    if exactness == "ordered" and own == {"type": "string"}:
+        return own | {"maxLength": _MAX_TEXT_CHARS}
+    if exactness == "ordered" and own.get("minItems"):
+        row = own.pop("items")
+        name, ids = next(iter(row["properties"].items()))
+        own["prefixItems"] = [
+            row | {"properties": row["properties"] | {name: ids | {"enum": [one]}}} for one in ids["enum"]
+        ]
+    return own
+
+
+class RecentNeed:
+    """The output tokens that one address's recent verdicts took. With a `stated` limit, it starts from that."""
+
+    def __init__(self, stated: bool) -> None:
+        self._stated = stated
+        self._needs: deque[int] = deque(maxlen=_RECENT_VERDICTS)
+        # Twice the most that was needed.
+        self.limit = 0 if stated else FIRST_LIMIT
+
+    def learn(self, written: int, too_few: int) -> None:
+        """Takes a verdict's tokens, and the highest limit that cut it off, if one did."""
+        self._needs.append(max(written, too_few) if too_few or not self._stated else 0)
+        first = FIRST_LIMIT if len(self._needs) < _FIRST_VERDICTS and not self._stated else 0
+        self.limit = max(first, min(_HIGHEST_LIMIT, 2 * max(self._needs)))
+
+
+class OutputLimit:
+    """One question's limit, over its attempts. `least` is the lowest that is worth a try."""
+
+    def __init__(self, least: int) -> None:
+        self.least = self._wanted = least
+        self.too_few = 0
+        self._most = math.inf
+
+    def next(self, need: RecentNeed | None = None) -> int:
+        """The limit for the next attempt. Without the `need` of others, it has no room to spare."""
+        return int(max(self.least, min(self._most, max(self._wanted, need.limit if need else 0))))
+
+    def cut_off(self, limit: int, has_begun: bool) -> None:
+        """The reply reached this limit. If its verdict had not begun, far more thinking may be to come."""
+        highest = max(_HIGHEST_LIMIT, limit)
+        self.too_few, self.least = limit, min(highest, limit * 3 // 2)
+        self._wanted = min(highest, limit * (2 if has_begun else 4))
+
+    def lower(self, limit: int) -> bool:
+        """The input and this limit overflowed the context. Says whether a lower one can be tried."""
+        self._most = limit // 2
+        return limit > self.least

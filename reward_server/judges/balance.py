@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault
-from reward_server.judges.client.endpoint import Endpoint
+from reward_server.judges.backends.chat.backend import Endpoint
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.alerts import Alert, Topic
 from reward_server.telemetry.metrics import JudgeMetrics

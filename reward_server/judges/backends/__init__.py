@@ -1,0 +1,1 @@
+"""The backends: each sends one question to one kind of judge, and answers a probe."""

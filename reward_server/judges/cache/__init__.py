@@ -1,1 +1,0 @@
-"""Not asking twice: stored verdicts, shared calls and pooled calls."""

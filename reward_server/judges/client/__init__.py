@@ -1,1 +1,0 @@
-"""Asking an OpenAI-compatible API, and reading what it says."""

@@ -1,1 +1,0 @@
-"""Whether a judge works, and how much it can take."""
