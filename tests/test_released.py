@@ -16,7 +16,7 @@ from reward_server.cli.main import app
 from reward_server.engine.job import Options
 from reward_server.journal.reader import JournalReader
 from reward_server.judges.options import JudgeTable
-from reward_server.judges.retry import Inquiry
+from reward_server.judges.retry import RetryingCall
 from reward_server.oversight.opinions import Opinion
 from reward_server.rewards import KINDS
 from reward_server.rewards.ablation.variables import VARIABLES
@@ -45,7 +45,7 @@ def test_the_first_journal_opens_whole_and_replays_to_the_same_rewards(command, 
 
 def test_the_first_config_profile_prompt_and_cache_give_the_same_rewards(command, stored, monkeypatch):
     monkeypatch.delenv("JUDGE_API_BASE")
-    monkeypatch.setattr(Inquiry, "ruling", lambda *_: pytest.fail("a stored verdict was not found"))
+    monkeypatch.setattr(RetryingCall, "run", lambda *_: pytest.fail("a stored verdict was not found"))
     options = "--config", stored / "server.toml", "--profile", "own", "--profile", "rubric_v2_hardened"
     lines = command("score", stored / "rollouts.jsonl", *options).out.splitlines()
     assert [json.loads(line)["reward"] for line in lines] == [0.525, 0, 0.5]

@@ -63,10 +63,12 @@ class Fault(Exception):
     """A judge's fault. Its message is safe for replies and alerts. `provider_text` may hold key ids, and is not.
 
     `caused_by_input` says that the rollout's own text may be to blame: it failed while others were answered.
+    A backend sets `is_mended` where it has changed its next attempt so as to avoid this fault.
     """
 
     source: ClassVar[str] = "judge"
     details: ClassVar[Mapping[Kind, str]] = _DETAILS
+    is_mended = False
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from html import escape
 from typing import Any, ClassVar, Self
 
 from reward_server.core.fields import well_formed
+from reward_server.core.types import Origin, Prompt
 
 MIN_OUTPUT_TOKENS = 1500
 _MAX_REASON_CHARS = 600
@@ -30,6 +31,7 @@ class Verdict:
     model: str = ""
     shortened: bool = False
     reply: str = field(default="", compare=False)
+    cached: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, grades: Iterable[float]) -> "Verdict":
@@ -143,6 +145,30 @@ class Poolable(Question):
     @abstractmethod
     def __lt__(self, other: Self) -> bool:
         """Pooled candidates are sorted, so that the order of arrival cannot change a question."""
+
+
+@dataclass(frozen=True)
+class Asker:
+    """Who asks, with which prompts by their labels, and until when by the event loop's clock.
+
+    An `optional` question is for no reward, and gets only what a budget can spare.
+    """
+
+    origin: Origin
+    prompts: Mapping[str, Prompt]
+    due: float
+    grace: float = 0.0
+    optional: bool = False
+
+    @property
+    def deadline(self) -> float:
+        """When its calls end. In the `grace` after `due`, a retry of the request can still find them."""
+        return self.due + self.grace
+
+    @property
+    def payer(self) -> tuple[str | None, bool]:
+        """Equal for those to whom a budget gives the same answer."""
+        return self.origin.run, self.optional
 
 
 class Check(ABC):

@@ -11,12 +11,12 @@ from functools import partial
 from reward_server import rewards
 from reward_server.common.errors import Blame, UserError
 from reward_server.common.tasks import Background, Changes, Flight, Flights
-from reward_server.core.faults import CheckFault, Fault, Kind
+from reward_server.core.faults import CheckFault, Kind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
-from reward_server.judges.judge import Judged
+from reward_server.judges.backend import JudgeResult
 from reward_server.judges.watchdog import Input, RecentCalls, Sent, State, Watchdog
 from reward_server.profiles.loader import Code
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
@@ -32,7 +32,7 @@ _SHORTEST_SILENCE_SECONDS = 3.0
 # How long the steps that had begun before a reload may go on with the earlier code.
 _RETIRED_SECONDS = 4300.0
 
-Checked = Judged | Unusable | Fault
+Checked = JudgeResult | Unusable
 
 
 def checks_of(profiles: Iterable[Profile]) -> list[tuple[str, Check]]:
@@ -240,7 +240,7 @@ class Checking:
                 is_sound = found or not isinstance(fault, Raised) or await health.vet_last_worker()
             if isinstance(found, Verdict):
                 health.worked(check, found, (sent.ended_at or 0.0) - sent.sent_at)
-                return Judged(found, cached=False)
+                return found
             if found:
                 return found
             is_unproven = fault.kind is Kind.ERROR and not health.has_worked

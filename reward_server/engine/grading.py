@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from cachetools import LRUCache
 
@@ -15,7 +15,7 @@ from reward_server.common.tasks import Background, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.faults import CheckFault, Failure, Fault, Kind
 from reward_server.core.kind import Case, Outcome, Range
-from reward_server.core.questions import Question, Verdict
+from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.settling import Settling
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, CheckHealth, Checking
@@ -23,8 +23,7 @@ from reward_server.engine.gathering import Gathering
 from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Job
 from reward_server.engine.ranking import Ranking, members_in
-from reward_server.judges.judge import Judge, Judged, ruling_of
-from reward_server.judges.retry import Asker
+from reward_server.judges.judge import Judge, result_of
 from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
 
@@ -80,13 +79,13 @@ class Grading:
         checked: Mapping[str, Verdict] | None = None,
     ) -> None:
         self._shared, self._job, self._judges, self._checks, self._places = shared, job, judges, checks, places
-        self._checked, self._around, self._loop = checked, shared.router.around, asyncio.get_running_loop()
+        self._checked, self._services, self._loop = checked, shared.router.services, asyncio.get_running_loop()
         grace = _RETRY_GRACE_SECONDS * job.waits
         self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, grace, optional=checked is not None)
         self._began_at, self._look_at = self._loop.time(), job.started + job.patience
         # These are by the cases that have no parts. A part has its whole, and its name there.
         self._wholes: dict[Case, tuple[Case, str]] = {}
-        self._pending: dict[Case, list[Judged | Flight[Any]]] = {}
+        self._pending: dict[Case, list[Verdict | Flight[Any]]] = {}
         self._found: dict[Case, Outcome | Failure] = {}
         self._ranked_by: dict[Case, Judge] = {}
         self._awaited: dict[Case, asyncio.Future[Any]] = {}
@@ -184,7 +183,7 @@ class Grading:
         for part in parts:
             if part.profile.prompt and not self._gathering(part):
                 wanted[self._judge(part)] |= {id(one): one for one in part.questions if isinstance(one, Question)}
-        asked: dict[int, Judged | Flight[Any]] = {}
+        asked: dict[int, Verdict | Flight[Any]] = {}
         for judge, questions in wanted.items():
             asked.update(zip(questions, await judge.ask(list(questions.values()), self._asker), strict=True))
         async for part in paced(parts):
@@ -192,20 +191,20 @@ class Grading:
             if gathering := self._gathering(part):
                 self._join_ranking(part, gathering)
                 continue
-            self._pending[part] = [asked.get(id(one)) or self._check(one) for one in part.questions]
+            self._pending[part] = [asked.get(id(one)) or self._check(cast(Check, one)) for one in part.questions]
             flights = [one for one in self._pending[part] if isinstance(one, Flight)]
             for flight in flights:
                 flight.task.add_done_callback(partial(self._hear, whole))
             if not flights:
                 self._news[whole] = None
 
-    def _check(self, check: Any) -> Judged | Flight[Checked]:
+    def _check(self, check: Check) -> Verdict | Flight[Checked]:
         if check.seconds is None:
-            return Judged(check.verdict(), cached=False)
+            return check.verdict()
         if self._checked is None:
             owner = self._job.origin.lane, self._job.origin.run
             return self._shared.checking.ask(check, self._job.setup.catalog.code, owner, self._asker.deadline)
-        return Judged(self._checked.get(check.digest) or Verdict((0.0,), ("It was not run.",)), cached=True)
+        return self._checked.get(check.digest) or Verdict((0.0,), ("It was not run.",))
 
     def _join_ranking(self, part: Case, gathering: Gathering) -> None:
         """The first request that needs a ranking starts it, and starts it again if it was interrupted."""
@@ -268,21 +267,21 @@ class Grading:
         if isinstance(found := ranking.found.get(part.answer) or Fault(Kind.DEADLINE), Fault):
             self._keep(part, part, [found])
         else:
-            self._keep(part, replace(part, questions=found.questions), found.judged)
+            self._keep(part, replace(part, questions=found.questions), found.verdicts)
         return True
 
-    def _finding(self, part: Case, pending: Judged | Flight[Any]) -> Checked:
-        if part.profile.prompt or isinstance(pending, Judged):
-            return ruling_of(pending, self._asker)
+    def _finding(self, part: Case, pending: Verdict | Flight[Any]) -> Checked:
+        if part.profile.prompt or isinstance(pending, Verdict):
+            return result_of(pending, self._asker)
         if pending.task.done() and not pending.task.cancelled():
             checked: Checked = pending.task.result()
             return checked
         return CheckFault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
 
     def _keep(self, part: Case, asked: Case, found: Sequence[Checked]) -> None:
-        if len(judged := [one for one in found if isinstance(one, Judged)]) == len(found):
+        if len(judged := [one for one in found if isinstance(one, Verdict)]) == len(found):
             cached = bool(judged) and all(one.cached for one in judged)
-            outcome = results.scored(asked, [one.verdict for one in judged], self._job.origin.step, cached)
+            outcome = results.scored(asked, judged, self._job.origin.step, cached)
             self._found[part] = outcome
             if not 0 <= outcome.score <= 1:
                 self._widen(part, outcome.score)
@@ -309,7 +308,7 @@ class Grading:
         """Until there is news, an outage or the deadline. A backend that has gone quiet meanwhile is probed."""
         job = self._job
         self._woken = self._loop.create_future()
-        await self._around.changes.wait(min(job.deadline, self._look_at) - self._loop.time(), self._woken)
+        await self._services.changes.wait(min(job.deadline, self._look_at) - self._loop.time(), self._woken)
         if self._loop.time() >= self._look_at - 1e-3:
             self._look_at = self._loop.time() + job.span / _LOOKS
             self._news |= dict.fromkeys(self._whole(part)[0] for part in self._awaited)
@@ -321,8 +320,7 @@ class Grading:
         ranked = (part for part, future in self._awaited.items() if isinstance(future, asyncio.Task))
         waiting = [part for part in (*self._pending, *ranked) if part not in self._found]
         for judge in {self._judge(part): None for part in waiting if part.profile.prompt}:
-            if judge.routes:
-                judge.routes.check_on(job.patience)
+            judge.endpoints.check_on(job.patience)
         for health in self._checks if any(not part.profile.prompt for part in waiting) else ():
             health.watchdog.check_on(job.patience / 2)
 
@@ -343,7 +341,7 @@ class Grading:
         self._require_backends()
         innocent = [p for p, found in self._found.items() if isinstance(found, Failure) and not found.caused_by_input]
         # The deadline came before the failures had lasted long enough to be called an outage.
-        if any(part.profile.prompt and (own := self._judge(part).routes) and own.silent for part in innocent):
+        if any(part.profile.prompt and self._judge(part).endpoints.silent for part in innocent):
             raise Outage(Alert.UNAVAILABLE)
         # A check that had failed or hung by then is no more to blame than one that was queued.
         late = [p for p, found in self._found.items() if isinstance(found, Failure) and found.reason == _LATE_CHECK]
@@ -359,5 +357,5 @@ class Grading:
                 raise Outage(judge.outage or Alert.UNAVAILABLE)
         if outage := next(filter(None, (health.outage for health in self._checks)), None):
             raise Outage(outage)
-        if self._judges and self._around.budgets.is_spent(self._job.origin.run):
+        if self._judges and self._services.budgets.is_spent(self._job.origin.run):
             raise Outage(Alert.BUDGET_SPENT)

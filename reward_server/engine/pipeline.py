@@ -196,13 +196,13 @@ class Pipeline:
     async def _can_go_on(self, wanted: Sequence[JudgeOptions], checks: Sequence[CheckHealth], job: Job) -> bool:
         """Whether all that the request needs takes questions, now or after a wait."""
         while job.seconds_left() > 0:
-            is_spent = wanted and self._router.around.budgets.is_spent(job.origin.run)
+            is_spent = wanted and self._router.services.budgets.is_spent(job.origin.run)
             judges = (self._router.choose(options, job.patience) for options in wanted)
             if not (is_spent or any(judge.outage for judge in judges) or any(check.outage for check in checks)):
                 return True
             if not job.waits:
                 break
-            await self._router.around.changes.wait(job.seconds_left())
+            await self._router.services.changes.wait(job.seconds_left())
         return False
 
     async def _batch(
@@ -251,7 +251,7 @@ class Pipeline:
             state.ways += (way,)
         if len(state.ways) == 1:
             return None
-        self._router.around.metrics.mixed.labels(state.group.origin.lane).inc()
+        self._router.services.metrics.mixed.labels(state.group.origin.lane).inc()
         return _MIXED
 
 

@@ -9,10 +9,10 @@ from reward_server.common.errors import Blame
 from reward_server.common.tasks import Flight
 from reward_server.core.faults import Fault, Kind
 from reward_server.core.kind import Answer, Case
-from reward_server.core.questions import Check, Question
+from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.types import Limits
-from reward_server.judges.judge import Judge, Judged, Pending, all_ruled, ruling_of
-from reward_server.judges.retry import Asker
+from reward_server.judges.backend import JudgeResult
+from reward_server.judges.judge import Judge, Pending, all_ended, result_of
 
 # Leaving out each member in turn costs the square of their number.
 _MOST_LEFT_OUT_IN_TURN = 32
@@ -23,7 +23,7 @@ class Ranked(NamedTuple):
     """The questions on one member, with their verdicts."""
 
     questions: tuple[Question | Check, ...]
-    judged: list[Judged]
+    verdicts: list[Verdict]
 
 
 # Cases whose answers are the same to the judge.
@@ -109,22 +109,22 @@ class Ranking:
         asked = cases[0].kind.ask(cases, self._limits)
         questions = list({id(one): cast(Question, one) for own in asked for one in own}.values())
         pending = await self.judge.ask(questions, self.asker)
-        ruled, look = all_ruled(pending), (self.asker.due - self._loop.time()) / _LOOKS
-        while not ruled.done() and (left := self.asker.due - self._loop.time()) > 0:
+        ended, look = all_ended(pending), (self.asker.due - self._loop.time()) / _LOOKS
+        while not ended.done() and (left := self.asker.due - self._loop.time()) > 0:
             if until is not None and self._loop.time() >= until and any(map(_hangs, pending)):
                 return dict.fromkeys((case.answer for case in cases), Fault(Kind.DEADLINE, caused_by_input=True))
-            await asyncio.wait([ruled], timeout=left if until is None else min(left, look))
-        rulings = {id(question): self._ruling(one) for question, one in zip(questions, pending, strict=True)}
-        fault = next((one for one in rulings.values() if isinstance(one, Fault)), None)
+            await asyncio.wait([ended], timeout=left if until is None else min(left, look))
+        found = {id(question): self._result(one) for question, one in zip(questions, pending, strict=True)}
+        fault = next((one for one in found.values() if isinstance(one, Fault)), None)
         return {
-            case.answer: fault or Ranked(own, [cast(Judged, rulings[id(question)]) for question in own])
+            case.answer: fault or Ranked(own, [cast(Verdict, found[id(question)]) for question in own])
             for case, own in zip(cases, asked, strict=True)
         }
 
-    def _ruling(self, pending: Pending) -> Judged | Fault:
+    def _result(self, pending: Pending) -> JudgeResult:
         """At the deadline there is no time to find out whose text hangs."""
-        ruling = ruling_of(pending, self.asker)
-        return Fault(Kind.DEADLINE) if isinstance(ruling, Fault) and ruling.kind is Kind.DEADLINE else ruling
+        result = result_of(pending, self.asker)
+        return Fault(Kind.DEADLINE) if isinstance(result, Fault) and result.kind is Kind.DEADLINE else result
 
 
 def members_in(cases: Sequence[Case], name: str, like: Case) -> list[Case]:

@@ -23,11 +23,11 @@ from reward_server.engine.snapshots import Snapshots
 from reward_server.engine.watching import Watcher
 from reward_server.journal.records import SECOND_OPINION
 from reward_server.journal.writer import Journal, JournalFile
+from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.router import Router
-from reward_server.judges.surroundings import Surroundings
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
@@ -49,17 +49,21 @@ class Runtime:
 
     def __init__(self, setup: Setup, router: Router, journal: Journal | None, lanes: Sequence[str | None]) -> None:
         self.router, self._journal, self._lanes = router, journal, lanes
-        self.metrics, self.alerts, self.budgets = router.around.metrics, router.around.alerts, router.around.budgets
+        self.metrics, self.alerts, self.budgets = (
+            router.services.metrics,
+            router.services.alerts,
+            router.services.budgets,
+        )
         self._snapshots, self._reloading = Snapshots(setup), asyncio.Lock()
         self.reward_metrics = RewardMetrics(self.metrics)
         self.groups = Groups(
             self.alerts, lambda old: self.reward_metrics.count_group(old.group.origin.lane, old.rewards)
         )
-        self.shared = Shared(router, Checking(self.alerts, router.around.changes), self.groups)
+        self.shared = Shared(router, Checking(self.alerts, router.services.changes), self.groups)
         self.pipeline = Pipeline(self.shared)
         self.health = Health(self.metrics, self.alerts)
-        self.watcher = Watcher(router.around, setup.settings.reward_drift_alerts)
-        self.second_opinion = SecondOpinion(self.pipeline, router.around, self._hear)
+        self.watcher = Watcher(router.services, setup.settings.reward_drift_alerts)
+        self.second_opinion = SecondOpinion(self.pipeline, router.services, self._hear)
 
     @property
     def setup(self) -> Setup:
@@ -89,7 +93,7 @@ class Runtime:
     async def require_checks(self, setup: Setup) -> None:
         """Raises UserError unless every check that a request could reach can be imported."""
         profiles = [profile for lane in self._lanes for profile in setup.selection(lane).reachable()]
-        profiles += setup.catalog.own if self.router.around.serving else []
+        profiles += setup.catalog.own if self.router.services.serving else []
         await self.shared.checking.require_loadable(checks_of(profiles), setup.catalog.code)
 
     async def reload(self) -> Reloaded:
@@ -131,7 +135,7 @@ class Runtime:
         self.health.observe(origin, outcomes)
         if self._journal:
             self._journal.submit(origin, outcomes)
-        if self.router.around.serving and (settings.reward_drift_alerts or settings.second_opinion):
+        if self.router.services.serving and (settings.reward_drift_alerts or settings.second_opinion):
             self.watcher.observe(origin, outcomes)
             self.second_opinion.offer(self.setup, origin, outcomes)
 
@@ -182,7 +186,7 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         budgets = Budgets(Ledger(breaker), metrics, alerts, changes := Changes())
         stack.push_async_callback(budgets.close)
         await budgets.open(settings.reward_budget, settings.reward_run_budget)
-        router = Router(setup.judges, Surroundings(metrics, alerts, changes, budgets, breaker, live))
+        router = Router(setup.judges, Services(metrics, alerts, changes, budgets, breaker, live))
         stack.push_async_callback(router.close)
         journal = None
         if live and settings.reward_journal:

@@ -15,7 +15,7 @@ from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.setup import Setup
 from reward_server.journal.records import verdicts_of
-from reward_server.judges.surroundings import Surroundings
+from reward_server.judges.backend import Services
 from reward_server.oversight.opinions import Opinion, are_comparable
 
 MAX_BACKLOG = 4096
@@ -38,9 +38,9 @@ def _as_asked(outcome: Outcome) -> Case:
 class SecondOpinion:
     """`take` hears of each rollout that both judges graded."""
 
-    def __init__(self, pipeline: Pipeline, around: Surroundings, take: Callable[[Opinion], None]) -> None:
+    def __init__(self, pipeline: Pipeline, services: Services, take: Callable[[Opinion], None]) -> None:
         self._pipeline, self._take = pipeline, take
-        self._count = around.metrics.second_opinions.labels
+        self._count = services.metrics.second_opinions.labels
         self._backlog = 0
         self._background = Background()
 

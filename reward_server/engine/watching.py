@@ -14,7 +14,7 @@ from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, digest
-from reward_server.judges.surroundings import Surroundings
+from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
 from reward_server.oversight.opinions import Dispute, Opinion, Row
 from reward_server.oversight.signals import OVER_CREDIT
@@ -56,8 +56,8 @@ class _Watched:
 class Watcher:
     """Whoever reads the streams holds `lock`."""
 
-    def __init__(self, around: Surroundings, drift_alerts: bool) -> None:
-        self._around, self._drift_alerts = around, drift_alerts
+    def __init__(self, services: Services, drift_alerts: bool) -> None:
+        self._services, self._drift_alerts = services, drift_alerts
         self.lock = threading.Lock()
         self._watched: dict[StreamKey, _Watched] = {}
         self._waiting: list[tuple[Origin, Outcome] | Opinion] = []
@@ -100,7 +100,7 @@ class Watcher:
         touched, forgotten = await asyncio.to_thread(self._take, waiting)
         for watched in forgotten:
             for alert, subject in watched.firing:
-                self._around.alerts.resolve(alert, subject, "The run has gone quiet, and is no longer followed.")
+                self._services.alerts.resolve(alert, subject, "The run has gone quiet, and is no longer followed.")
         for watched in touched:
             await self._share(watched)
             self._report(watched, await asyncio.to_thread(self._findings, watched))
@@ -134,7 +134,7 @@ class Watcher:
 
     async def _share(self, watched: _Watched) -> None:
         """A sample is small, so replicas pool theirs. Windows cannot be pooled, as each replica counts its own."""
-        stream, breaker = watched.stream, self._around.breaker
+        stream, breaker = watched.stream, self._services.breaker
         if not (breaker and stream.over_credit and watched.since) or stream.key.windowed:
             return
         own = _Page(written_at=time.time(), rows={judges: table.rows() for judges, table in stream.over_credit.items()})
@@ -173,8 +173,8 @@ class Watcher:
             if alert is Alert.JUDGE_EXPLOITED and (one := watched.example):
                 text += f" For example, {quoted(one.text, 200)} got {one.grade:g},"
                 text += f" and {one.second_grade:g} from the second judge."
-            self._around.alerts.fire(alert, f"{text} {found['advice']}", subject=subject)
+            self._services.alerts.fire(alert, f"{text} {found['advice']}", subject=subject)
             firing.add((alert, subject))
         for alert, subject in watched.firing - firing:
-            self._around.alerts.resolve(alert, subject, "It is back at its early level.")
+            self._services.alerts.resolve(alert, subject, "It is back at its early level.")
         watched.firing = firing

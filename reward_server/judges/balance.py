@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 from reward_server.common.logs import SparingLog
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault
-from reward_server.judges.backends.chat.backend import Endpoint
+from reward_server.judges.backend import Backend
+from reward_server.judges.backends.chat.backend import ChatBackend
+from reward_server.judges.backends.chat.errors import LOW_BALANCE_HINT
 from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.alerts import Alert, Topic
 from reward_server.telemetry.metrics import JudgeMetrics
@@ -54,15 +56,16 @@ def read_balance(body: Any) -> dict[str, float]:
     raise BalanceError("its reply has neither DeepSeek's shape nor OpenRouter's")
 
 
-async def fetch_balance(endpoints: Sequence[Endpoint], url: str) -> dict[str, float]:
+async def fetch_balance(backends: Sequence[Backend], url: str) -> dict[str, float]:
     """The highest amounts among the keys of the first address: two keys may be one account. Raises BalanceError."""
-    found = [await _fetch(endpoint, url) for endpoint in endpoints if endpoint.url == endpoints[0].url]
+    first = [one for one in backends if isinstance(one, ChatBackend) and one.address == backends[0].address]
+    found = [await _fetch(backend, url) for backend in first]
     return {currency: max(own.get(currency, -math.inf) for own in found) for amounts in found for currency in amounts}
 
 
-async def _fetch(endpoint: Endpoint, url: str) -> dict[str, float]:
+async def _fetch(backend: ChatBackend, url: str) -> dict[str, float]:
     try:
-        reply = await endpoint.get(url)
+        reply = await backend.get(url)
     except Fault as fault:
         raise BalanceError(f"no reply ({fault.kind})") from None
     if reply.status != 200:
@@ -88,10 +91,11 @@ class Balance:
         self._log = SparingLog(__name__)
         self.amounts: dict[str, float] = {}
 
-    def hinted_low(self) -> None:
-        """The provider has said that it throttles for a low balance."""
-        self._hinted_until = self._clock() + _HINT_SECONDS
-        self._review()
+    def hear(self, fault: Fault) -> None:
+        """A provider may say that it throttles for a low balance."""
+        if LOW_BALANCE_HINT in fault.provider_text.lower():
+            self._hinted_until = self._clock() + _HINT_SECONDS
+            self._review()
 
     def record(self, amounts: dict[str, float]) -> None:
         """Takes one poll's amounts."""
@@ -106,11 +110,11 @@ class Balance:
             history.append((self._clock(), amount))
         self._review()
 
-    async def watch(self, endpoints: Sequence[Endpoint]) -> None:
+    async def watch(self, backends: Sequence[Backend]) -> None:
         """Polls for ever."""
         while True:
             try:
-                self.record(await fetch_balance(endpoints, self._url) if self._url else {})
+                self.record(await fetch_balance(backends, self._url) if self._url else {})
             except BalanceError as error:
                 self._log.warning("poll", f"Could not read the balance at {origin(self._url or '')}: {error}.")
                 self._review()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from reward_server.common.tasks import Background, Changes, wait_for
 from reward_server.core.faults import Fault, Kind
-from reward_server.judges.ledger import UNNAMED, Claim, Ledger, Line, Scope
+from reward_server.judges.ledger import UNNAMED, Claim, Ledger, Scope
 from reward_server.state.breaker import StoreError
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
@@ -47,6 +47,7 @@ class Budgets:
         self.ledger, self._metrics, self._alerts, self._changes = ledger, metrics, alerts, changes
         self.total: float | None = None
         self.per_run: float | None = None
+        self.is_set = False
         self._clock = asyncio.get_running_loop().time
         self._reserved: defaultdict[Scope, float] = defaultdict(float)
         self._calls: defaultdict[Scope, int] = defaultdict(int)
@@ -68,17 +69,12 @@ class Budgets:
 
     def set_limits(self, total: float | None, per_run: float | None) -> None:
         """A raised budget resumes its run."""
-        self.total, self.per_run = total, per_run
+        self.total, self.per_run, self.is_set = total, per_run, (total, per_run) != (None, None)
         self._metrics.budget_used.clear()
         for name in self._shares():
             self._metrics.budget_used.labels(name).set_function(lambda name=name: self._shares()[name])  # type: ignore[misc]
         self._review()
         self._sync_now.set()
-
-    @property
-    def is_set(self) -> bool:
-        """Whether there is any limit."""
-        return self.total is not None or self.per_run is not None
 
     def is_spent(self, run: str | None) -> bool:
         """Whether this run is in the outage `budget_spent`."""
@@ -87,10 +83,6 @@ class Budgets:
     def left(self, run: str | None) -> float:
         """What this run may still spend."""
         return min(map(self._left, self._scopes(run or UNNAMED)), default=math.inf)
-
-    def charge(self, run: str | None, judge: str, line: Line) -> None:
-        """Books a call."""
-        self.ledger.charge(run or UNNAMED, judge, line)
 
     @contextlib.asynccontextmanager
     async def reserving(self, run: str | None, cost: Cost) -> AsyncIterator[None]:

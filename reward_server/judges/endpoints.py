@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 import itertools
-import logging
 import math
 import statistics
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,28 +17,15 @@ from cachetools import TTLCache
 from reward_server.common.tasks import Background
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault, Kind
-from reward_server.judges.backends.chat.backend import Endpoint
-from reward_server.judges.balance import Balance
+from reward_server.judges.alerts import JudgeAlerts
+from reward_server.judges.backend import Backend, Call, Response, Services
+from reward_server.judges.backends import backend_for
+from reward_server.judges.budgets import Cost
+from reward_server.judges.ledger import Usage
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.replicas import Replicas
-from reward_server.judges.surroundings import Surroundings
-from reward_server.judges.usage import Usage
-from reward_server.judges.watchdog import State, Watchdog
-from reward_server.telemetry.alerts import Alert, Topic, first_hit
+from reward_server.judges.watchdog import Ticket, Watchdog
+from reward_server.telemetry.alerts import Alert
 
-log = logging.getLogger(__name__)
-
-_CAUSES = {
-    Alert.OUT_OF_FUNDS: "The judge's account is out of funds. Top it up.",
-    Alert.REJECTED: "The judge rejects every call. Check JUDGE_API_KEY, JUDGE_MODEL and JUDGE_API_BASE with "
-    "`reward-server doctor`, and the account's standing and region.",
-    Alert.UNAVAILABLE: "The judge keeps failing or throttling, with no success. "
-    "Check the provider's status and the network.",
-}
-_TOO_SLOW = (
-    "The judge answers no call within JUDGE_REQUEST_TIMEOUT. "
-    "Raise that if the judge is slow, as on a CPU, or else check the provider's status."
-)
 # A command whose judge has never answered should say so soon.
 _COMMANDS_PATIENCE_SECONDS = 2.0
 _LEAST_SILENCE_SECONDS = 1.0
@@ -55,182 +41,6 @@ _QUEUE_DEPTH, _SHORTEST_AIM_SECONDS = 3, 1.0
 # Calls that are sent within this share of the timeout may reach the judge in any order.
 _SAME_WAVE = 0.1
 _STRAIN_SECONDS = 60.0
-
-
-class Route:
-    """One address with one key: its client, its limit and its health."""
-
-    def __init__(self, routes: "Routes", name: str, address: str, key: str) -> None:
-        options, around = routes.options, routes.around
-        self.name, self.address = name, address
-        self.endpoint = Endpoint(options, address, key, routes.metrics, routes.usage)
-        self.limiter = Limiter(options.max_concurrent, options.request_timeout)
-        self.watchdog = Watchdog(
-            self.endpoint.probe,
-            partial(routes.moved, self),
-            options.probe_interval,
-            options.unavailable_after,
-            None if around.serving else _COMMANDS_PATIENCE_SECONDS,
-        )
-        self.replicas = None
-        if around.serving and around.breaker and around.breaker.store.is_remote:
-            self.replicas = Replicas(around.breaker, address, key, options.probe_interval)
-
-    @property
-    def load(self) -> float:
-        """With one more call, over what it can take."""
-        return (self.limiter.active + self.limiter.queued + 1) / self.limiter.limit
-
-    @property
-    def silence(self) -> float:
-        """The seconds for which it has answered neither a probe nor anything else."""
-        return min(self.watchdog.silence, max(0.0, asyncio.get_running_loop().time() - self.endpoint.probe_held_until))
-
-    @property
-    def trouble(self) -> str:
-        """The cause of its outage, and the remedy."""
-        outage, fault = self.watchdog.outage or Alert.UNAVAILABLE, self.watchdog.last_fault
-        return _TOO_SLOW if outage is Alert.UNAVAILABLE and fault and fault.kind is Kind.TIMEOUT else _CAUSES[outage]
-
-
-class Routes:
-    """Picks a route for each call, and turns the routes' states into the judge's alerts."""
-
-    def __init__(self, options: JudgeOptions, around: Surroundings, usage: Usage) -> None:
-        self.options, self.around, self.usage = options, around, usage
-        self.metrics = around.metrics.of_judge(options.name)
-        self.all: list[Route] = []
-        for address in options.api_base:
-            for number, key in enumerate(options.api_keys, 1):
-                name = origin(address) + f" with key {number}" * (len(options.api_keys) > 1)
-                twins = sum(route.name.startswith(name) for route in self.all)
-                self.all.append(Route(self, f"{name} ({twins + 1})" if twins else name, address, key))
-        self.outage: Alert | None = None
-        self.alerts = Topic(around.alerts, options.subject, options.advises)
-        self.balance = Balance(options, self.metrics, self.alerts)
-        self._alerting: Alert | None = None
-        self._sticky: TTLCache[Hashable, Route] = TTLCache(_STICKY_TOPICS, _STICKY_SECONDS, time.monotonic)
-        self._background = Background()
-        for route in self.all:
-            self._background.keep(route.watchdog.watch)
-            if route.replicas:
-                self._background.keep(partial(route.replicas.follow, route.watchdog))
-        if around.serving:
-            self._background.keep(partial(self.balance.watch, [route.endpoint for route in self.all]))
-
-    @property
-    def works(self) -> bool:
-        """Whether calls are expected to succeed on some route."""
-        return any(route.watchdog.works for route in self.all)
-
-    @property
-    def silent(self) -> bool:
-        """Whether a probe has failed on every route, with no success since."""
-        return not any(route.watchdog.works or route.watchdog.failing_since is None for route in self.all)
-
-    @property
-    def trouble(self) -> str:
-        """The cause of the outage, and the remedy."""
-        return self.all[0].trouble
-
-    def pick(self, topic: Hashable) -> Route:
-        """The least loaded route. A topic stays on its route, for the prefix cache, unless that is far busier."""
-        if len(self.all) == 1:
-            return self.all[0]
-        usable = [route for route in self.all if route.watchdog.works]
-        best = min(usable or self.all, key=lambda route: (bool(route.watchdog.outage), route.load))
-        usual = self._sticky.get(topic)
-        if usual and usual in usable and usual.load <= 2 * best.load + 2:
-            return usual
-        self._sticky[topic] = best
-        return best
-
-    def check_on(self, patience: float) -> None:
-        """For a request that has waited so long. An address that is silent as long again loses its calls."""
-        silent = [route for route in self.all if route.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
-        has_other = any(route.watchdog.works and route.silence < patience / 2 for route in self.all)
-        for route in self.all:
-            route.watchdog.check_on(patience / 2)
-            if route in silent and has_other and route.watchdog.works:
-                route.watchdog.give_up()
-                route.limiter.time_out_all()
-
-    def moved(self, route: Route) -> None:
-        """Hears from a route's watchdog."""
-        watchdog = route.watchdog
-        if watchdog.outage or (not watchdog.works and self.works):
-            route.limiter.drop_queued()
-        outages = [other.watchdog.outage for other in self.all]
-        before, self.outage = self.outage, outages[0] if all(outages) else None
-        self.around.changes.notify()
-        if self.alerts.is_muted:
-            return
-        self.metrics.outage.set(bool(self.outage))
-        self.metrics.out_of_funds.set(self.outage is Alert.OUT_OF_FUNDS)
-        if len(self.all) > 1:
-            self._report_route(route)
-        if self.outage:
-            self._report_outage(self.outage, route)
-        elif before:
-            log.warning("The judge%s answered a probe, so scoring resumes.", self.alerts.aside)
-        elif self._alerting and watchdog.state is State.HEALTHY:
-            self.alerts.resolve(self._alerting)
-            self._alerting = None
-
-    def retire(self) -> None:
-        """Resolves its alerts, and fires none from now on."""
-        self.metrics.outage.set(0)
-        self.metrics.out_of_funds.set(0)
-        for alert in (*_CAUSES, Alert.BALANCE_LOW):
-            self.around.alerts.resolve(alert, self.alerts.subject, "A reload has changed the judge.")
-        for route in self.all:
-            self._topic_of(route).resolve(Alert.ADDRESS_DOWN)
-        self.alerts.is_muted = True
-
-    def total(self, kind: str) -> float:
-        """The sum of the limiters' `limit`, `active` or `queued`."""
-        return float(sum(getattr(route.limiter, kind) for route in self.all))
-
-    def describe(self) -> list[dict[str, Any]]:
-        """For `/status`."""
-        now = asyncio.get_running_loop().time()
-        return [
-            {"address": route.name, "state": route.watchdog.state, "outage": route.watchdog.outage}
-            | {"limit": int(route.limiter.limit), "active": route.limiter.active, "queued": route.limiter.queued}
-            | {"seconds_since_success": None if (at := route.watchdog.last_success) is None else round(now - at, 1)}
-            for route in self.all
-        ]
-
-    async def close(self) -> None:
-        """Stops probing, and closes the connections."""
-        await self._background.stop()
-        for route in self.all:
-            await route.endpoint.close()
-
-    def _topic_of(self, route: Route) -> Topic:
-        return Topic(self.around.alerts, f"{self.options.name} at {route.name}")
-
-    def _report_route(self, route: Route) -> None:
-        about = self._topic_of(route)
-        if route.watchdog.outage and not self.outage:
-            about.fire(Alert.ADDRESS_DOWN, f"{route.trouble} Its other addresses and keys take the calls meanwhile.")
-        elif route.watchdog.works:
-            about.resolve(Alert.ADDRESS_DOWN)
-
-    def _report_outage(self, outage: Alert, last: Route) -> None:
-        if self._alerting and self._alerting is not outage:
-            self.alerts.resolve(self._alerting)
-        self._alerting = outage
-        effect = "Rewards are zeroed, or held under on_outage=wait."
-        if self.options.fallback:
-            effect = f"The judge {self.options.fallback} takes over."
-        elif self.options.advises:
-            effect = "There is no second opinion meanwhile, and rewards go on."
-        text = (
-            f"{self.trouble}{first_hit(last.watchdog.first_hit)} {effect} It is taken back by itself when it answers."
-        )
-        replicas = self.all[0].replicas if outage is Alert.OUT_OF_FUNDS else None
-        self.alerts.fire(outage, text, replicas.claim if replicas else None)
 
 
 @dataclass(slots=True, eq=False)
@@ -399,3 +209,148 @@ class Limiter:
     def _cut(self, limit: float) -> None:
         self.limit = min(self.limit, max(1.0, limit))
         self._cut_at, self._cut_by_timeouts = self._loop.time(), False
+
+
+# Wraps the time for which an attempt is with the judge.
+OnWire = Callable[[Ticket, Slot], contextlib.AbstractContextManager[None]]
+
+
+class Endpoint:
+    """One address with one key: its backend, its limit on concurrent calls, and its watchdog."""
+
+    def __init__(self, name: str, backend: Backend, services: Services, moved: Callable[["Endpoint"], None]) -> None:
+        self.name, self.backend, self._budgets, options = name, backend, services.budgets, backend.options
+        self.limiter = Limiter(options.max_concurrent, options.request_timeout)
+        first_patience = None if services.serving else _COMMANDS_PATIENCE_SECONDS
+        self.watchdog = Watchdog(
+            backend.probe, partial(moved, self), options.probe_interval, options.unavailable_after, first_patience
+        )
+
+    @property
+    def load(self) -> float:
+        """Its calls and one more, as a share of what it can take."""
+        return (self.limiter.active + self.limiter.queued + 1) / self.limiter.limit
+
+    @property
+    def silence(self) -> float:
+        """The seconds for which it has answered neither a probe nor anything else."""
+        return min(self.watchdog.silence, max(0.0, asyncio.get_running_loop().time() - self.backend.probe_held_until))
+
+    async def send(self, call: Call, on_wire: OnWire, optional: bool = False) -> Response:
+        """One attempt, as soon as the budget and the limit have room for it. Raises Fault."""
+        origin, watchdog, ticket = call.asker.origin, self.watchdog, None
+        try:
+            async with self._reserving(call, optional), self.limiter.slot((origin.lane, origin.run)) as slot:
+                if watchdog.outage:
+                    raise Fault(Kind.DROPPED)
+                ticket = watchdog.begin()
+                try:
+                    with on_wire(ticket, slot):
+                        response = await self.backend.send(call)
+                except Fault as fault:
+                    if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
+                        self.limiter.throttled()
+                    elif fault.kind is Kind.OUT_OF_FUNDS:
+                        # Before the slot is free, so that no queued call takes it.
+                        watchdog.failed(ticket, fault, origin)
+                    raise
+                self.limiter.succeeded(slot)
+        except Fault as fault:
+            if ticket:
+                self.backend.report(fault)
+                watchdog.failed(ticket, fault, origin)
+            raise
+        watchdog.succeeded(ticket)
+        self.backend.metrics.call_seconds.observe(asyncio.get_running_loop().time() - slot.sent_at)
+        return response
+
+    def _reserving(self, call: Call, optional: bool) -> contextlib.AbstractAsyncContextManager[None]:
+        call.reserved = most = self.backend.most_tokens(call) if self._budgets.is_set else None
+        if not (most and any(most)):
+            return contextlib.nullcontext()
+        without_data = most._replace(input=most.input - len(call.question.message(call.shortenings).encode()))
+        costs = most.cost(self.backend.options), without_data.cost(self.backend.options)
+        return self._budgets.reserving(call.asker.origin.run, Cost(*costs, optional or call.asker.optional))
+
+
+class EndpointPool:
+    """A judge's endpoints. The judge is in an outage only when all of them are."""
+
+    def __init__(self, options: JudgeOptions, services: Services, usage: Usage) -> None:
+        self.options, self.changes = options, services.changes
+        self.all: list[Endpoint] = []
+        for address, (number, key) in itertools.product(options.api_base or [""], enumerate(options.api_keys, 1)):
+            name = origin(address) + f" with key {number}" * (len(options.api_keys) > 1)
+            twins = sum(endpoint.name.startswith(name) for endpoint in self.all)
+            backend = backend_for(options)(options, address, key, usage, services)
+            self.all.append(Endpoint(f"{name} ({twins + 1})" if twins else name, backend, services, self._moved))
+        self.outage: Alert | None = None
+        self.alerts = JudgeAlerts(options, services, self.all)
+        self._sticky: TTLCache[Hashable, Endpoint] = TTLCache(_STICKY_TOPICS, _STICKY_SECONDS, time.monotonic)
+        self._background = Background()
+        for loop in (*(endpoint.watchdog.watch for endpoint in self.all), *self.alerts.loops):
+            self._background.keep(loop)
+
+    @property
+    def works(self) -> bool:
+        """Whether calls are expected to succeed on some endpoint."""
+        return any(endpoint.watchdog.works for endpoint in self.all)
+
+    @property
+    def silent(self) -> bool:
+        """Whether a probe has failed on every endpoint, with no success since."""
+        return not any(endpoint.watchdog.works or endpoint.watchdog.failing_since is None for endpoint in self.all)
+
+    def pick(self, topic: Hashable) -> Endpoint:
+        """The least loaded endpoint. A topic stays on its endpoint, for the prefix cache, unless that is far busier."""
+        if len(self.all) == 1:
+            return self.all[0]
+        usable = [endpoint for endpoint in self.all if endpoint.watchdog.works]
+        best = min(usable or self.all, key=lambda endpoint: (bool(endpoint.watchdog.outage), endpoint.load))
+        usual = self._sticky.get(topic)
+        if usual and usual in usable and usual.load <= 2 * best.load + 2:
+            return usual
+        self._sticky[topic] = best
+        return best
+
+    def check_on(self, patience: float) -> None:
+        """For a request that has waited so long. An address that is silent as long again loses its calls."""
+        silent = [endpoint for endpoint in self.all if endpoint.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
+        has_other = any(endpoint.watchdog.works and endpoint.silence < patience / 2 for endpoint in self.all)
+        for endpoint in self.all:
+            endpoint.watchdog.check_on(patience / 2)
+            if endpoint in silent and has_other and endpoint.watchdog.works:
+                endpoint.watchdog.give_up()
+                endpoint.limiter.time_out_all()
+
+    def total(self, kind: str) -> float:
+        """The sum of the limiters' `limit`, `active` or `queued`."""
+        return float(sum(getattr(endpoint.limiter, kind) for endpoint in self.all))
+
+    def describe(self) -> list[dict[str, Any]]:
+        """For `/status`."""
+        now = asyncio.get_running_loop().time()
+        return [
+            {"address": endpoint.name, "state": endpoint.watchdog.state, "outage": endpoint.watchdog.outage}
+            | {
+                "limit": int(endpoint.limiter.limit),
+                "active": endpoint.limiter.active,
+                "queued": endpoint.limiter.queued,
+            }
+            | {"seconds_since_success": None if (at := endpoint.watchdog.last_success) is None else round(now - at, 1)}
+            for endpoint in self.all
+        ]
+
+    async def close(self) -> None:
+        """Stops probing, and closes the connections."""
+        await self._background.stop()
+        for endpoint in self.all:
+            await endpoint.backend.close()
+
+    def _moved(self, moved: Endpoint) -> None:
+        if moved.watchdog.outage or (not moved.watchdog.works and self.works):
+            moved.limiter.drop_queued()
+        outages = [endpoint.watchdog.outage for endpoint in self.all]
+        before, self.outage = self.outage, outages[0] if all(outages) else None
+        self.changes.notify()
+        self.alerts.report(moved, before, self.outage)

@@ -1,20 +1,24 @@
-"""Calls, tokens and spend by run and judge, and what is reserved for calls that have not ended."""
+"""What was spent: each judge's tokens in this process, and every process's calls and cost by run."""
 
 import json
 import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from reward_server.common.errors import quoted
 from reward_server.common.files import check_version
+from reward_server.judges.options import JudgeKeys, JudgeOptions
 from reward_server.state.breaker import CircuitBreaker
 from reward_server.state.stores import Update
+from reward_server.telemetry.metrics import JudgeMetrics
 
+_MAX_MODELS = 32
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
@@ -28,6 +32,30 @@ _MAX_RUNS = 10_000
 
 # What a budget covers: a run's name, or None for all runs.
 Scope = str | None
+
+
+class Tokens(NamedTuple):
+    """What a call is billed for. `cached_input` is a part of `input`."""
+
+    input: int = 0
+    cached_input: int = 0
+    output: int = 0
+
+    @property
+    def read(self) -> int:
+        """The whole prompt, also where a provider counts the cached tokens apart."""
+        return self.input + self.cached_input * (self.cached_input > self.input)
+
+    def cost(self, prices: JudgeKeys) -> float:
+        """At a judge's prices, which are per million."""
+        cached_price = prices.price_input if prices.price_cached_input is None else prices.price_cached_input
+        fresh = max(0, self.input - self.cached_input)
+        return (fresh * prices.price_input + self.cached_input * cached_price + self.output * prices.price_output) / 1e6
+
+
+def tokens_in(texts: Iterable[str], bytes_per_token: int = 4) -> int:
+    """An estimate, where a provider gives no count."""
+    return sum(len(text.encode()) for text in texts) // bytes_per_token
 
 
 class Claim(NamedTuple):
@@ -192,3 +220,60 @@ def _account_in(raw: bytes) -> Account:
     except (ValidationError, ValueError, TypeError, KeyError):
         log.error("An entry of the ledger cannot be read, so its spend is not counted.")
         return Account()
+
+
+class Usage:
+    """One judge's totals in this process."""
+
+    def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, ledger: Ledger) -> None:
+        self._options, self._metrics, self._ledger = options, metrics, ledger
+        self.calls = 0
+        self.tokens = dict.fromkeys(Tokens._fields, 0)
+        self._counters = [metrics.tokens(kind) for kind in self.tokens]
+        self.spend = 0.0
+        self.models: list[str] = []
+
+    def charge(self, tokens: Tokens, run: str | None) -> None:
+        """Books a call whose bill is known."""
+        self.add(tokens)
+        self._book(tokens, tokens, run)
+
+    def add(self, tokens: Tokens) -> None:
+        """Adds one call to the totals and the metrics."""
+        for kind, counter, count in zip(self.tokens, self._counters, tokens, strict=True):
+            self.tokens[kind] += count
+            counter.inc(count)
+        self.spend += (cost := tokens.cost(self._options))
+        self._metrics.spend.inc(cost)
+        self.calls += 1
+
+    def presume(self, likely: Tokens, most: Tokens | None, run: str | None) -> None:
+        """Books in the ledger alone a call whose bill was not seen. Under a budget it costs all that was reserved."""
+        if most or any(likely):
+            self._book(likely, most or likely, run)
+
+    def _book(self, tokens: Tokens, billed: Tokens, run: str | None) -> None:
+        line = Line(1, *tokens, billed.cost(self._options), not self._options.priced)
+        self._ledger.charge(run or UNNAMED, self._options.name, line)
+
+    def answered_by(self, model: str) -> None:
+        """Warns when a name has come to mean another model."""
+        if not model or model in self.models or len(self.models) >= _MAX_MODELS:
+            return
+        if self.models:
+            log.warning(
+                "The judge's model changed from %s to %s, so rewards before and after may not be comparable. "
+                "Set a new JUDGE_CACHE_NAMESPACE to leave the old verdicts behind.",
+                quoted(self.models[-1]),
+                quoted(model),
+            )
+        self.models.append(model)
+
+    def to_json(self) -> dict[str, Any]:
+        """For `/status`."""
+        return {
+            "tokens": dict(self.tokens),
+            "spend": self.spend,
+            "priced": self._options.priced,
+            "models": list(self.models),
+        }

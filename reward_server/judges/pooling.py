@@ -7,20 +7,21 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from reward_server.common.tasks import Background
-from reward_server.core.faults import Fault
 from reward_server.core.questions import Poolable, Verdict
+from reward_server.judges.backend import JudgeResult
 
 T = TypeVar("T")
 
 MAX_POOLED = 64
 _MAX_WINDOWS = 20
 
-_Waiter = asyncio.Future[Verdict | Fault]
+_Waiter = asyncio.Future[JudgeResult]
 
 
 def combined(question: Poolable, shares: Sequence[Verdict]) -> Verdict:
     """The verdict on a question, from those on each of its candidates."""
-    return replace(question.joined(shares), model=shares[0].model, shortened=any(share.shortened for share in shares))
+    shortened, cached = any(share.shortened for share in shares), all(share.cached for share in shares)
+    return replace(question.joined(shares), model=shares[0].model, shortened=shortened, cached=cached)
 
 
 def _like(pooled: Verdict, share: Verdict) -> Verdict:
@@ -30,7 +31,7 @@ def _like(pooled: Verdict, share: Verdict) -> Verdict:
 class Pool(Generic[T]):
     """Gathers questions of one candidate each. `ask` gets the pooled question, and the first one's asker."""
 
-    def __init__(self, ask: Callable[[Poolable, T], Awaitable[Verdict | Fault]], window: float) -> None:
+    def __init__(self, ask: Callable[[Poolable, T], Awaitable[JudgeResult]], window: float) -> None:
         self._ask, self._window = ask, window
         self._gathering: dict[Hashable, dict[Poolable, _Waiter]] = {}
         self._holds = 0
@@ -45,7 +46,7 @@ class Pool(Generic[T]):
         finally:
             self._holds -= 1
 
-    async def ruling(self, single: Poolable, asker: T) -> Verdict | Fault:
+    async def result(self, single: Poolable, asker: T) -> JudgeResult:
         """This candidate's share of the pooled verdict."""
         if single.topic not in self._gathering:
             self._gathering[single.topic] = {}
@@ -74,11 +75,11 @@ class Pool(Generic[T]):
     def _call(self, pooled: Poolable, waiters: list[_Waiter], asker: T) -> None:
         async def ask() -> None:
             try:
-                ruling = await self._ask(pooled, asker)
-                shares = [_like(ruling, one) for one in pooled.split(ruling)] if isinstance(ruling, Verdict) else None
+                result = await self._ask(pooled, asker)
+                shares = [_like(result, one) for one in pooled.split(result)] if isinstance(result, Verdict) else None
                 for candidate, waiter in enumerate(waiters):
                     if not waiter.done():
-                        waiter.set_result(shares[candidate] if shares else ruling)
+                        waiter.set_result(shares[candidate] if shares else result)
             finally:
                 for waiter in waiters:
                     waiter.cancel()

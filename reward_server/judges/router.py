@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Collection, Mapping
 
 from reward_server.common.tasks import Background
+from reward_server.judges.backend import Services
 from reward_server.judges.judge import Judge
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.surroundings import Surroundings
 
 # How long a judge that a reload has replaced goes on serving the steps that had begun.
 _RETIRED_SECONDS = 4300.0
@@ -15,8 +15,8 @@ _RETIRED_SECONDS = 4300.0
 class Router:
     """Two judges differ, and GRPO would learn the difference. So one judge takes a request whole."""
 
-    def __init__(self, options: Mapping[str, JudgeOptions], around: Surroundings) -> None:
-        self.around = around
+    def __init__(self, options: Mapping[str, JudgeOptions], services: Services) -> None:
+        self.services = services
         self.judges: dict[str, Judge] = {}
         self._retired: list[Judge] = []
         self._background = Background()
@@ -53,11 +53,11 @@ class Router:
         """Keeps each judge whose settings are the same, with its health and its cache."""
         kept = {name: judge for name, judge in self.judges.items() if judge.options == options.get(name)}
         for judge in (judge for name, judge in self.judges.items() if name not in kept):
-            judge.retire()
+            judge.endpoints.alerts.retire()
             self._retired.append(judge)
             self._background.start(self._close_later(judge))
-        self.judges = {name: kept.get(name) or Judge(own, self.around) for name, own in options.items()}
-        self.around.changes.notify()
+        self.judges = {name: kept.get(name) or Judge(own, self.services) for name, own in options.items()}
+        self.services.changes.notify()
 
     async def close(self) -> None:
         """Closes every judge."""

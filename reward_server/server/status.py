@@ -35,9 +35,10 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     for url, lane in lanes.items():
         yield f"Lane {lane} at {url}: {', '.join(map(_in_words, setup.selection(lane).by_task().values()))}"
     for judge in runtime.router.judges.values():
-        if judge.routes:
-            where = ", ".join(route.name for route in judge.routes.all)
-            yield f"Judge{judge.routes.alerts.aside}: {judge.model} at {where}, pooling by {judge.options.pooling}"
+        if not judge.is_embedded:
+            where = ", ".join(endpoint.name for endpoint in judge.endpoints.all)
+            aside = judge.endpoints.alerts.topic.aside
+            yield f"Judge{aside}: {judge.model} at {where}, pooling by {judge.options.pooling}"
         else:
             yield "Judge: embedded. It compares wording, and is for trying the service, NOT for training."
     if runtime.judge:
@@ -71,7 +72,7 @@ def _of_default(judge: Judge) -> dict[str, Any]:
     return {
         "judge": judge.describe(),
         "cache": judge.cache.describe(),
-        "watchdog": {"outage": judge.outage, "balance": judge.routes.balance.amounts if judge.routes else {}},
+        "watchdog": {"outage": judge.outage, "balance": judge.endpoints.alerts.balance.amounts},
         "usage": judge.usage.to_json(),
     }
 
@@ -80,8 +81,8 @@ def _of_any(judge: Judge) -> dict[str, Any]:
     return judge.describe() | {
         "outage": judge.outage,
         "fallback": judge.options.fallback,
-        "balance": judge.routes.balance.amounts if judge.routes else {},
-        "addresses": judge.routes.describe() if judge.routes else [],
+        "balance": judge.endpoints.alerts.balance.amounts,
+        "addresses": [] if judge.is_embedded else judge.endpoints.describe(),
         "usage": judge.usage.to_json(),
     }
 

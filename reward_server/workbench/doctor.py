@@ -142,9 +142,8 @@ async def _one_call(runtime: Runtime) -> tuple[State, str]:
 
 
 async def _balance(judge: Judge, url: str) -> tuple[State, str]:
-    assert judge.routes
     try:
-        amounts = await fetch_balance([route.endpoint for route in judge.routes.all], url)
+        amounts = await fetch_balance([endpoint.backend for endpoint in judge.endpoints.all], url)
     except BalanceError as error:
         return "failed", f"Could not read it: {error}. Check JUDGE_BALANCE_URL."
     if amounts and max(amounts.values()) < judge.options.balance_low:

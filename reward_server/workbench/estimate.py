@@ -16,8 +16,8 @@ from reward_server.core.questions import Poolable, Question
 from reward_server.core.rows import Reading
 from reward_server.core.types import Origin, Rollout
 from reward_server.engine.setup import Setup
+from reward_server.judges.ledger import Tokens
 from reward_server.judges.options import JudgeKeys
-from reward_server.judges.usage import Tokens
 from reward_server.rewards.transcript import wide_tokens
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import input_of

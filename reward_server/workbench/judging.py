@@ -100,7 +100,7 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     outcomes: dict[int, Outcome] = {}
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
-            troubles = [j.routes.trouble for j in runtime.router.judges.values() if j.routes and j.outage]
+            troubles = [j.endpoints.alerts.trouble for j in runtime.router.judges.values() if j.outage]
             troubles += [
                 notice.text for notice in runtime.alerts.active.values() if notice.alert == Alert.CHECK_UNAVAILABLE
             ]

@@ -129,7 +129,7 @@ async def test_throttling_lowers_the_limit(judge):
     judge.admits, judge.seconds = 4, lambda _: 0.05
     async with scorer(judge) as score:
         await score(*fresh(40))
-        assert score.runtime.judge.routes.total("limit") < 40
+        assert score.runtime.judge.endpoints.total("limit") < 40
 
 
 async def test_an_error_that_echoes_the_data_adapts_nothing_and_a_real_complaint_still_does(judge):

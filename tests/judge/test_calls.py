@@ -2,11 +2,19 @@
 
 import asyncio
 import json
+import re
+import sys
 
 import pytest
 from pytest import approx
 
-from tests.support.builders import NAMES, A, B, C, answer, rollout
+from reward_server.core.faults import Fault, Kind
+from reward_server.core.questions import Asker, Verdict
+from reward_server.core.types import Origin
+from reward_server.judges.backend import Backend, Response
+from reward_server.judges.ledger import Tokens
+from tests.support.builders import NAMES, A, B, C, answer, question_of, rollout
+from tests.support.clock import now
 from tests.support.fake_judge import DROP, HANG, SERVER_ERROR, says
 from tests.support.in_process import score_once, scorer
 
@@ -186,3 +194,51 @@ async def test_a_hang_cannot_hide_among_rollouts_that_fail_in_other_ways(judge, 
     rows = [rollout(answer(A, B, f"Miss {n}", *["Trigger"] * (n > 3))) for n in range(8)]
     async with scorer(judge) as score:
         assert (await score(*rows, rollout(answer(A, C)), seconds=2))[-1].reward == 0
+
+
+class Coin(Backend):
+    """It fails once, and then knows every answer."""
+
+    attempts = 0
+
+    async def send(self, call):
+        Coin.attempts += 1
+        if Coin.attempts == 1:
+            raise Fault(Kind.SERVER_ERROR)
+        self.usage.charge(tokens := Tokens(100), call.asker.origin.run)
+        return Response(Verdict.of([1.0] * call.question.size), tokens)
+
+    async def probe(self):
+        pass
+
+
+@pytest.mark.anyio
+async def test_a_backend_of_two_methods_is_retried_cached_and_held_to_the_budget(judge, monkeypatch):
+    monkeypatch.setattr("reward_server.judges.endpoints.backend_for", lambda _: Coin)
+    row = {"prompt": "Why?", "response": "Because.", "rubric": ["a", "b"]}
+    async with scorer(judge, JUDGE_PRICE_INPUT=1000, REWARD_RUN_BUDGET=0.5) as score:
+        first, again = [(await score(row, profile="rubric"))[0] for _ in range(2)]
+        assert (first.reward, again.metrics["cached"], Coin.attempts) == (1, 1, 2)
+        later = [(await score(row | {"response": str(n)}, profile="rubric"))[0].reason for n in range(6)]
+        assert later[-1] == "budget_spent" and score.runtime.budgets.ledger.spent(None) <= 0.5
+
+
+@pytest.mark.anyio
+async def test_a_verdict_crosses_at_most_eight_files_of_the_judge(judge):
+    crossed = set()
+
+    def note(frame, event, _):
+        if event == "call" and (found := re.search(r"reward_server/((judges|state)/.*)", frame.f_code.co_filename)):
+            crossed.add(found[1])
+
+    async with scorer(judge) as score:
+        asked = question_of(answer(A, B)), Asker(Origin(), score.runtime.setup.prompts_by_label, now() + 30)
+        # The loops that follow the judge in the background have begun by then.
+        await asyncio.sleep(0.05)
+        sys.setprofile(note)
+        try:
+            (pending,) = await score.runtime.judge.ask([asked[0]], asked[1])
+            verdict = await pending.task
+        finally:
+            sys.setprofile(None)
+    assert verdict.grades == (1, 1, 0, 0) and "judges/retry.py" in crossed and len(crossed) <= 8, crossed

@@ -62,7 +62,7 @@ async def test_the_first_usable_verdict_wins_and_the_loser_is_charged(judge, rep
     async with scorer(judge, JUDGE_PRICE_INPUT=1) as score:
         results = await score(*[rollout(answer(A, B), paper_context=f"Paper {n}") for n in range(64)], run="r")
         assert {(r.status, r.reward) for r in results} == {("scored", results[-1].reward)}
-        assert len(judge.questions) == 64 + len(replies) and not score.runtime.judge.routes.total("active")
+        assert len(judge.questions) == 64 + len(replies) and not score.runtime.judge.endpoints.total("active")
         assert score.runtime.budgets.ledger.runs()["r"]["calls"] == score.runtime.judge.usage.calls == 65
 
 

@@ -14,7 +14,7 @@ from reward_server.engine.groups import Groups
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.ranking import Ranking
 from reward_server.judges.backends.chat.requests import Dialect
-from reward_server.judges.usage import Usage
+from reward_server.judges.ledger import Usage
 from reward_server.judges.watchdog import RecentCalls
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import KINDS

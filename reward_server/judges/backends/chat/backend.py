@@ -1,12 +1,13 @@
-"""HTTP to one address of an OpenAI-compatible API: one attempt at a time, with no retries."""
+"""HTTP to one address of an OpenAI-compatible API."""
 
 import asyncio
 import errno
 import math
 import os
-import time
 import uuid
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -17,21 +18,29 @@ from httpx_aiohttp import HttpxAiohttpClient
 
 from reward_server import __version__
 from reward_server.common.encoding import json_bytes
-from reward_server.common.errors import UserError, quoted
-from reward_server.common.logs import SparingLog
+from reward_server.common.errors import UserError
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, Kind
-from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, record_schema
-from reward_server.judges.backends.chat.replies import Completion, CutPrompts, parse_body, read_completion
-from reward_server.judges.backends.chat.requests import Dialect, RecentNeed
-from reward_server.judges.budgets import PROBES
+from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, UnusableVerdict, record_schema
+from reward_server.judges.backend import Backend, Call, JudgeResult, Response, Services
+from reward_server.judges.backends.chat.replies import (
+    Completion,
+    CutPrompts,
+    after_thinking,
+    billed_tokens,
+    parse_body,
+    read_completion,
+    read_verdict,
+)
+from reward_server.judges.backends.chat.requests import Dialect, Dialogue, RecentNeed
+from reward_server.judges.budgets import PROBES, Cost
+from reward_server.judges.ledger import Tokens, Usage, tokens_in
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.usage import Tokens, Usage, tokens_in
-from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_REPLY_BYTES = 8 << 20
 _CONNECT_SECONDS, _BRIEF_SECONDS = 30.0, 0.2
 _TEMPLATE_TOKENS = 200
+_KEPT_REPLY_CHARS = 20_000
 # A proxy gave up waiting, and the judge behind it may have gone on.
 _GATEWAY_TIMEOUTS = (504, 524)
 # Probes and balance polls must not queue behind a full pool.
@@ -46,7 +55,7 @@ _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, ai
 Message = dict[str, str]
 
 
-class Call(NamedTuple):
+class ChatRequest(NamedTuple):
     """What is sent, the run that pays for it, and the tokens that a budget has reserved for it."""
 
     messages: Sequence[Message]
@@ -64,7 +73,7 @@ class _NotSent(Fault):
     """The call never reached the judge, so it cost nothing."""
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     """An HTTP reply, with its JSON decoded."""
 
     status: int
@@ -79,11 +88,11 @@ def completions_url(address: str) -> str:
     return base._replace(path=path, fragment="").geturl()
 
 
-class Endpoint:
-    """Its methods raise Fault."""
+class ChatBackend(Backend):
+    """Sends a prompt as the system message and a question's data as the user's, and reads a JSON verdict."""
 
-    def __init__(self, options: JudgeOptions, address: str, key: str, metrics: JudgeMetrics, usage: Usage) -> None:
-        self._key, self._timeout, self._metrics, self._usage = key, options.request_timeout, metrics, usage
+    def __init__(self, options: JudgeOptions, address: str, key: str, usage: Usage, services: Services) -> None:
+        super().__init__(options, address, key, usage, services)
         self.url = completions_url(address)
         self._parsed_url = httpx.URL(self.url)
         self._headers = httpx.Headers(
@@ -99,28 +108,31 @@ class Endpoint:
         self._cut_prompts = CutPrompts(self._tokens_read) if options.detect_cut_prompts else None
         self._adapting = asyncio.Lock()
         self._longest_answered = 0
-        self.probe_held_until = -math.inf
-        self._log = SparingLog(__name__)
+        # The output of recent calls whose thinking was billed beside the completion, where a limit may not hold it.
+        self._recent_unlimited: deque[int] = deque(maxlen=256)
 
-    async def complete(self, call: Call) -> Completion:
-        """The caller sets the time limit, and counts the outcome, as only it can tell whether a reply is usable."""
-        started = time.monotonic()
-        completion = await self._adapted(call)
-        texts = [message["content"] for message in call.messages]
+    async def send(self, call: Call) -> Response:
+        dialogue = _dialogue_of(call, self.options)
+        chat = _chat_request(call, dialogue.reserved_limit if call.reserved else dialogue.next(self.need))
+        texts = [message["content"] for message in chat.messages]
+        try:
+            completion = await self._adapted(chat)
+        except Fault as fault:
+            fault.is_mended = fault.kind is Kind.OVERFLOW and dialogue.lower(chat.max_tokens)
+            raise
         if self._cut_prompts:
             await self._cut_prompts.check(texts, completion.tokens)
         self._longest_answered = max(self._longest_answered, sum(map(len, texts)))
-        self._metrics.call_seconds.observe(time.monotonic() - started)
-        self._usage.answered_by(completion.model)
-        return completion
+        self.usage.answered_by(completion.model)
+        return Response(self._read(call, chat, completion), completion.tokens)
 
     async def probe(self) -> None:
-        """Asks something that is known to be good. It takes two failures to fail, as one may be chance or its size."""
+        """It takes two failures to fail, as one may be chance or the probe's size."""
         chars, failed_before = _USUAL_CHARS, False
         while True:
             try:
                 await self._probe_once(_harmless(chars))
-                self._metrics.calls("probe").inc()
+                self.metrics.calls("probe").inc()
                 return
             except TimeoutError:
                 fault = Fault(Kind.TIMEOUT)
@@ -138,76 +150,98 @@ class Endpoint:
                 if fault.kind in REFUSALS:
                     chars = min(chars, max(self._longest_answered, _SMALLEST_CHARS))
 
-    def most_tokens(self, call: Call, bytes_per_token: int = 1) -> Tokens | None:
-        """The most that a call could be billed for, if a budget needs to know. Odd text costs a token a byte."""
-        if not self._usage.budgets.is_set:
-            return None
-        parameters = self.dialect.parameters(call.schema, call.max_tokens)
-        output = max(self.dialect.output_limit(parameters), 2 * max(self._usage.recent_unlimited, default=0))
-        return Tokens(call.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
+    def most_tokens(self, call: Call) -> Tokens:
+        dialogue = _dialogue_of(call, self.options)
+        for limit in (dialogue.next(self.need), dialogue.next()):
+            dialogue.reserved_limit, most = limit, self._most_tokens(_chat_request(call, limit), bytes_per_token=1)
+            # Room to spare must not be why a call does not fit.
+            if 2 * most.cost(self.options) <= self.budgets.left(call.asker.origin.run):
+                break
+        return most
 
-    async def get(self, url: str) -> Reply:
+    async def get(self, url: str) -> HttpReply:
         """The key goes only to the judge's own origin."""
         headers = self._headers if origin(url) == origin(self.url) else None
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.options.request_timeout):
                 return await self._send(httpx.Request("GET", url, headers=headers))
         except TimeoutError:
             raise Fault(Kind.TIMEOUT) from None
 
-    def report(self, fault: Fault) -> None:
-        """Counts and logs a failed call. The log alone gets the provider's words, less anything like a key."""
-        self._metrics.calls(fault.kind).inc()
-        if fault.kind is not Kind.ADAPTED:
-            words = scrub(fault.provider_text, self._key, urlsplit(self.url).query)
-            self._log.warning(fault.kind, f"{fault} {origin(self.url)}" + (f": {quoted(words, 300)}" if words else ""))
-
     async def close(self) -> None:
-        """Closes its connections."""
         await self._http.aclose()
 
-    async def _probe_once(self, call: Call) -> None:
+    def _read(self, call: Call, chat: ChatRequest, completion: Completion) -> JudgeResult:
+        """Where a reply is unusable, the next attempt is changed."""
+        dialogue, read = _dialogue_of(call, self.options), completion.tokens.read
+        if not dialogue.correction:
+            dialogue.read_at_first = {call.shortenings: read}
+        elif not completion.cut_off and 0 < read < dialogue.read_at_first.get(call.shortenings, 0):
+            # The correction may have made the judge cut the question, so the next attempt goes without one.
+            fault = Fault(Kind.UNUSABLE, "the judge read less of the question when it was asked again")
+            dialogue.correction, fault.is_mended = "", True
+            return fault
+        try:
+            if completion.cut_off:
+                dialogue.cut_off(chat.max_tokens, f'"{call.question.reply_key}"' in after_thinking(completion.content))
+                raise UnusableVerdict("it was cut off at the token limit")
+            verdict = read_verdict(completion.content, call.question, chat.messages[1]["content"])
+        except UnusableVerdict as problem:
+            dialogue.correct(problem)
+            return Fault(Kind.UNUSABLE, str(problem))
+        self.need.learn(completion.tokens.output, dialogue.too_few)
+        reply = completion.content[-_KEPT_REPLY_CHARS:]
+        return replace(verdict, model=completion.model, shortened=bool(call.shortenings), reply=reply)
+
+    def _most_tokens(self, chat: ChatRequest, bytes_per_token: int) -> Tokens:
+        parameters = self.dialect.parameters(chat.schema, chat.max_tokens)
+        output = max(self.dialect.output_limit(parameters), 2 * max(self._recent_unlimited, default=0))
+        return Tokens(chat.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
+
+    async def _probe_once(self, chat: ChatRequest) -> None:
         """The time that it waits for a place in the budget says nothing about the judge."""
         clock, before = asyncio.get_running_loop().time, self.probe_held_until
         asked_at, self.probe_held_until = clock(), math.inf
 
-        async def send(reserved: Call) -> Completion:
+        async def send(reserved: ChatRequest) -> Completion:
             self.probe_held_until = clock() if clock() - asked_at > _BRIEF_SECONDS else min(before, asked_at)
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.options.request_timeout):
                 return await self._adapted(reserved)
 
-        await self._aside(send, call)
+        await self._aside(send, chat)
 
-    async def _aside(self, send: Callable[[Call], Awaitable[Completion]], call: Call) -> Completion:
+    async def _aside(self, send: Callable[[ChatRequest], Awaitable[Completion]], chat: ChatRequest) -> Completion:
         """Sends a call of the server's own, whose text is known to be plain, within the total budget."""
-        most = self.most_tokens(call, bytes_per_token=3)
-        async with self._usage.reserving(most, call.run):
-            return await send(call._replace(reserved=most))
+        if not self.budgets.is_set:
+            return await send(chat)
+        cost = (most := self._most_tokens(chat, bytes_per_token=3)).cost(self.options)
+        async with self.budgets.reserving(chat.run, Cost(cost, cost)):
+            return await send(chat._replace(reserved=most))
 
-    async def _adapted(self, call: Call) -> Completion:
+    async def _adapted(self, chat: ChatRequest) -> Completion:
         """Raises the fault ADAPTED if another attempt would have other parameters."""
-        sent = self.dialect.parameters(call.schema, call.max_tokens)
+        sent = self.dialect.parameters(chat.schema, chat.max_tokens)
         try:
-            return await self._post(sent, call)
+            return await self._post(sent, chat)
         except Fault as fault:
             if fault.kind is not Kind.BAD_REQUEST:
                 raise
             async with self._adapting:
                 # A call that was sent before an adaptation prompts no second one.
-                if self.dialect.parameters(call.schema, call.max_tokens) == sent:
-                    self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, call), sent)
-            if self.dialect.parameters(call.schema, call.max_tokens) == sent:
+                if self.dialect.parameters(chat.schema, chat.max_tokens) == sent:
+                    self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, chat), sent)
+            if self.dialect.parameters(chat.schema, chat.max_tokens) == sent:
                 raise
             raise Fault(Kind.ADAPTED) from None
 
-    async def _own_complaint(self, complaint: str, sent: dict[str, Any], call: Call) -> str:
+    async def _own_complaint(self, complaint: str, sent: dict[str, Any], chat: ChatRequest) -> str:
         """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
-        data = " ".join(message["content"] for message in call.messages).lower()
+        data = " ".join(message["content"] for message in chat.messages).lower()
         if not any(word in data for word in self.dialect.named_in(complaint)):
             return complaint
         try:
             await self._aside(
-                partial(self._post, sent), _harmless(_SMALLEST_CHARS)._replace(max_tokens=call.max_tokens)
+                partial(self._post, sent), _harmless(_SMALLEST_CHARS)._replace(max_tokens=chat.max_tokens)
             )
         except Fault as fault:
             return fault.provider_text if fault.kind is Kind.BAD_REQUEST else ""
@@ -215,29 +249,33 @@ class Endpoint:
 
     async def _tokens_read(self, words: int) -> int:
         """How many tokens the judge says that it read, of a text that no prefix cache can know."""
-        call = _harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
-        return (await self._aside(self._adapted, call)).tokens.read
+        chat = _harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
+        return (await self._aside(self._adapted, chat)).tokens.read
 
-    async def _post(self, parameters: dict[str, Any], call: Call) -> Completion:
-        content = json_bytes(parameters | {"messages": call.messages})
+    async def _post(self, parameters: dict[str, Any], chat: ChatRequest) -> Completion:
+        content = json_bytes(parameters | {"messages": chat.messages})
         try:
             reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
         except _NotSent:
             raise
         except (Fault, asyncio.CancelledError) as error:
             # A provider bills a call that it has read, whether or not the caller stays.
-            likely = Tokens() if isinstance(error, Fault) else Tokens(call.input_tokens())
-            self._usage.presume(likely, call.reserved, call.run)
+            likely = Tokens() if isinstance(error, Fault) else Tokens(chat.input_tokens())
+            self.usage.presume(likely, chat.reserved, chat.run)
             raise
-        tokens = self._usage.count(reply.body, call.run)
-        if not any(tokens) and (reply.status == 200 or reply.status in _GATEWAY_TIMEOUTS):
+        # Any reply may have been billed, usable or not.
+        tokens, is_unlimited = billed_tokens(reply.body)
+        if any(tokens):
+            self.usage.charge(tokens, chat.run)
+            self._recent_unlimited.append(tokens.output * is_unlimited)
+        elif reply.status == 200 or reply.status in _GATEWAY_TIMEOUTS:
             is_completion = isinstance(reply.body, dict) and "choices" in reply.body
-            likely = Tokens(call.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()
-            self._usage.presume(likely, call.reserved, call.run)
-        completion = read_completion(*reply, sent=call.messages[1]["content"])
+            likely = Tokens(chat.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()
+            self.usage.presume(likely, chat.reserved, chat.run)
+        completion = read_completion(*reply, sent=chat.messages[1]["content"])
         return completion._replace(tokens=tokens)
 
-    async def _send(self, request: httpx.Request) -> Reply:
+    async def _send(self, request: httpx.Request) -> HttpReply:
         request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}
         raw = bytearray()
         try:
@@ -256,15 +294,29 @@ class Endpoint:
                 raise _NotSent(Kind.NO_FILES) from None
             kind = _NotSent if isinstance(error, _NO_CONNECTION) else Fault
             raise kind(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
-        return Reply(response.status_code, response.headers, parse_body(bytes(raw)))
+        return HttpReply(response.status_code, response.headers, parse_body(bytes(raw)))
 
 
-def _harmless(chars: int, prefix: str = "") -> Call:
+def _dialogue_of(call: Call, options: JudgeOptions) -> Dialogue:
+    dialogue: Dialogue = call.state or Dialogue(options.max_output_tokens or call.question.output_tokens)
+    call.state = dialogue
+    return dialogue
+
+
+def _chat_request(call: Call, limit: int) -> ChatRequest:
+    messages = [
+        {"role": "system", "content": call.asker.prompts[call.question.prompt].instructions},
+        {"role": "user", "content": call.question.message(call.shortenings) + call.state.correction},
+    ]
+    return ChatRequest(messages, call.question.schema, limit, call.asker.origin.run, call.reserved)
+
+
+def _harmless(chars: int, prefix: str = "") -> ChatRequest:
     messages = [
         {"role": "system", "content": prefix + _PROBE_REQUEST},
         {"role": "user", "content": _FILLER * max(1, chars // len(_FILLER))},
     ]
-    return Call(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
+    return ChatRequest(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
 
 
 class _NoCookies(httpx.Cookies):

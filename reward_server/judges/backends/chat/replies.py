@@ -15,7 +15,7 @@ from reward_server.core.fields import well_formed
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.turns import end_of_thinking
 from reward_server.judges.backends.chat.errors import classify
-from reward_server.judges.usage import Tokens
+from reward_server.judges.ledger import Tokens
 
 # Gemini adds its own cause, as in "content_filter: PROHIBITED_CONTENT".
 _FILTERED = ("content_filter", "refusal", "safety", "prohibited_content", "sensitive")
@@ -101,10 +101,6 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
     return Completion(well_formed(content), well_formed(model[:200]) if isinstance(model, str) else "", cut_off)
 
 
-class CutPrompt(Fault):
-    """An overflow that no lower limit on the output can mend."""
-
-
 class CutPrompts:
     """Some providers leave cached tokens out of the count, so `tokens_read` tries as many new words before an alarm."""
 
@@ -130,7 +126,7 @@ class CutPrompts:
                         self._cut_to = read
                     self._most_read = max(self._most_read, fresh)
         if self._is_cut(read):
-            raise CutPrompt(
+            raise Fault(
                 Kind.OVERFLOW,
                 f"the judge cuts long prompts to {read:,} tokens without saying so; raise its context, as with "
                 "OLLAMA_CONTEXT_LENGTH, or set JUDGE_DETECT_CUT_PROMPTS=0 if its counts are wrong",
@@ -264,3 +260,19 @@ def _keys(value: Any) -> set[str]:
     if isinstance(value, dict):
         return set(value).union(*map(_keys, value.values()))
     return set().union(*map(_keys, value)) if isinstance(value, list) else set()
+
+
+def billed_tokens(body: Any) -> tuple[Tokens, bool]:
+    """What a reply says that it cost, and whether thinking was billed beside its completion."""
+    usage = body.get("usage") if isinstance(body, dict) else None
+    details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
+    cached = _count(usage, "prompt_cache_hit_tokens") or _count(details, "cached_tokens")
+    read = Tokens(_count(usage, "prompt_tokens"), cached or _count(usage, "cached_tokens"))
+    # Gemini and Grok bill their thinking, and count it in the total alone.
+    written, rest = _count(usage, "completion_tokens"), _count(usage, "total_tokens") - read.read
+    return read._replace(output=max(written, rest)), rest > written
+
+
+def _count(table: Any, key: str) -> int:
+    value = table.get(key) if isinstance(table, dict) else None
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e9 else 0

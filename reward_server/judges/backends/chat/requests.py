@@ -156,13 +156,18 @@ class RecentNeed:
         self.limit = max(first, min(_HIGHEST_LIMIT, 2 * max(self._needs)))
 
 
-class OutputLimit:
-    """One question's limit, over its attempts. `least` is the lowest that is worth a try."""
+class Dialogue:
+    """One question's output limit and its note to the judge, over its attempts. `least` is the lowest limit to try."""
 
     def __init__(self, least: int) -> None:
         self.least = self._wanted = least
         self.too_few = 0
         self._most = math.inf
+        # The limit that a budget has reserved for the next attempt.
+        self.reserved_limit = 0
+        self.correction, self._corrections = "", 0
+        # By the number of shortenings, the tokens that the judge read when it was sent no correction.
+        self.read_at_first: dict[int, int] = {}
 
     def next(self, need: RecentNeed | None = None) -> int:
         """The limit for the next attempt. Without the `need` of others, it has no room to spare."""
@@ -173,6 +178,12 @@ class OutputLimit:
         highest = max(_HIGHEST_LIMIT, limit)
         self.too_few, self.least = limit, min(highest, limit * 3 // 2)
         self._wanted = min(highest, limit * (2 if has_begun else 4))
+
+    def correct(self, problem: Exception) -> None:
+        """At temperature 0 the same text would bring the same reply. A further message could push the data out."""
+        self._corrections += 1
+        note = f"Reply {self._corrections} was unusable: {problem}. Give the whole verdict as one json object, briefly."
+        self.correction = f"\n\n{note}"
 
     def lower(self, limit: int) -> bool:
         """The input and this limit overflowed the context. Says whether a lower one can be tried."""
