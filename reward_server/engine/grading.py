@@ -18,10 +18,11 @@ from reward_server.core.kind import Case, Outcome, Range
 from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.settling import Settling
 from reward_server.core.types import Status, Unusable
-from reward_server.engine.checking import Checked, CheckHealth, Checking
+from reward_server.engine.checking import Checked, Checking
 from reward_server.engine.gathering import Gathering
 from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Job
+from reward_server.engine.outages import Needs, Outage
 from reward_server.engine.ranking import Ranking, members_in
 from reward_server.judges.judge import Judge, result_of
 from reward_server.judges.router import Router
@@ -30,16 +31,8 @@ from reward_server.telemetry.alerts import Alert
 # A caller that waits out outages sends a late request again, and should find its calls still under way.
 _RETRY_GRACE_SECONDS = 60.0
 _LOOKS, _MAX_RUNS = 16, 1000
-_LATE_CHECK = CheckFault(Kind.DEADLINE).failure.reason
 
 _log = SparingLog(__name__)
-
-
-class Outage(Exception):
-    """A judge or a check cannot take this request's questions."""
-
-    def __init__(self, alert: Alert) -> None:
-        self.alert = alert
 
 
 class Overloaded(Exception):
@@ -67,18 +60,17 @@ class Place:
 
 
 class Grading:
-    """`judges` are by the name that profiles give. With `checked`, those verdicts stand in for running any check."""
+    """With `checked`, those verdicts stand in for running any check."""
 
     def __init__(
         self,
         shared: Shared,
         job: Job,
-        judges: Mapping[str, Judge],
-        checks: Sequence[CheckHealth],
+        needs: Needs,
         places: Mapping[Case, Place],
         checked: Mapping[str, Verdict] | None = None,
     ) -> None:
-        self._shared, self._job, self._judges, self._checks, self._places = shared, job, judges, checks, places
+        self._shared, self._job, self._needs, self._places = shared, job, needs, places
         self._checked, self._services, self._loop = checked, shared.router.services, asyncio.get_running_loop()
         grace = _RETRY_GRACE_SECONDS * job.waits
         self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, grace, optional=checked is not None)
@@ -102,7 +94,7 @@ class Grading:
         """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
         self._wholes = {part: (case, name) for case in cases for name, part in case.parts.items()}
         self._news, unfinished, final = dict.fromkeys(cases), dict.fromkeys(cases), dict[Case, Outcome]()
-        self._require_backends()
+        self._needs.require()
         while True:
             while news := [case for case in self._news if case in unfinished]:
                 self._news, wanted = {}, []
@@ -112,7 +104,7 @@ class Grading:
                     elif not self._is_held(case):
                         del unfinished[case]
                         final |= self._completed(case)
-                self._require_backends()
+                self._needs.require()
                 await self._start([part for part in wanted if part not in self._pending])
             if not unfinished or self._job.seconds_left() <= 0:
                 break
@@ -127,7 +119,10 @@ class Grading:
         return [self._ranked_by.get(part) or self._judge(part) for part in parts if part.profile.prompt]
 
     def _judge(self, part: Case) -> Judge:
-        return self._judges[self._job.setup.judge_of(part.profile)]
+        return self._needs.judges[self._job.setup.judge_of(part.profile)]
+
+    def _judge_if_any(self, part: Case) -> Judge | None:
+        return self._judge(part) if part.profile.prompt else None
 
     def _whole(self, part: Case) -> tuple[Case, str]:
         return self._wholes.get(part) or (part, "")
@@ -227,7 +222,7 @@ class Grading:
 
     def _is_stale(self, ranking: Ranking) -> bool:
         if ranking.ended_at is None:
-            return ranking.judge not in self._judges.values() and not self._takes_questions(ranking.judge)
+            return ranking.judge not in self._needs.judges.values() and bool(self._needs.outage_of(ranking.judge))
         kinds = {one.kind for one in ranking.found.values() if isinstance(one, Fault) and not one.caused_by_input}
         return ranking.task.cancelled() or Kind.DROPPED in kinds or (bool(kinds) and ranking.ended_at <= self._began_at)
 
@@ -312,17 +307,9 @@ class Grading:
         if self._loop.time() >= self._look_at - 1e-3:
             self._look_at = self._loop.time() + job.span / _LOOKS
             self._news |= dict.fromkeys(self._whole(part)[0] for part in self._awaited)
-            self._check_on_backends()
-        self._require_backends()
-
-    def _check_on_backends(self) -> None:
-        job = self._job
-        ranked = (part for part, future in self._awaited.items() if isinstance(future, asyncio.Task))
-        waiting = [part for part in (*self._pending, *ranked) if part not in self._found]
-        for judge in {self._judge(part): None for part in waiting if part.profile.prompt}:
-            judge.endpoints.check_on(job.patience)
-        for health in self._checks if any(not part.profile.prompt for part in waiting) else ():
-            health.watchdog.check_on(job.patience / 2)
+            ranked = (part for part, future in self._awaited.items() if isinstance(future, asyncio.Task))
+            self._needs.check_on(self._judge_if_any(p) for p in (*self._pending, *ranked) if p not in self._found)
+        self._needs.require()
 
     async def _end_at_deadline(self, cases: Sequence[Case], waited_out: Alert | None) -> None:
         # The members that a group lacks may have been turned away in that outage, and be on their way back.
@@ -338,24 +325,5 @@ class Grading:
                     unasked = [(Fault if part.profile.prompt else CheckFault)(Kind.DEADLINE)]
                     self._keep(part, part, [self._finding(part, one) for one in self._pending.get(part, ())] or unasked)
             self._completed(case)
-        self._require_backends()
-        innocent = [p for p, found in self._found.items() if isinstance(found, Failure) and not found.caused_by_input]
-        # The deadline came before the failures had lasted long enough to be called an outage.
-        if any(part.profile.prompt and self._judge(part).endpoints.silent for part in innocent):
-            raise Outage(Alert.UNAVAILABLE)
-        # A check that had failed or hung by then is no more to blame than one that was queued.
-        late = [p for p, found in self._found.items() if isinstance(found, Failure) and found.reason == _LATE_CHECK]
-        if late and any(health.is_in_doubt(self._job.patience / 2) for health in self._checks):
-            raise Outage(Alert.CHECK_UNAVAILABLE)
-
-    def _takes_questions(self, judge: Judge) -> bool:
-        return not judge.outage and not self._shared.router.gives_way(judge, self._job.patience)
-
-    def _require_backends(self) -> None:
-        for judge in self._judges.values():
-            if not self._takes_questions(judge):
-                raise Outage(judge.outage or Alert.UNAVAILABLE)
-        if outage := next(filter(None, (health.outage for health in self._checks)), None):
-            raise Outage(outage)
-        if self._judges and self._services.budgets.is_spent(self._job.origin.run):
-            raise Outage(Alert.BUDGET_SPENT)
+        failed = ((part, found) for part, found in self._found.items() if isinstance(found, Failure))
+        self._needs.require_at_deadline((self._judge_if_any(part), failure) for part, failure in failed)

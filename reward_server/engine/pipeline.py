@@ -13,16 +13,16 @@ from reward_server.core import results
 from reward_server.core.groups import Group
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.messages import size_of
-from reward_server.core.questions import Check, Verdict
+from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import SHORT_GROUP, Limits, Rollout, Status, Unusable, digest
-from reward_server.engine.checking import CheckHealth, checks_of
+from reward_server.engine.checking import checks_of
 from reward_server.engine.gathering import Member
-from reward_server.engine.grading import Grading, Outage, Place, Shared
+from reward_server.engine.grading import Grading, Place, Shared
 from reward_server.engine.groups import RANKED_APART, GroupState
 from reward_server.engine.job import Batch, Job
+from reward_server.engine.outages import Needs, Outage
 from reward_server.judges.judge import Judge
-from reward_server.judges.options import JudgeOptions
 from reward_server.telemetry.alerts import Alert
 
 log = logging.getLogger(__name__)
@@ -152,30 +152,28 @@ class Pipeline:
     async def _score(self, request: _Request) -> Batch:
         job, entries = request.job, request.entries
         cases = [entry for entry in entries if isinstance(entry, Case) and not request.is_repeat(entry)]
-        wanted, checks = self._backends(request)
+        needs, waited_out = self._needs(request), None
         states = list(dict.fromkeys(place.state for place in request.places.values()))
-        waited_out: Alert | None = None
         while True:
-            judges = {options.name: self._choose(options, states, job) for options in wanted}
-            is_needed = bool(cases) or not request.members
-            grading = Grading(self._shared, job, judges if is_needed else {}, checks, request.places, request.checked)
+            needs.choose_judges(states)
+            grading = Grading(self._shared, job, needs, request.places, request.checked)
             try:
-                graded = dict(zip(cases, await grading.run(cases, waited_out), strict=True))
+                # A request of nothing but repeats has its results, whatever has happened since.
+                outcomes = await grading.run(cases, waited_out) if cases or not request.members else []
             except Outage as outage:
                 waited_out = outage.alert
-                _offer(cases, [health for health in checks if health.outage])
             else:
                 # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
-                if not (waited_out and any(map(_missed_deadline, graded.values()))):
-                    return await self._batch(request, grading, judges, graded)
-            if not await self._can_go_on(wanted, checks, job):
-                return await self._batch(request, Grading(self._shared, job, judges, (), {}), judges, {}, waited_out)
+                if not (waited_out and any(map(_missed_deadline, outcomes))):
+                    return await self._batch(request, grading, needs, dict(zip(cases, outcomes, strict=True)))
+            if not await needs.are_back(cases):
+                return await self._batch(request, Grading(self._shared, job, needs, {}), needs, {}, waited_out)
             for member in request.members.values() if not job.group_size else ():
                 assert member.gathering
                 member.gathering.rankings.clear()
 
-    def _backends(self, request: _Request) -> tuple[list[JudgeOptions], list[CheckHealth]]:
-        """The judges and the checks that a request needs. One with no usable row still hears of an outage."""
+    def _needs(self, request: _Request) -> Needs:
+        """A request with no usable row still hears of an outage of the first judge."""
         setup = request.job.setup
         wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, Case)}
         profiles = [part for whole in wholes.values() for part in rewards.within(whole)]
@@ -184,32 +182,14 @@ class Pipeline:
             setup.require_judge(name)
         samples = checks_of(wholes.values()) if request.checked is None else ()
         checks = [self._shared.checking.health(check, setup.catalog.code) for _, check in samples]
-        return [setup.judges[name] for name in (dict.fromkeys(names) if wholes else list(setup.judges)[:1])], checks
-
-    def _choose(self, wanted: JudgeOptions, states: Sequence[GroupState], job: Job) -> Judge:
-        """Later pieces of a group follow it to a fallback."""
-        judge = self._router.choose(wanted, job.patience, {name for state in states for name in state.fallbacks})
-        for state in states if judge.name != wanted.name else ():
-            state.fallbacks = tuple({*state.fallbacks, judge.name})
-        return judge
-
-    async def _can_go_on(self, wanted: Sequence[JudgeOptions], checks: Sequence[CheckHealth], job: Job) -> bool:
-        """Whether all that the request needs takes questions, now or after a wait."""
-        while job.seconds_left() > 0:
-            is_spent = wanted and self._router.services.budgets.is_spent(job.origin.run)
-            judges = (self._router.choose(options, job.patience) for options in wanted)
-            if not (is_spent or any(judge.outage for judge in judges) or any(check.outage for check in checks)):
-                return True
-            if not job.waits:
-                break
-            await self._router.services.changes.wait(job.seconds_left())
-        return False
+        wanted = [setup.judges[name] for name in (dict.fromkeys(names) if wholes else list(setup.judges)[:1])]
+        return Needs(self._router, request.job, wanted, checks)
 
     async def _batch(
         self,
         request: _Request,
         grading: Grading,
-        judges: Mapping[str, Judge],
+        needs: Needs,
         graded: Mapping[Case, Outcome],
         outage: Alert | None = None,
     ) -> Batch:
@@ -237,7 +217,7 @@ class Pipeline:
             outcomes.append(
                 Outcome(result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure)
             )
-        model = next((judge.model for judge in judges.values()), "none")
+        model = next((judge.model for judge in needs.judges.values()), "none")
         groups = [place.state if (place := request.places.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
         return Batch(outcomes, model, outage, late, groups, repeats)
@@ -261,13 +241,6 @@ async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     if chars * len(list(rewards.within(group[0].profile))) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
-
-
-def _offer(cases: Sequence[Case], down: Sequence[CheckHealth]) -> None:
-    for health in down:
-        for question in (one for case in cases for part in (case, *case.parts.values()) for one in part.questions):
-            if isinstance(question, Check):
-                health.offer(question)
 
 
 def _missed_deadline(outcome: Outcome) -> bool:
