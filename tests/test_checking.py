@@ -176,3 +176,11 @@ async def test_a_check_that_hangs_on_what_it_passed_before_blames_nobody_at_the_
         await outcomes(score, "42")
         (tmp_path / "stuck").touch()
         assert await outcomes(score, "42 a", "42 b", seconds=5) == [("check_unavailable", 0)] * 2
+
+
+@pytest.mark.parametrize("seconds", [1.2, 2.5])
+async def test_a_deadline_that_comes_before_the_probe_has_ended_blames_nobody(judge, own, tmp_path, seconds):
+    async with scorer(judge, **own) as score:
+        await outcomes(score, "42")
+        (tmp_path / "stuck").touch()
+        assert await outcomes(score, "42 a", "42 b", seconds=seconds) == [("check_unavailable", 0)] * 2

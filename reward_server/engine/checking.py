@@ -15,6 +15,7 @@ from reward_server.core.faults import CheckFault, Kind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
+from reward_server.engine.job import Job
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.backend import JudgeResult
 from reward_server.judges.watchdog import Input, RecentCalls, Sent, State, Watchdog
@@ -101,10 +102,10 @@ class CheckHealth:
         """Whether its probe has an input to try."""
         return bool(self._known)
 
-    def is_in_doubt(self, seconds: float) -> bool:
-        """Whether its probe has failed, or has been running for these seconds or for half of the time limit."""
-        longest = max(_SHORTEST_SILENCE_SECONDS, min(seconds, (self._sample.seconds or 0) / 2))
-        return not self.watchdog.works or self.watchdog.silence > longest
+    def is_in_doubt(self, job: Job) -> bool:
+        """Whether at a request's deadline its probe has failed, or has not yet shown that the check works."""
+        longest = max(_SHORTEST_SILENCE_SECONDS, min(job.patience, self._sample.seconds or 0) / 2)
+        return not self.watchdog.works or self.watchdog.is_deciding(job.started) or self.watchdog.silence > longest
 
     def offer(self, check: Check) -> None:
         """New inputs end an outage too, as the known ones may need files that are gone by now."""

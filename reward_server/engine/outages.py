@@ -49,11 +49,11 @@ class Needs:
     def require_at_deadline(self, late: Iterable[tuple[Judge | None, Failure]]) -> None:
         """Raises Outage if the deadline came before a backend's failures had lasted long enough to be called one."""
         self.require()
-        for judge, failure in late:
+        for judge, failure in set(late):
             if judge and not failure.caused_by_input and judge.endpoints.silent:
                 raise Outage(Alert.UNAVAILABLE)
             # A check that had failed or hung by then is no more to blame than one that was queued.
-            if failure.reason == _LATE_CHECK and any(one.is_in_doubt(self._job.patience / 2) for one in self._checks):
+            if failure.reason == _LATE_CHECK and any(one.is_in_doubt(self._job) for one in self._checks):
                 raise Outage(Alert.CHECK_UNAVAILABLE)
 
     def outage_of(self, judge: Judge) -> Alert | None:

@@ -141,6 +141,11 @@ class Watchdog:
         """The seconds for which a probe has gone unanswered, with no other answer meanwhile."""
         return 0.0 if self._unanswered_since is None else self._clock() - self._unanswered_since
 
+    def is_deciding(self, since: float) -> bool:
+        """Whether the first probe since this time is under way, and a failed or hanging call waits for it."""
+        is_first = self._unanswered_since is not None and (self.last_success is None or self.last_success < since)
+        return is_first and (bool(self._doubts) or self.calls.has_unexplained_hang())
+
     def check_on(self, quiet: float) -> None:
         """Probes a judge that has answered nothing for so many seconds, for a request that cannot wait for timeouts."""
         is_quiet = self.last_success is None or self._clock() - self.last_success >= quiet
@@ -260,10 +265,9 @@ class RecentCalls:
     def blame(self, sent: Sent) -> Blame:
         """For a call that is under way, or that was until its deadline."""
         answered = [call for call in self._calls if call.is_answered]
-        usual = sorted(map(self._seconds, [call for call in answered if call.question][-_RECENT:] or answered))
-        if sent.is_answered or not usual:
+        if sent.is_answered or not answered:
             return Blame.NONE
-        hang = max(_MEDIANS * usual[len(usual) // 2], usual[len(usual) * 19 // 20], _SHORTEST_HANG_SECONDS)
+        hang = self._hang_seconds(answered)
         # Only a call that began after this one was overdue shows that the judge had not simply stopped.
         if not sent.sent_at + hang < min(answered[-1].sent_at, sent.sent_at + self._seconds(sent)):
             return Blame.NONE
@@ -273,6 +277,16 @@ class RecentCalls:
         recent = [*itertools.islice(decided, _RECENT), *(call for call in decided if call.sent_at >= sent.sent_at)]
         is_rare = sum(call.is_answered for call in recent) >= _ANSWERED_SHARE * len(recent)
         return Blame.INPUT if is_rare else Blame.SUSPECT
+
+    def has_unexplained_hang(self) -> bool:
+        """Whether a call hangs, and nothing has shown yet whose fault that is."""
+        hang = self._hang_seconds([call for call in self._calls if call.is_answered])
+        under_way = (call for call in self._calls if call.question and call.ended_at is None)
+        return any(self._seconds(call) > hang and not self.blame(call) for call in under_way)
+
+    def _hang_seconds(self, answered: list[Sent]) -> float:
+        usual = sorted(map(self._seconds, [call for call in answered if call.question][-_RECENT:] or answered)) or [0.0]
+        return max(_MEDIANS * usual[len(usual) // 2], usual[len(usual) * 19 // 20], _SHORTEST_HANG_SECONDS)
 
     def _seconds(self, call: Sent) -> float:
         return (self._clock() if call.ended_at is None else call.ended_at) - call.sent_at
