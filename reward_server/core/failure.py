@@ -44,7 +44,7 @@ def ungraded(
     status = Status.FAILED if failure else Status.GATED
     reason, detail = (failure.reason, failure.detail) if failure else (case.answer.format, case.answer.gate)
     result = results.result(case, status, reason, detail, terms | {status.value: 1.0}, parts=parts)
-    return Outcome(result, case, failure=failure)
+    return Outcome(result, case, failure=failure, has_peers=bool(peers))
 
 
 def reward_range(case: Case, step: int | None, observed: Observed) -> Range:

@@ -74,6 +74,8 @@ class Outcome:
     # The start of its judge's cache scope, which tells judges of one name apart.
     judge_scope: str = ""
     failure: Failure | None = None
+    # For a late rollout, whether it had peers whose mean score it could take.
+    has_peers: bool = False
 
     def with_parts(self) -> "list[Outcome]":
         """This outcome and its parts'."""

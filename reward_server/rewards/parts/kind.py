@@ -13,7 +13,7 @@ from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Rang
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.types import EARNED, Limits, Rollout, Status
+from reward_server.core.types import EARNED, SHORT_GROUP, Limits, Rollout, Status
 from reward_server.rewards.parts.profile import Part, PartsProfile
 from reward_server.rewards.transcript import CHAT_MEASURES, Transcript, transcript_of
 
@@ -92,7 +92,12 @@ class Parts(Reward[PartsProfile, Transcript]):
             return None
         worst, open_gates = dict(earned), []
         for part in case.profile.parts:
-            if (own := done.get(part.name)) is None or _is_own_loss(own) or (part.gate and own.failure):
+            own = done.get(part.name)
+            # A late part with no peers scores 0, which would be the best that a part that takes away can do.
+            is_let_off = (
+                own and own.failure and part.weight < 0 and not own.has_peers and own.failure.reason != SHORT_GROUP
+            )
+            if own is None or is_let_off or _is_own_loss(own) or (part.gate and own.failure):
                 could = range_of(case.parts[part.name])
                 least = could.lowest_above_zero if part.gate else could.lowest
                 worst[part.name] = could.highest if part.weight < 0 else least
