@@ -237,3 +237,42 @@ async def test_a_piece_with_an_invalid_row_gets_its_rewards_again_after_a_lost_r
     async with scorer(judge) as score:
         assert await asyncio.gather(send(score, *rows[:2]), send(score, *rows[2:])) == [[0.4, 0.3], [0.2, 0]]
         assert await send(score, *rows[2:], seconds=2) == [0.2, 0]
+
+
+async def test_a_member_that_an_outage_has_kept_waiting_does_not_cut_its_groups_time_short(judge):
+    rows, options = numbered(group()), {"on_outage": "wait", "seconds": 2}
+    async with scorer(judge, JUDGE_PROBE_INTERVAL=0.05) as score:
+        judge.script = lambda call: OUT_OF_FUNDS
+        await send(score, *group(question="Other"))
+        oldest = send(score, rows[3], **options)
+        await asyncio.sleep(0.2)
+        judge.script, judge.seconds = lambda call: None, lambda _: 0.8
+        await asyncio.sleep(1.5)
+        assert await asyncio.gather(oldest, send(score, *rows[:3], **options)) == [[0], REWARDS[:3]]
+        assert await send(score, rows[3], **options) == REWARDS[3:]
+
+
+async def test_a_member_that_comes_back_ties_with_those_that_were_told_that_the_ranking_was_late(judge):
+    rows, judge.seconds = numbered(group()), lambda _: 1
+    async with scorer(judge) as score:
+        leaves, stays = send(score, rows[0], seconds=30), send(score, *rows[1:], seconds=0.5)
+        await asyncio.sleep(0.2)
+        leaves.cancel()
+        assert (await stays, await send(score, rows[0])) == ([0, 0, 0], [0])
+
+
+@pytest.mark.parametrize("fields, options", [({"id": "bad"}, {}), ({}, {"key": "k", "step": None})])
+async def test_an_invalid_row_that_is_repeated_takes_no_place_in_the_next_round(judge, fields, options):
+    bad, step = {"prompt": "Q", "group": "g", "response": 5, **fields}, {"step": options.get("step", 1)}
+    async with scorer(judge) as score:
+        await asyncio.gather(send(score, bad, **options), send(score, *group("a", "b", "c", group="g"), **step))
+        await send(score, bad, **options)
+        assert await one_by_one(score, group(group="g"), 0.02, seconds=2, **step) == REWARDS
+
+
+async def test_ids_may_be_used_again_in_one_step_under_new_keys(judge):
+    async with scorer(judge) as score:
+        for number, texts in enumerate([(TEXTS[0], "a", "b", "c"), TEXTS]):
+            sent = [send(score, row, key=f"{number}/{row['id']}", seconds=5) for row in numbered(group(*texts))]
+            rewards = [reward for (reward,) in await asyncio.gather(*sent)]
+        assert rewards == REWARDS

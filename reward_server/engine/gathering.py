@@ -1,6 +1,7 @@
 """The members of a group that is graded whole, as they arrive from any number of requests."""
 
 import asyncio
+import math
 import uuid
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -78,6 +79,17 @@ class Gathering:
     def has_new_keys(self) -> bool:
         """Whether a member came under another key than that one, so that its caller does not call it a retry."""
         return any(member.key and member.lookalike and member.lookalike.key for member in self.members)
+
+    @property
+    def deadline(self) -> float | None:
+        """The earliest among those who wait for it, if one of them has a deadline."""
+        return min((m.deadline for m in self.members if m.waiting and m.deadline < math.inf), default=None)
+
+    @property
+    def has_tied(self) -> bool:
+        """Whether members have been given a late ranking's equal rewards, and none of them has asked again."""
+        told = [member for member in self.members if member.case and member.is_delivered]
+        return bool(told) and not any(member.waiting for member in told)
 
     @property
     def count(self) -> int:

@@ -208,11 +208,11 @@ class Grading:
             return
         name = self._whole(part)[1]
         ranking = gathering.rankings.get(name)
-        if not ranking or self._is_stale(ranking):
+        if not ranking or self._is_stale(ranking, gathering):
             if ranking:
                 ranking.task.cancel()
             # The members end together, or some would get scores and others none.
-            due = min([self._job.deadline, *(member.deadline for member in gathering.members if member.waiting)])
+            due = gathering.deadline or self._job.deadline
             members, limits = members_in(gathering.cases, name, part), self._job.setup.settings.limits
             ranking = gathering.rankings[name] = Ranking(
                 members, self._judge(part), replace(self._asker, due=due), limits
@@ -220,11 +220,12 @@ class Grading:
             ranking.task = self._shared.background.start(ranking.run())
         self._await(part, ranking.task)
 
-    def _is_stale(self, ranking: Ranking) -> bool:
+    def _is_stale(self, ranking: Ranking, gathering: Gathering) -> bool:
         if ranking.ended_at is None:
             return ranking.judge not in self._needs.judges.values() and bool(self._needs.outage_of(ranking.judge))
         kinds = {one.kind for one in ranking.found.values() if isinstance(one, Fault) and not one.caused_by_input}
-        return ranking.task.cancelled() or Kind.DROPPED in kinds or (bool(kinds) and ranking.ended_at <= self._began_at)
+        may_try_again = bool(kinds) and ranking.ended_at <= self._began_at and not gathering.has_tied
+        return ranking.task.cancelled() or Kind.DROPPED in kinds or may_try_again
 
     def _await(self, part: Case, future: asyncio.Future[Any]) -> None:
         if self._awaited.get(part) is not future:
@@ -255,7 +256,7 @@ class Grading:
             self._found[part] = gathering.short
             return True
         ranking = gathering.rankings.get(self._whole(part)[1])
-        if not ranking or not ranking.task.done() or self._is_stale(ranking):
+        if not ranking or not ranking.task.done() or self._is_stale(ranking, gathering):
             return False
         ranking.task.result()
         self._ranked_by[part] = ranking.judge

@@ -1,6 +1,7 @@
 """The one registry of groups. It gathers their members, and knows their judges and their results for ten minutes."""
 
 import asyncio
+import itertools
 import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -67,6 +68,8 @@ class Groups:
         self._held: dict[Gathering, _Held] = {}
         # Invalid rows that no gathering has taken yet.
         self._strays: TTLCache[Hashable, list[Member]] = TTLCache(_MAX_GROUPS, KEPT_SECONDS, self._loop.time)
+        # Those that have counted toward a closed group, by their ids and their requests' keys.
+        self._seated: TTLCache[Hashable, bool] = TTLCache(_MAX_GROUPS, KEPT_SECONDS, self._loop.time)
         self._grew_at: TTLCache[str, float] = TTLCache(_MAX_GROUPS, KEPT_SECONDS, self._loop.time)
         self._stalled: defaultdict[str, set[Gathering]] = defaultdict(set)
         self._log = SparingLog(__name__)
@@ -143,6 +146,8 @@ class Groups:
     def add_stray(self, label: Label, question: str, member: Member, job: Job) -> None:
         """An invalid row counts toward the group that has its label and its question, as far as those can be read."""
         key = _stray_key(job, label, question)
+        if (key, member.key or (None if job.origin.step is None else member.own_id)) in self._seated:
+            return
         self._strays[key] = [*self._strays.get(key, ())[-_MAX_SCORES:], member]
         for gathering in [gathering for gathering, held in self._held.items() if key in held.keys]:
             self._grew(gathering)
@@ -189,11 +194,12 @@ class Groups:
     def _came_before(self, state: GroupState, arrival: Member) -> Member | None:
         oldest = self._loop.time() - KEPT_SECONDS
         equal = [m for at, m in state.closed or () if m.text == arrival.text and (at > oldest or m.waiting)]
-        # With no step, an id may also have come again in a later round on the same prompt.
+        # With no step, or under a new key, an id may also have come again in a later round on the same prompt.
         has_step = state.group.origin.step is not None
         named = [m for m in equal if m.own_id is not None and m.own_id == arrival.own_id]
         unnamed = [member for member in equal if member.own_id is None]
-        certain = [m for m in equal if m.key and m.key == arrival.key] + [m for m in named if has_step or not m.result]
+        certain = [m for m in equal if m.key and m.key == arrival.key]
+        certain += [m for m in named if not m.result or (has_step and not (m.key and arrival.key))]
         # One whose caller never got its reward is taken to be back.
         lost = [member for member in unnamed if not (member.is_delivered or member.waiting)]
         if member := next(iter(certain + lost), None):
@@ -252,6 +258,8 @@ class Groups:
                 state.closed.popleft()
             state.closed += ((now, member) for member in gathering.members)
             self._touch(state)
+            names = [name for m in gathering.members if not m.text for name in (m.key, m.own_id) if name is not None]
+            self._seated.update(dict.fromkeys(itertools.product(held.keys, names), True))
         for member in gathering.members:
             member.lookalike = None
         if run in self._stalled:

@@ -67,6 +67,8 @@ class Job:
     group_size: int | None = None
     # The caller's name for the request, which it keeps for its retries.
     key: str | None = None
+    # Whether under `wait` the caller sends a late batch again, as every caller does with a zeroed one.
+    resends_late: bool = False
     started: float = field(default_factory=lambda: asyncio.get_running_loop().time())
 
     @property

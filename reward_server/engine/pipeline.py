@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -138,8 +139,9 @@ class Pipeline:
             self._groups.fill(filter(None, (member.gathering for member in request.members.values())), unplaced)
 
     def _leave(self, request: _Request, batch: Batch | None) -> None:
-        """Under `wait`, a batch that is zeroed or late is sent again, so its caller has not had its rewards yet."""
-        is_delivered = bool(batch and not (request.job.waits and (batch.outage or batch.late)))
+        """The caller of a batch that will be sent again has not had its rewards yet."""
+        job = request.job
+        is_delivered = bool(batch and not (job.waits and (batch.outage or (batch.late and job.resends_late))))
         for member in request.strays:
             self._groups.leave(member, is_delivered)
         for slot, entry in enumerate(request.entries if request.members else ()):
@@ -162,6 +164,9 @@ class Pipeline:
                 outcomes = await grading.run(cases, waited_out) if cases or not request.members else []
             except Outage as outage:
                 waited_out = outage.alert
+                # From now on a deadline only has the request sent again, so it must not end a group's ranking.
+                for member in request.members.values() if job.waits else ():
+                    member.deadline = math.inf
             else:
                 # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
                 if not (waited_out and any(map(_missed_deadline, outcomes))):

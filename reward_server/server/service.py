@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from starlette.requests import Request
@@ -77,6 +78,7 @@ class Service:
         del body
         deadline, key = started + (options.deadline_s or form.deadline_s), request.headers.get("idempotency-key")
         with runtime.job(options, deadline, self.lane_of(request), key) as job:
+            job = replace(job, resends_late=True) if form.retries else job
             batch = await runtime.pipeline.score(_consumed(rows), job, ticket.admit if ticket.refusal else None)
         if form.retries and job.waits and (batch.outage or batch.late):
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
