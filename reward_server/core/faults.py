@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
 
-class Kind(StrEnum):
+class FaultKind(StrEnum):
     """What went wrong with a call. Whose fault that is, is for the watchdog to find out."""
 
     OUT_OF_FUNDS = "out_of_funds"
@@ -29,25 +29,25 @@ class Kind(StrEnum):
 
 
 # The judge has heard the call, and says no.
-REFUSALS = frozenset({Kind.REJECTED, Kind.BAD_REQUEST, Kind.REFUSED, Kind.OVERFLOW})
+REFUSALS = frozenset({FaultKind.REJECTED, FaultKind.BAD_REQUEST, FaultKind.REFUSED, FaultKind.OVERFLOW})
 
 _DETAILS = {
-    Kind.OUT_OF_FUNDS: "The judge's account is out of funds",
-    Kind.REJECTED: "The judge rejects the key, the model or the URL",
-    Kind.THROTTLED: "The judge is throttling calls",
-    Kind.UNREACHABLE: "The connection to the judge failed",
-    Kind.TIMEOUT: "The judge did not answer within JUDGE_REQUEST_TIMEOUT",
-    Kind.SERVER_ERROR: "The judge had an error of its own",
-    Kind.INCOMPLETE: "The judge's reply was empty or aborted",
-    Kind.OVERFLOW: "The question does not fit the judge's context",
-    Kind.REFUSED: "The judge refused this content",
-    Kind.BAD_REQUEST: "The judge refused the call",
-    Kind.ADAPTED: "The judge refused a parameter",
-    Kind.UNUSABLE: "The judge's verdict was unusable",
-    Kind.DROPPED: "The call was dropped in an outage",
-    Kind.DEADLINE: "There was no verdict by the request's deadline",
-    Kind.OVER_BUDGET: "The call could cost more than is left of the budget",
-    Kind.NO_FILES: "The server has run out of file descriptors; raise `ulimit -n`, or lower JUDGE_MAX_CONCURRENT",
+    FaultKind.OUT_OF_FUNDS: "The judge's account is out of funds",
+    FaultKind.REJECTED: "The judge rejects the key, the model or the URL",
+    FaultKind.THROTTLED: "The judge is throttling calls",
+    FaultKind.UNREACHABLE: "The connection to the judge failed",
+    FaultKind.TIMEOUT: "The judge did not answer within JUDGE_REQUEST_TIMEOUT",
+    FaultKind.SERVER_ERROR: "The judge had an error of its own",
+    FaultKind.INCOMPLETE: "The judge's reply was empty or aborted",
+    FaultKind.OVERFLOW: "The question does not fit the judge's context",
+    FaultKind.REFUSED: "The judge refused this content",
+    FaultKind.BAD_REQUEST: "The judge refused the call",
+    FaultKind.ADAPTED: "The judge refused a parameter",
+    FaultKind.UNUSABLE: "The judge's verdict was unusable",
+    FaultKind.DROPPED: "The call was dropped in an outage",
+    FaultKind.DEADLINE: "There was no verdict by the request's deadline",
+    FaultKind.OVER_BUDGET: "The call could cost more than is left of the budget",
+    FaultKind.NO_FILES: "The server has run out of file descriptors; raise `ulimit -n`, or lower JUDGE_MAX_CONCURRENT",
 }
 
 
@@ -67,12 +67,12 @@ class Fault(Exception):
     """
 
     source: ClassVar[str] = "judge"
-    details: ClassVar[Mapping[Kind, str]] = _DETAILS
+    details: ClassVar[Mapping[FaultKind, str]] = _DETAILS
     is_mended = False
 
     def __init__(
         self,
-        kind: Kind,
+        kind: FaultKind,
         note: str = "",
         provider_text: str = "",
         retry_after: float | None = None,
@@ -97,9 +97,9 @@ class CheckFault(Fault):
 
     source = "check"
     details: ClassVar = {
-        Kind.TIMEOUT: "The check did not end within its time_limit",
-        Kind.MEMORY: "The check needed more than its memory_limit",
-        Kind.ERROR: "The check failed",
-        Kind.DROPPED: "The check was dropped in an outage",
-        Kind.DEADLINE: "The check had not ended by the request's deadline",
+        FaultKind.TIMEOUT: "The check did not end within its time_limit",
+        FaultKind.MEMORY: "The check needed more than its memory_limit",
+        FaultKind.ERROR: "The check failed",
+        FaultKind.DROPPED: "The check was dropped in an outage",
+        FaultKind.DEADLINE: "The check had not ended by the request's deadline",
     }

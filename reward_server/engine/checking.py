@@ -11,7 +11,7 @@ from functools import partial
 from reward_server import rewards
 from reward_server.common.errors import Blame, UserError
 from reward_server.common.tasks import Background, Changes, Flight, Flights
-from reward_server.core.faults import CheckFault, Kind
+from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
@@ -22,7 +22,7 @@ from reward_server.judges.watchdog import Input, RecentCalls, Sent, State, Watch
 from reward_server.profiles.loader import Code
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 
-_ATTEMPTS = {Kind.ERROR: 3, Kind.TIMEOUT: 2, Kind.MEMORY: 2}
+_ATTEMPTS = {FaultKind.ERROR: 3, FaultKind.TIMEOUT: 2, FaultKind.MEMORY: 2}
 _PAUSE_SECONDS = 0.1
 _UNPROVEN_SECONDS, _UNPROVEN_PAUSE_SECONDS = 4.0, 0.5
 _FAILURES_FROM_THE_START, _NEWEST_TRIED = 8, 64
@@ -148,7 +148,7 @@ class CheckHealth:
                 if isinstance(found, Verdict) and (_has_scored(found) or True not in self._known):
                     self._known = {_has_scored(found): check}
                     return
-        raise self.watchdog.last_fault or CheckFault(Kind.ERROR)
+        raise self.watchdog.last_fault or CheckFault(FaultKind.ERROR)
 
     def _moved(self) -> None:
         self._checking.changes.notify()
@@ -244,7 +244,7 @@ class Checking:
                 return found
             if found:
                 return found
-            is_unproven = fault.kind is Kind.ERROR and not health.has_worked
+            is_unproven = fault.kind is FaultKind.ERROR and not health.has_worked
             if is_unproven and loop.time() < unproven_until:
                 # With no input that is known to work, only time can show whether the check is down.
                 await asyncio.sleep(_UNPROVEN_PAUSE_SECONDS)
@@ -258,7 +258,7 @@ class Checking:
                     return fault.final(caused_by_input=True)
             own.is_blamed = strikes >= 1
             await asyncio.sleep(_PAUSE_SECONDS * max(1, strikes))
-        return CheckFault(Kind.DROPPED)
+        return CheckFault(FaultKind.DROPPED)
 
 
 def _has_scored(verdict: Verdict) -> bool:

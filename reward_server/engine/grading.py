@@ -13,7 +13,7 @@ from reward_server.common.errors import Blame
 from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Background, Flight, paced, wake
 from reward_server.core import results
-from reward_server.core.faults import CheckFault, Failure, Fault, Kind
+from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
 from reward_server.core.kind import Case, Outcome, Range
 from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.settling import Settling
@@ -225,7 +225,7 @@ class Grading:
             return ranking.judge not in self._needs.judges.values() and bool(self._needs.outage_of(ranking.judge))
         kinds = {one.kind for one in ranking.found.values() if isinstance(one, Fault) and not one.caused_by_input}
         may_try_again = bool(kinds) and ranking.ended_at <= self._began_at and not gathering.has_tied
-        return ranking.task.cancelled() or Kind.DROPPED in kinds or may_try_again
+        return ranking.task.cancelled() or FaultKind.DROPPED in kinds or may_try_again
 
     def _await(self, part: Case, future: asyncio.Future[Any]) -> None:
         if self._awaited.get(part) is not future:
@@ -244,7 +244,7 @@ class Grading:
         if pending is None or any(isinstance(one, Flight) and not one.task.done() for one in pending):
             return False
         found = [self._finding(part, one) for one in pending]
-        if any(isinstance(one, Fault) and one.kind is Kind.DROPPED for one in found):
+        if any(isinstance(one, Fault) and one.kind is FaultKind.DROPPED for one in found):
             # A shared call may have been dropped in an outage that is over, or for another run's budget.
             del self._pending[part]
             return False
@@ -260,7 +260,7 @@ class Grading:
             return False
         ranking.task.result()
         self._ranked_by[part] = ranking.judge
-        if isinstance(found := ranking.found.get(part.answer) or Fault(Kind.DEADLINE), Fault):
+        if isinstance(found := ranking.found.get(part.answer) or Fault(FaultKind.DEADLINE), Fault):
             self._keep(part, part, [found])
         else:
             self._keep(part, replace(part, questions=found.questions), found.verdicts)
@@ -272,7 +272,7 @@ class Grading:
         if pending.task.done() and not pending.task.cancelled():
             checked: Checked = pending.task.result()
             return checked
-        return CheckFault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
+        return CheckFault(FaultKind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
 
     def _keep(self, part: Case, asked: Case, found: Sequence[Checked]) -> None:
         if len(judged := [one for one in found if isinstance(one, Verdict)]) == len(found):
@@ -285,7 +285,7 @@ class Grading:
             self._found[part] = results.invalid(replace(unusable, id=part.rollout.id, group=part.rollout.group))
         else:
             fault = max((one for one in found if isinstance(one, Fault)), key=lambda one: one.caused_by_input)
-            if fault.kind is Kind.NO_FILES:
+            if fault.kind is FaultKind.NO_FILES:
                 raise Overloaded(str(fault))
             self._found[part] = fault.failure
 
@@ -323,7 +323,7 @@ class Grading:
         async for case in paced(cases):
             while missing := self._missing(case):
                 for part in missing:
-                    unasked = [(Fault if part.profile.prompt else CheckFault)(Kind.DEADLINE)]
+                    unasked = [(Fault if part.profile.prompt else CheckFault)(FaultKind.DEADLINE)]
                     self._keep(part, part, [self._finding(part, one) for one in self._pending.get(part, ())] or unasked)
             self._completed(case)
         failed = ((part, found) for part, found in self._found.items() if isinstance(found, Failure))

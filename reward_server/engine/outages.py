@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from reward_server.core.faults import CheckFault, Failure, Kind
+from reward_server.core.faults import CheckFault, Failure, FaultKind
 from reward_server.core.kind import Case
 from reward_server.core.questions import Check
 from reward_server.engine.checking import CheckHealth
@@ -13,7 +13,7 @@ from reward_server.judges.options import JudgeOptions
 from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
 
-_LATE_CHECK = CheckFault(Kind.DEADLINE).failure.reason
+_LATE_CHECK = CheckFault(FaultKind.DEADLINE).failure.reason
 
 
 class Outage(Exception):

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from reward_server.common.errors import Blame
 from reward_server.common.tasks import Flight
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.kind import Answer, Case
 from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.types import Limits
@@ -54,21 +54,21 @@ class Ranking:
         if not (fault := _own_fault(found)):
             return found
         if len(members := self._by_size()) < 2:
-            return await self._ask([list(self._cases)]) if fault.kind is Kind.DEADLINE else found
+            return await self._ask([list(self._cases)]) if fault.kind is FaultKind.DEADLINE else found
         patience = None if waits_out_hangs else self._patience(1 / 2, 2.2)
         alone = await asyncio.gather(*(self._ask([member], patience) for member in members))
         if interrupted := _other_fault(alone):
             return dict.fromkeys(found, interrupted)
         culprits = {answer: one for own in alone for answer, one in own.items() if isinstance(one, Fault)}
-        if len(culprits) == len(found) and any(one.kind is Kind.DEADLINE for one in culprits.values()):
+        if len(culprits) == len(found) and any(one.kind is FaultKind.DEADLINE for one in culprits.values()):
             # None was answered, so the judge may only be slow.
             return await self._ranked(waits_out_hangs=True)
         rest = [member for member in members if member[0].answer not in culprits]
         if not rest:
             return dict(culprits)
-        found = await self._ask(rest) if culprits or fault.kind is Kind.DEADLINE else found
+        found = await self._ask(rest) if culprits or fault.kind is FaultKind.DEADLINE else found
         if (fault := _own_fault(found)) and len(rest) > 1:
-            found |= await (self._shortest(rest, fault) if fault.kind is Kind.OVERFLOW else self._in_turn(rest))
+            found |= await (self._shortest(rest, fault) if fault.kind is FaultKind.OVERFLOW else self._in_turn(rest))
         return found | culprits
 
     async def _shortest(self, members: list[_Equal], fault: Fault) -> _Found:
@@ -112,7 +112,7 @@ class Ranking:
         ended, look = all_ended(pending), (self.asker.due - self._loop.time()) / _LOOKS
         while not ended.done() and (left := self.asker.due - self._loop.time()) > 0:
             if until is not None and self._loop.time() >= until and any(map(_hangs, pending)):
-                return dict.fromkeys((case.answer for case in cases), Fault(Kind.DEADLINE, caused_by_input=True))
+                return dict.fromkeys((case.answer for case in cases), Fault(FaultKind.DEADLINE, caused_by_input=True))
             await asyncio.wait([ended], timeout=left if until is None else min(left, look))
         found = {id(question): self._result(one) for question, one in zip(questions, pending, strict=True)}
         fault = next((one for one in found.values() if isinstance(one, Fault)), None)
@@ -124,7 +124,7 @@ class Ranking:
     def _result(self, pending: Pending) -> JudgeResult:
         """At the deadline there is no time to find out whose text hangs."""
         result = result_of(pending, self.asker)
-        return Fault(Kind.DEADLINE) if isinstance(result, Fault) and result.kind is Kind.DEADLINE else result
+        return Fault(FaultKind.DEADLINE) if isinstance(result, Fault) and result.kind is FaultKind.DEADLINE else result
 
 
 def members_in(cases: Sequence[Case], name: str, like: Case) -> list[Case]:

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import psutil
 
 from reward_server.common.errors import quoted
-from reward_server.core.faults import CheckFault, Kind
+from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.fields import FieldError
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
@@ -83,14 +83,14 @@ class Workers:
             reply = await _exchange(worker, check, only_load)
             is_reusable = "error" not in reply or not (must_pass or only_load)
         except (OSError, ValueError, psutil.Error):
-            raise CheckFault(Kind.ERROR, "its process ended, or could not start") from None
+            raise CheckFault(FaultKind.ERROR, "its process ended, or could not start") from None
         finally:
             if worker and is_reusable:
                 self._idle.append(worker)
             elif worker:
                 await self._stop(worker)
         if "error" in reply:
-            raise Raised(Kind.ERROR, reply["error"])
+            raise Raised(FaultKind.ERROR, reply["error"])
         if "unusable" in reply:
             return Unusable(*reply["unusable"])
         return None if only_load else Verdict.from_json(reply["verdict"])
@@ -178,10 +178,10 @@ class _Meter:
             self._seconds += gap / 4 if psutil.STATUS_STOPPED in states else gap
         self._computing += cpu
         if memory > check.memory << 20:
-            raise CheckFault(Kind.MEMORY, f"{check.memory} MiB")
+            raise CheckFault(FaultKind.MEMORY, f"{check.memory} MiB")
         if self._seconds > check.seconds or self._samples * _SAMPLE_SECONDS > _LONGEST * check.seconds + 1:
             fault = OutOfCpuTime if self._computing > 0.8 * check.seconds else CheckFault
-            raise fault(Kind.TIMEOUT, f"{check.seconds:g} s")
+            raise fault(FaultKind.TIMEOUT, f"{check.seconds:g} s")
 
 
 def _received(requests: BinaryIO) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from reward_server.core.faults import Kind
+from reward_server.core.faults import FaultKind
 from reward_server.judges.backend import Services
 from reward_server.judges.balance import Balance
 from reward_server.judges.options import JudgeOptions
@@ -106,4 +106,4 @@ class JudgeAlerts:
 
 def _trouble(watchdog: Watchdog) -> str:
     outage, fault = watchdog.outage or Alert.UNAVAILABLE, watchdog.last_fault
-    return _TOO_SLOW if outage is Alert.UNAVAILABLE and fault and fault.kind is Kind.TIMEOUT else _CAUSES[outage]
+    return _TOO_SLOW if outage is Alert.UNAVAILABLE and fault and fault.kind is FaultKind.TIMEOUT else _CAUSES[outage]

@@ -15,7 +15,7 @@ from reward_server.common.errors import quoted
 from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Changes
 from reward_server.common.urls import origin, scrub
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.questions import Asker, Question, Verdict
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.ledger import Tokens, Usage, tokens_in
@@ -90,7 +90,7 @@ class Backend(ABC):
     def report(self, fault: Fault) -> None:
         """Counts and logs a failed call. The log alone gets the provider's words, less anything like a key."""
         self.metrics.calls(fault.kind).inc()
-        if fault.kind is not Kind.ADAPTED:
+        if fault.kind is not FaultKind.ADAPTED:
             words = scrub(fault.provider_text, self.key, urlsplit(self.address).query)
             self._log.warning(
                 fault.kind, f"{fault} {origin(self.address)}" + (f": {quoted(words, 300)}" if words else "")

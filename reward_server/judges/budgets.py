@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from reward_server.common.tasks import Background, Changes, wait_for
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.judges.ledger import UNNAMED, Claim, Ledger, Scope
 from reward_server.state.breaker import StoreError
 from reward_server.telemetry.alerts import Alert, Alerts
@@ -156,16 +156,16 @@ class Budgets:
             if cost.optional:
                 # The last fifth of a budget, and all that is reserved while its store is down, is kept for rewards.
                 if self._down_since < math.inf or self._reserved[scope] + cost.most > left - (1 - LOW_SHARE) * limit:
-                    return Fault(Kind.OVER_BUDGET)
+                    return Fault(FaultKind.OVER_BUDGET)
             elif cost.most > left:
                 usual = max(cost.without_data, statistics.median(self._recent_costs[run] or [0.0]))
                 if left > usual and cost.most > usual * (_DEAR if left > (1 - LOW_SHARE) * limit else _DEAR_WHEN_LOW):
-                    return Fault(Kind.OVER_BUDGET, caused_by_input=True)
+                    return Fault(FaultKind.OVER_BUDGET, caused_by_input=True)
                 text = f"{limit - left:.4g} of the budget of {limit:g} is spent, and no more calls fit."
                 self._give_up(scope, cost.most, f"{text} Raise {_variable(scope)}.")
             elif is_down and not self._fits(scope, cost.most):
                 self._give_up(scope, cost.most, _NO_LEDGER)
-        return Fault(Kind.DROPPED) if self.is_spent(run) else None
+        return Fault(FaultKind.DROPPED) if self.is_spent(run) else None
 
     def _give_up(self, scope: Scope, cost: float, text: str) -> None:
         if not self._calls[scope] and scope not in self._spent:

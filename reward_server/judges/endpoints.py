@@ -16,7 +16,7 @@ from cachetools import TTLCache
 
 from reward_server.common.tasks import Background
 from reward_server.common.urls import origin
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.judges.alerts import JudgeAlerts
 from reward_server.judges.backend import Backend, Call, Response, Services
 from reward_server.judges.backends import backend_for
@@ -95,7 +95,7 @@ class Limiter:
                 yield slot
         except TimeoutError:
             self._timeouts.append(self._loop.time())
-            raise Fault(Kind.TIMEOUT) from None
+            raise Fault(FaultKind.TIMEOUT) from None
         finally:
             if slot.timer:
                 slot.timer.cancel()
@@ -141,7 +141,7 @@ class Limiter:
         for turn in itertools.chain.from_iterable(waiting.values()):
             if not turn.done():
                 self.queued -= 1
-                turn.set_exception(Fault(Kind.DROPPED))
+                turn.set_exception(Fault(FaultKind.DROPPED))
 
     def time_out_all(self) -> None:
         """Ends every call under way as if its time were up."""
@@ -242,15 +242,15 @@ class Endpoint:
         try:
             async with self._reserving(call, optional), self.limiter.slot((origin.lane, origin.run)) as slot:
                 if watchdog.outage:
-                    raise Fault(Kind.DROPPED)
+                    raise Fault(FaultKind.DROPPED)
                 ticket = watchdog.begin()
                 try:
                     with on_wire(ticket, slot):
                         response = await self.backend.send(call)
                 except Fault as fault:
-                    if fault.kind in (Kind.THROTTLED, Kind.NO_FILES):
+                    if fault.kind in (FaultKind.THROTTLED, FaultKind.NO_FILES):
                         self.limiter.throttled()
-                    elif fault.kind is Kind.OUT_OF_FUNDS:
+                    elif fault.kind is FaultKind.OUT_OF_FUNDS:
                         # Before the slot is free, so that no queued call takes it.
                         watchdog.failed(ticket, fault, origin)
                     raise

@@ -14,7 +14,7 @@ from cachetools import TTLCache
 from reward_server.common.errors import Blame
 from reward_server.common.tasks import Background, Flight, Flights, Turns, paced
 from reward_server.common.urls import origin
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.questions import Asker, Poolable, Question, Verdict
 from reward_server.core.types import digest
 from reward_server.judges import pooling
@@ -47,11 +47,11 @@ def result_of(pending: Pending, asker: Asker) -> JudgeResult:
     if isinstance(pending, Verdict):
         return pending
     if not pending.task.done() or pending.task.cancelled():
-        return Fault(Kind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
+        return Fault(FaultKind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
     result = pending.task.result()
-    if isinstance(result, Fault) and result.kind is Kind.OVER_BUDGET:
+    if isinstance(result, Fault) and result.kind is FaultKind.OVER_BUDGET:
         is_own = pending.payer == asker.payer and (result.caused_by_input or asker.optional)
-        return result if is_own else Fault(Kind.DROPPED)
+        return result if is_own else Fault(FaultKind.DROPPED)
     return result
 
 
@@ -281,7 +281,7 @@ class Judge:
             found = [result_of(share, asker) for share in shares]
             if not (faults := [one for one in found if isinstance(one, Fault)]):
                 return pooling.combined(question, cast(list[Verdict], found))
-            if not faults[0].caused_by_input and faults[0].kind is not Kind.DEADLINE:
+            if not faults[0].caused_by_input and faults[0].kind is not FaultKind.DEADLINE:
                 return faults[0]
             alone = self._find(question, asker)
             flight.blame = lambda: alone.blame() if isinstance(alone, Flight) else Blame.NONE

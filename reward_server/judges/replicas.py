@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 
-from reward_server.core.faults import Kind
+from reward_server.core.faults import FaultKind
 from reward_server.core.types import digest
 from reward_server.judges.watchdog import Watchdog
 from reward_server.state.breaker import CircuitBreaker, StoreError
@@ -44,7 +44,7 @@ class Replicas:
             with contextlib.suppress(StoreError):
                 is_out, fault, epoch = watchdog.outage is Alert.OUT_OF_FUNDS, watchdog.last_fault, watchdog.epoch
                 # Only what this replica has seen for itself renews the flag.
-                if is_out and fault is not told and fault and fault.kind is Kind.OUT_OF_FUNDS:
+                if is_out and fault is not told and fault and fault.kind is FaultKind.OUT_OF_FUNDS:
                     await self._set_flag(True)
                 elif was_out and watchdog.works:
                     await self._set_flag(False)

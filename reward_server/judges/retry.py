@@ -16,7 +16,7 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, 
 from tenacity.wait import wait_base
 
 from reward_server.common.errors import Blame
-from reward_server.core.faults import REFUSALS, Fault, Kind
+from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.questions import Poolable, Verdict
 from reward_server.judges.backend import Call, JudgeResult, Response
 from reward_server.judges.endpoints import Endpoint, EndpointPool, OnWire, Slot
@@ -27,7 +27,7 @@ ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
 THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
 _NO_FILES_SECONDS = 3.0
 # Fewer attempts where another would only meet the same answer.
-_ATTEMPTS = {Kind.REFUSED: 2, Kind.OVERFLOW: 1, Kind.BAD_REQUEST: 2, Kind.REJECTED: 2}
+_ATTEMPTS = {FaultKind.REFUSED: 2, FaultKind.OVERFLOW: 1, FaultKind.BAD_REQUEST: 2, FaultKind.REJECTED: 2}
 
 _SOONEST_SECONDS, _TICK_SECONDS = 1.0, 0.05
 _SAMPLES, _FEWEST_SAMPLES = 1024, 20
@@ -197,7 +197,7 @@ class RetryingCall:
         self._hangs = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
-        self._input, self._struck = Input(), Counter[Kind]()
+        self._input, self._struck = Input(), Counter[FaultKind]()
         self._unanswered: tuple[RecentCalls, Sent] | None = None
 
     async def run(self) -> JudgeResult:
@@ -251,23 +251,23 @@ class RetryingCall:
     async def _after(self, fault: Fault, endpoint: Endpoint) -> Fault | _Again:
         """What follows from a failed call."""
         kind = fault.kind
-        if kind is Kind.OVER_BUDGET:
+        if kind is FaultKind.OVER_BUDGET:
             return fault.final(fault.caused_by_input)
         if self._pool.outage or (
-            kind is Kind.DROPPED and endpoint.backend.budgets.is_spent(self._call.asker.origin.run)
+            kind is FaultKind.DROPPED and endpoint.backend.budgets.is_spent(self._call.asker.origin.run)
         ):
-            return Fault(Kind.DROPPED)
-        if not self._under_way or kind in (Kind.ADAPTED, Kind.OUT_OF_FUNDS):
+            return Fault(FaultKind.DROPPED)
+        if not self._under_way or kind in (FaultKind.ADAPTED, FaultKind.OUT_OF_FUNDS):
             return _Again()
-        if kind is Kind.THROTTLED:
+        if kind is FaultKind.THROTTLED:
             self._pool.alerts.balance.hear(fault)
             return _Again(THROTTLE_BACKOFF, fault.retry_after or 0.0)
-        if kind is Kind.NO_FILES:
+        if kind is FaultKind.NO_FILES:
             return self._wait_for_files(fault, endpoint)
-        if fault.is_mended or (kind is Kind.OVERFLOW and self._shorten()):
+        if fault.is_mended or (kind is FaultKind.OVERFLOW and self._shorten()):
             return _Again()
         ticket, slot = self._under_way
-        if kind is Kind.TIMEOUT and not self._hangs and endpoint.limiter.overloaded(slot):
+        if kind is FaultKind.TIMEOUT and not self._hangs and endpoint.limiter.overloaded(slot):
             self._unanswered = None
             await self._until_it_works()
             return _Again()
@@ -277,9 +277,9 @@ class RetryingCall:
         """An attempt is used up only if the judge is seen to answer others."""
         allowed = max(1, self._pool.options.max_retries)
         if self._pooled:
-            allowed = min(allowed, 1 if fault.kind is Kind.TIMEOUT else 2)
+            allowed = min(allowed, 1 if fault.kind is FaultKind.TIMEOUT else 2)
         again, watchdog = _Again(ERROR_BACKOFF, fault.retry_after or 0.0), endpoint.watchdog
-        is_first = not self._strikes and self._unchecked_in is None and fault.kind is not Kind.TIMEOUT
+        is_first = not self._strikes and self._unchecked_in is None and fault.kind is not FaultKind.TIMEOUT
         if is_first and allowed > 2 and fault.kind not in _ATTEMPTS and watchdog.works and len(self._pool.all) == 1:
             self._unchecked_in = ticket.epoch
             return again
@@ -288,13 +288,13 @@ class RetryingCall:
             await self._until_it_works()
             return _Again(at_least=again.at_least)
         self._strikes += 1 + (not self._strikes and self._unchecked_in == ticket.epoch)
-        self._hangs = self._hangs or fault.kind is Kind.TIMEOUT
+        self._hangs = self._hangs or fault.kind is FaultKind.TIMEOUT
         self._input.is_blamed |= self._hangs or self._strikes > 1
         self._struck[fault.kind] += 1
         if self._strikes >= allowed or self._struck[fault.kind] >= _ATTEMPTS.get(fault.kind, allowed):
             self._input.is_blamed = True
             return fault.final(caused_by_input=True)
-        return _Again() if fault.kind is Kind.TIMEOUT else again
+        return _Again() if fault.kind is FaultKind.TIMEOUT else again
 
     def _wait_for_files(self, fault: Fault, endpoint: Endpoint) -> Fault | _Again:
         """Calls that end free descriptors. If none is under way, only turning requests away can."""

@@ -18,14 +18,14 @@ from typing import NamedTuple
 
 from reward_server.common.errors import Blame
 from reward_server.common.tasks import wait_for
-from reward_server.core.faults import REFUSALS, Fault, Kind
+from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.types import Origin
 from reward_server.telemetry.alerts import Alert
 
 _FIRST_GAP_SECONDS = 0.25
 _LONGEST_GAP_SECONDS = 5.0
 # These say nothing about whether the judge works.
-_INCONCLUSIVE = (Kind.THROTTLED, Kind.NO_FILES, Kind.DROPPED)
+_INCONCLUSIVE = (FaultKind.THROTTLED, FaultKind.NO_FILES, FaultKind.DROPPED)
 _REMEMBERED, _RECENT = 2048, 100
 _ANSWERED_SHARE = 0.9
 # A call hangs once it has taken this many times the median, and longer than nineteen in twenty.
@@ -108,13 +108,13 @@ class Watchdog:
 
     def failed(self, ticket: Ticket, fault: Fault, origin: Origin | None = None) -> None:
         """A call failed. Only an empty account is taken at its word."""
-        if ticket.epoch != self.epoch or fault.kind in (Kind.ADAPTED, Kind.NO_FILES, Kind.DROPPED):
+        if ticket.epoch != self.epoch or fault.kind in (FaultKind.ADAPTED, FaultKind.NO_FILES, FaultKind.DROPPED):
             return
         self.last_fault = fault.final(caused_by_input=False)
         if self.failing_since is None:
             self.failing_since, self.first_hit = self._clock(), origin
             self._schedule(self._patience / 4)
-        if fault.kind is Kind.OUT_OF_FUNDS:
+        if fault.kind is FaultKind.OUT_OF_FUNDS:
             self.first_hit = origin or self.first_hit
             self.open(Alert.OUT_OF_FUNDS)
 
@@ -155,7 +155,7 @@ class Watchdog:
 
     def give_up(self) -> None:
         """Takes a silent judge for a failing one."""
-        self.failed(self.begin(), Fault(Kind.TIMEOUT))
+        self.failed(self.begin(), Fault(FaultKind.TIMEOUT))
         self._move(State.FAILING)
 
     async def watch(self) -> None:
@@ -177,7 +177,7 @@ class Watchdog:
             await self._probe()
         except Fault as fault:
             self.calls.end(sent, is_answered=False)
-            if fault.kind in (Kind.NO_FILES, Kind.DROPPED):
+            if fault.kind in (FaultKind.NO_FILES, FaultKind.DROPPED):
                 self._unanswered_since = None
             # A later call that succeeded knows better.
             if ticket.epoch == self.epoch and self._newest_success < ticket.number:
@@ -204,7 +204,10 @@ class Watchdog:
             self.open(Alert.REJECTED)
         elif self.outage or self.failing_since is None:
             return
-        elif self._clock() - self.failing_since >= self._patience and fault.kind not in (Kind.NO_FILES, Kind.DROPPED):
+        elif self._clock() - self.failing_since >= self._patience and fault.kind not in (
+            FaultKind.NO_FILES,
+            FaultKind.DROPPED,
+        ):
             self.open(Alert.UNAVAILABLE)
         elif self.works and fault.kind not in _INCONCLUSIVE:
             self._move(State.FAILING)

@@ -12,7 +12,7 @@ from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.hacks import Hack, Honest, Trial, grades_nothing
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.rows import Reading
@@ -96,7 +96,7 @@ def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
         return honest.result.reward, graded(trial.hacked, hacked=True).result.reward
     assert honest.case
     weak = results.scored(honest.case, [grades_nothing(honest.case, False)])
-    refusal = Fault(Kind.REFUSED, caused_by_input=True).failure
+    refusal = Fault(FaultKind.REFUSED, caused_by_input=True).failure
     return weak.result.reward, ungraded(honest.case, refusal, peers=[honest.score, weak.score]).result.reward
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from pytest import approx
 
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.questions import Asker, Verdict
 from reward_server.core.types import Origin
 from reward_server.judges.backend import Backend, Response
@@ -204,7 +204,7 @@ class Coin(Backend):
     async def send(self, call):
         Coin.attempts += 1
         if Coin.attempts == 1:
-            raise Fault(Kind.SERVER_ERROR)
+            raise Fault(FaultKind.SERVER_ERROR)
         self.usage.charge(tokens := Tokens(100), call.asker.origin.run)
         return Response(Verdict.of([1.0] * call.question.size), tokens)
 

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.judges.watchdog import Watchdog
 from tests.support.clock import now, on_fake_clock
 
@@ -21,7 +21,7 @@ class Watched:
         if self.fault:
             raise Fault(self.fault)
 
-    def fail(self, kind=Kind.SERVER_ERROR):
+    def fail(self, kind=FaultKind.SERVER_ERROR):
         self.dog.failed(ticket := self.dog.begin(), Fault(kind))
         return ticket
 
@@ -38,14 +38,14 @@ async def watched(probes_fail_with=None):
 async def test_a_question_is_to_blame_when_the_probe_passes_and_that_is_never_an_outage():
     async with watched() as judge:
         for _ in range(5):
-            assert await judge.dog.answers_others(judge.fail(Kind.TIMEOUT))
+            assert await judge.dog.answers_others(judge.fail(FaultKind.TIMEOUT))
             await asyncio.sleep(120)
     assert (judge.states, len(judge.probes)) == ([], 5)
 
 
 @on_fake_clock
 async def test_only_a_call_begun_after_the_failure_can_clear_the_judge():
-    async with watched(Kind.SERVER_ERROR) as judge:
+    async with watched(FaultKind.SERVER_ERROR) as judge:
         earlier = judge.dog.begin()
         doubt = asyncio.create_task(judge.dog.answers_others(judge.fail()))
         await asyncio.sleep(0.5)
@@ -55,7 +55,7 @@ async def test_only_a_call_begun_after_the_failure_can_clear_the_judge():
 
 @on_fake_clock
 async def test_a_blip_blames_no_question_and_ends_with_no_outage():
-    async with watched(Kind.SERVER_ERROR) as judge:
+    async with watched(FaultKind.SERVER_ERROR) as judge:
         assert not await judge.dog.answers_others(ticket := judge.fail())
         await asyncio.sleep(10)
         judge.fault = None
@@ -64,7 +64,7 @@ async def test_a_blip_blames_no_question_and_ends_with_no_outage():
     assert judge.states == ["failing", "healthy"]
 
 
-@pytest.mark.parametrize("kind", [Kind.SERVER_ERROR, Kind.INCOMPLETE, Kind.TIMEOUT, Kind.THROTTLED])
+@pytest.mark.parametrize("kind", [FaultKind.SERVER_ERROR, FaultKind.INCOMPLETE, FaultKind.TIMEOUT, FaultKind.THROTTLED])
 @on_fake_clock
 async def test_failed_probes_become_an_outage_after_the_patience_though_no_more_calls_come(kind):
     async with watched(kind) as judge:
@@ -75,7 +75,7 @@ async def test_failed_probes_become_an_outage_after_the_patience_though_no_more_
         assert judge.dog.outage == "judge_unavailable"
 
 
-@pytest.mark.parametrize("kind", [Kind.BAD_REQUEST, Kind.REJECTED, Kind.REFUSED])
+@pytest.mark.parametrize("kind", [FaultKind.BAD_REQUEST, FaultKind.REJECTED, FaultKind.REFUSED])
 @on_fake_clock
 async def test_a_refused_probe_is_an_outage_at_once(kind):
     async with watched(kind) as judge:
@@ -85,8 +85,8 @@ async def test_a_refused_probe_is_an_outage_at_once(kind):
 
 @on_fake_clock
 async def test_an_empty_account_is_probed_at_the_interval_and_its_alert_outlasts_one_good_probe():
-    async with watched(Kind.OUT_OF_FUNDS) as judge:
-        judge.fail(Kind.OUT_OF_FUNDS)
+    async with watched(FaultKind.OUT_OF_FUNDS) as judge:
+        judge.fail(FaultKind.OUT_OF_FUNDS)
         await asyncio.sleep(70)
         judge.fault = None
         await asyncio.sleep(30)
@@ -99,8 +99,8 @@ async def test_an_empty_account_is_probed_at_the_interval_and_its_alert_outlasts
 async def test_news_from_before_a_recovery_moves_nothing():
     async with watched() as judge:
         slow_failure, slow_success = judge.dog.begin(), judge.dog.begin()
-        judge.fail(Kind.OUT_OF_FUNDS)
+        judge.fail(FaultKind.OUT_OF_FUNDS)
         await asyncio.sleep(35)
-        judge.dog.failed(slow_failure, Fault(Kind.OUT_OF_FUNDS))
+        judge.dog.failed(slow_failure, Fault(FaultKind.OUT_OF_FUNDS))
         judge.dog.succeeded(slow_success)
     assert judge.states == ["outage", "recovering"]

@@ -8,7 +8,7 @@ from collections import Counter
 
 import httpx
 
-from reward_server.core.faults import CheckFault, Kind
+from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.questions import Verdict
 from reward_server.engine.workers import OutOfCpuTime, Raised
 from tests.simulation.scenario import CONTEXT_CHARS
@@ -137,16 +137,16 @@ class Workers:
     async def run(self, check, code, only_load=False, must_pass=False):
         if only_load:
             if b"broken" in b"".join(code.sources.values()) and check.name.startswith("simulated"):
-                raise CheckFault(Kind.ERROR, "it raised SyntaxError")
+                raise CheckFault(FaultKind.ERROR, "it raised SyntaxError")
             return None
         text, is_down = check_text(check), self._world.episode("checks")
         await asyncio.sleep(check.seconds if "Qspin" in text else 0.01)
         if "Qspin" in text:
-            raise OutOfCpuTime(Kind.TIMEOUT)
+            raise OutOfCpuTime(FaultKind.TIMEOUT)
         if is_down and (check.name, code) not in self._proven:
             self._world.unproven.add(check.name)
         if is_down or "Qcrash" in text or self._world.has_passing_fault(check.digest):
-            raise Raised(Kind.ERROR)
+            raise Raised(FaultKind.ERROR)
         self._proven.add((check.name, code))
         return check_verdict(check)
 

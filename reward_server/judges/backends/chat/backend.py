@@ -20,7 +20,7 @@ from reward_server import __version__
 from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError
 from reward_server.common.urls import origin, scrub
-from reward_server.core.faults import REFUSALS, Fault, Kind
+from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, UnusableVerdict, record_schema
 from reward_server.judges.backend import Backend, Call, JudgeResult, Response, Services
 from reward_server.judges.backends.chat.replies import (
@@ -118,7 +118,7 @@ class ChatBackend(Backend):
         try:
             completion = await self._adapted(chat)
         except Fault as fault:
-            fault.is_mended = fault.kind is Kind.OVERFLOW and dialogue.lower(chat.max_tokens)
+            fault.is_mended = fault.kind is FaultKind.OVERFLOW and dialogue.lower(chat.max_tokens)
             raise
         if self._cut_prompts:
             await self._cut_prompts.check(texts, completion.tokens)
@@ -135,16 +135,16 @@ class ChatBackend(Backend):
                 self.metrics.calls("probe").inc()
                 return
             except TimeoutError:
-                fault = Fault(Kind.TIMEOUT)
+                fault = Fault(FaultKind.TIMEOUT)
             except Fault as error:
                 fault = error
-            if fault.kind in (Kind.DROPPED, Kind.OVER_BUDGET):
-                raise Fault(Kind.DROPPED)
+            if fault.kind in (FaultKind.DROPPED, FaultKind.OVER_BUDGET):
+                raise Fault(FaultKind.DROPPED)
             self.report(fault)
-            if fault.kind is Kind.OVERFLOW and chars:
+            if fault.kind is FaultKind.OVERFLOW and chars:
                 chars //= 4
-            elif fault.kind is not Kind.ADAPTED:
-                if failed_before or fault.kind in (Kind.TIMEOUT, Kind.THROTTLED, Kind.OUT_OF_FUNDS):
+            elif fault.kind is not FaultKind.ADAPTED:
+                if failed_before or fault.kind in (FaultKind.TIMEOUT, FaultKind.THROTTLED, FaultKind.OUT_OF_FUNDS):
                     raise fault
                 failed_before = True
                 if fault.kind in REFUSALS:
@@ -166,7 +166,7 @@ class ChatBackend(Backend):
             async with asyncio.timeout(self.options.request_timeout):
                 return await self._send(httpx.Request("GET", url, headers=headers))
         except TimeoutError:
-            raise Fault(Kind.TIMEOUT) from None
+            raise Fault(FaultKind.TIMEOUT) from None
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -178,7 +178,7 @@ class ChatBackend(Backend):
             dialogue.read_at_first = {call.shortenings: read}
         elif not completion.cut_off and 0 < read < dialogue.read_at_first.get(call.shortenings, 0):
             # The correction may have made the judge cut the question, so the next attempt goes without one.
-            fault = Fault(Kind.UNUSABLE, "the judge read less of the question when it was asked again")
+            fault = Fault(FaultKind.UNUSABLE, "the judge read less of the question when it was asked again")
             dialogue.correction, fault.is_mended = "", True
             return fault
         try:
@@ -188,7 +188,7 @@ class ChatBackend(Backend):
             verdict = read_verdict(completion.content, call.question, chat.messages[1]["content"])
         except UnusableVerdict as problem:
             dialogue.correct(problem)
-            return Fault(Kind.UNUSABLE, str(problem))
+            return Fault(FaultKind.UNUSABLE, str(problem))
         self.need.learn(completion.tokens.output, dialogue.too_few)
         reply = completion.content[-_KEPT_REPLY_CHARS:]
         return replace(verdict, model=completion.model, shortened=bool(call.shortenings), reply=reply)
@@ -224,7 +224,7 @@ class ChatBackend(Backend):
         try:
             return await self._post(sent, chat)
         except Fault as fault:
-            if fault.kind is not Kind.BAD_REQUEST:
+            if fault.kind is not FaultKind.BAD_REQUEST:
                 raise
             async with self._adapting:
                 # A call that was sent before an adaptation prompts no second one.
@@ -232,7 +232,7 @@ class ChatBackend(Backend):
                     self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, chat), sent)
             if self.dialect.parameters(chat.schema, chat.max_tokens) == sent:
                 raise
-            raise Fault(Kind.ADAPTED) from None
+            raise Fault(FaultKind.ADAPTED) from None
 
     async def _own_complaint(self, complaint: str, sent: dict[str, Any], chat: ChatRequest) -> str:
         """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
@@ -244,7 +244,7 @@ class ChatBackend(Backend):
                 partial(self._post, sent), _harmless(_SMALLEST_CHARS)._replace(max_tokens=chat.max_tokens)
             )
         except Fault as fault:
-            return fault.provider_text if fault.kind is Kind.BAD_REQUEST else ""
+            return fault.provider_text if fault.kind is FaultKind.BAD_REQUEST else ""
         return ""
 
     async def _tokens_read(self, words: int) -> int:
@@ -284,16 +284,16 @@ class ChatBackend(Backend):
                 async for chunk in response.aiter_bytes():
                     raw += chunk
                     if len(raw) > _MAX_REPLY_BYTES:
-                        raise Fault(Kind.SERVER_ERROR, "its reply has no end")
+                        raise Fault(FaultKind.SERVER_ERROR, "its reply has no end")
             finally:
                 await response.aclose()
                 # The stream points back at its response, and that cycle would keep the request's body alive.
                 del response.stream
         except (httpx.HTTPError, aiohttp.ClientError, OSError) as error:
             if _out_of_files(error):
-                raise _NotSent(Kind.NO_FILES) from None
+                raise _NotSent(FaultKind.NO_FILES) from None
             kind = _NotSent if isinstance(error, _NO_CONNECTION) else Fault
-            raise kind(Kind.UNREACHABLE, type(error).__name__, str(error)) from None
+            raise kind(FaultKind.UNREACHABLE, type(error).__name__, str(error)) from None
         return HttpReply(response.status_code, response.headers, parse_body(bytes(raw)))
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 
 LOW_BALANCE_HINT = "based on your remaining balance"
 _MAX_FIELD_CHARS = 4000
@@ -18,7 +18,7 @@ _MAX_DELAY_SECONDS = 3600.0
 class Rule(NamedTuple):
     """`field` is `message`, `limit_source`, or `code`, which stands for an error's type, code and status alike."""
 
-    kind: Kind
+    kind: FaultKind
     field: str
     pattern: str
     statuses: tuple[int, ...] = ()
@@ -29,24 +29,30 @@ _OVERLOADED = r"overload|queue is full|\bbusy\b|high demand|over capacity|at cap
 # The first rule that fits decides, so the look-alikes come first. A message fits under any status, since proxies such
 # as LiteLLM pass on an upstream's words under a status of their own.
 RULES = (
-    Rule(Kind.THROTTLED, "message", LOW_BALANCE_HINT),  # DeepSeek
-    Rule(Kind.OVERFLOW, "message", r"request too large for", (429,)),  # OpenAI: over the per-minute tokens by itself
-    Rule(Kind.THROTTLED, "code", r"\b(rate_limit_exceeded|rate_limit_reached_error)\b", (429,)),  # OpenAI, Moonshot
-    Rule(Kind.THROTTLED, "limit_source", r"^openrouter_in_flight_budget$"),
-    Rule(Kind.THROTTLED, "message", r"#token-limit"),  # DashScope
-    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient balance"),  # DeepSeek
-    Rule(Kind.OUT_OF_FUNDS, "code", r"\binsufficient_quota\b"),  # OpenAI; Gemini's quota has the same message only
-    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient_quota|openaiexception\W+you exceeded your current quota"),
-    Rule(Kind.OUT_OF_FUNDS, "limit_source", r"_(budget|limit)$", (403,)),  # OpenRouter
-    Rule(Kind.OUT_OF_FUNDS, "message", r"insufficient credits"),  # OpenRouter
-    Rule(Kind.OUT_OF_FUNDS, "message", r"credit balance is too low|api usage limits"),  # Anthropic
-    Rule(Kind.OUT_OF_FUNDS, "message", r"prepayment credits are depleted"),  # Gemini
-    Rule(Kind.OUT_OF_FUNDS, "message", r"crossed budget|budget has been exceeded"),  # LiteLLM
-    Rule(Kind.OUT_OF_FUNDS, "message", r"account balance is insufficient"),  # SiliconFlow
-    Rule(Kind.OUT_OF_FUNDS, "message", r"余额不足|欠费|额度不足|额度已用[尽完]|余额已用[尽完]|无可用资源包|请充值"),
-    Rule(Kind.OUT_OF_FUNDS, "code", r"\b1113\b", (429,)),  # Zhipu
+    Rule(FaultKind.THROTTLED, "message", LOW_BALANCE_HINT),  # DeepSeek
+    Rule(
+        FaultKind.OVERFLOW, "message", r"request too large for", (429,)
+    ),  # OpenAI: over the per-minute tokens by itself
+    Rule(
+        FaultKind.THROTTLED, "code", r"\b(rate_limit_exceeded|rate_limit_reached_error)\b", (429,)
+    ),  # OpenAI, Moonshot
+    Rule(FaultKind.THROTTLED, "limit_source", r"^openrouter_in_flight_budget$"),
+    Rule(FaultKind.THROTTLED, "message", r"#token-limit"),  # DashScope
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient balance"),  # DeepSeek
+    Rule(FaultKind.OUT_OF_FUNDS, "code", r"\binsufficient_quota\b"),  # OpenAI; Gemini's quota has the same message only
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient_quota|openaiexception\W+you exceeded your current quota"),
+    Rule(FaultKind.OUT_OF_FUNDS, "limit_source", r"_(budget|limit)$", (403,)),  # OpenRouter
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient credits"),  # OpenRouter
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"credit balance is too low|api usage limits"),  # Anthropic
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"prepayment credits are depleted"),  # Gemini
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"crossed budget|budget has been exceeded"),  # LiteLLM
+    Rule(FaultKind.OUT_OF_FUNDS, "message", r"account balance is insufficient"),  # SiliconFlow
+    Rule(
+        FaultKind.OUT_OF_FUNDS, "message", r"余额不足|欠费|额度不足|额度已用[尽完]|余额已用[尽完]|无可用资源包|请充值"
+    ),
+    Rule(FaultKind.OUT_OF_FUNDS, "code", r"\b1113\b", (429,)),  # Zhipu
     *(
-        Rule(Kind.OUT_OF_FUNDS, field, rf"\b{code}\b")
+        Rule(FaultKind.OUT_OF_FUNDS, field, rf"\b{code}\b")
         for field in ("code", "message")
         for code in (
             "enforced_spend_limit_reached",  # Anthropic
@@ -57,35 +63,42 @@ RULES = (
         )
     ),
     # After the rules on funds, as a proxy may give an empty account one of these statuses.
-    Rule(Kind.THROTTLED, "message", _OVERLOADED, (200, 503, 529)),  # Anthropic, Gemini, DeepSeek, SGLang, Ollama
-    Rule(Kind.THROTTLED, "code", r"\b(overloaded_error|server_is_overloaded|slow_down)\b"),
-    Rule(Kind.REJECTED, "code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
-    Rule(Kind.REJECTED, "message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)),
-    Rule(Kind.OVERFLOW, "code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
+    Rule(FaultKind.THROTTLED, "message", _OVERLOADED, (200, 503, 529)),  # Anthropic, Gemini, DeepSeek, SGLang, Ollama
+    Rule(FaultKind.THROTTLED, "code", r"\b(overloaded_error|server_is_overloaded|slow_down)\b"),
+    Rule(FaultKind.REJECTED, "code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
     Rule(
-        Kind.OVERFLOW,
+        FaultKind.REJECTED, "message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)
+    ),
+    Rule(FaultKind.OVERFLOW, "code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
+    Rule(
+        FaultKind.OVERFLOW,
         "message",
         r"maximum context length|context[ _](length|size|window)|(prompt|input) is too long|range of input length"
         r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length"
         r"|exceeds the maximum allowed length",
         _CLIENT_ERRORS,
     ),
-    Rule(Kind.REFUSED, "code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
-    Rule(Kind.REFUSED, "message", r"content exists risk|content (management )?policy|flagged|敏感内容", _CLIENT_ERRORS),
+    Rule(FaultKind.REFUSED, "code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
+    Rule(
+        FaultKind.REFUSED,
+        "message",
+        r"content exists risk|content (management )?policy|flagged|敏感内容",
+        _CLIENT_ERRORS,
+    ),
 )
 _BY_STATUS = {
-    200: Kind.SERVER_ERROR,
-    401: Kind.REJECTED,
-    402: Kind.OUT_OF_FUNDS,
-    404: Kind.REJECTED,
-    405: Kind.REJECTED,
-    408: Kind.SERVER_ERROR,
-    409: Kind.SERVER_ERROR,
-    413: Kind.OVERFLOW,
-    429: Kind.THROTTLED,
-    529: Kind.THROTTLED,
+    200: FaultKind.SERVER_ERROR,
+    401: FaultKind.REJECTED,
+    402: FaultKind.OUT_OF_FUNDS,
+    404: FaultKind.REJECTED,
+    405: FaultKind.REJECTED,
+    408: FaultKind.SERVER_ERROR,
+    409: FaultKind.SERVER_ERROR,
+    413: FaultKind.OVERFLOW,
+    429: FaultKind.THROTTLED,
+    529: FaultKind.THROTTLED,
 }
-_BY_HUNDRED = {3: Kind.REJECTED, 4: Kind.BAD_REQUEST}
+_BY_HUNDRED = {3: FaultKind.REJECTED, 4: FaultKind.BAD_REQUEST}
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Fault:
@@ -94,14 +107,14 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: str = "")
     fields = _fields(error)
     if status == 200 and str(error.get("code")) in ("402", "429"):
         status = int(error["code"])
-    kind = _BY_STATUS.get(status) or _BY_HUNDRED.get(status // 100, Kind.SERVER_ERROR)
+    kind = _BY_STATUS.get(status) or _BY_HUNDRED.get(status // 100, FaultKind.SERVER_ERROR)
     for rule in RULES:
         found = re.search(rule.pattern, fields[rule.field].lower())
         echoed = (
             found
             and rule.field == "message"
-            and rule.kind is not Kind.OVERFLOW
-            and not (rule.kind is Kind.THROTTLED and status == 503)
+            and rule.kind is not FaultKind.OVERFLOW
+            and not (rule.kind is FaultKind.THROTTLED and status == 503)
             and found[0] in " ".join(sent.lower().split())
         )
         if found and not echoed and status in (rule.statuses or (status,)):

@@ -10,7 +10,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from reward_server.core.faults import Fault, Kind
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.fields import well_formed
 from reward_server.core.questions import Question, UnusableVerdict, Verdict
 from reward_server.core.turns import end_of_thinking
@@ -89,14 +89,14 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
         )
     content = content.strip() if isinstance(content, str) else ""
     if finish.startswith(_FILTERED) or (message.get("refusal") and not content):
-        raise Fault(Kind.REFUSED)
+        raise Fault(FaultKind.REFUSED)
     cut_off = finish in ("length", "max_tokens")
     thinking = message.get("reasoning_content") or message.get("reasoning")
     # A server's reasoning parser takes all for thinking where the model does not think.
     if finish == "stop" and not content and isinstance(thinking, str) and only_object(thinking):
         content = thinking.strip()
     if finish in _ABORTED or not (content or cut_off):
-        raise Fault(Kind.INCOMPLETE)
+        raise Fault(FaultKind.INCOMPLETE)
     model = body.get("model")
     return Completion(well_formed(content), well_formed(model[:200]) if isinstance(model, str) else "", cut_off)
 
@@ -127,7 +127,7 @@ class CutPrompts:
                     self._most_read = max(self._most_read, fresh)
         if self._is_cut(read):
             raise Fault(
-                Kind.OVERFLOW,
+                FaultKind.OVERFLOW,
                 f"the judge cuts long prompts to {read:,} tokens without saying so; raise its context, as with "
                 "OLLAMA_CONTEXT_LENGTH, or set JUDGE_DETECT_CUT_PROMPTS=0 if its counts are wrong",
             )
