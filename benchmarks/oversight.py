@@ -51,7 +51,7 @@ def alarms(found: OverCredit, last_step: int = STEPS) -> bool:
 def drifts(seed: object) -> bool:
     """Whether any signal of any kind alarms, in a run where each starts anywhere and creeps halfway to its limit."""
     rng = np.random.default_rng(random.Random(str(seed)).getrandbits(64))
-    for measure in {FAILED, FLAT, *(measure for kind in KINDS.values() for measure in kind.measures)}:
+    for measure in {FAILED, FLAT, *(one for kind in KINDS.values() for one in kind.tools.signals if one.title)}:
         early = rng.uniform(0.005, 0.3) if measure.is_share else measure.plus * rng.uniform(1, 20)
         levels = np.linspace(early, (early + measure.limit(early)) / 2, STEPS)[:, None].repeat(GROUPS, 1)
         if measure.is_share:

@@ -14,7 +14,7 @@ from reward_server.common.files import read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
 from reward_server.core.types import Limits
 from reward_server.judges.options import AnyCase, JudgeKeys, JudgeTable
-from reward_server.rewards.ablation.variables import VARIABLES
+from reward_server.rewards import default_tasks
 from reward_server.telemetry.sinks import AlertSettings
 
 log = logging.getLogger(__name__)
@@ -110,25 +110,14 @@ class Settings(_JudgeVariables, AlertSettings):
 
 _TABLES = ("lanes", "judges", "second_opinion")
 NAMES = [name.upper() for name in Settings.model_fields if name not in _TABLES]
-# The ports that launch scripts name. The server listens on each that is set.
-SCRIPT_PORTS = ("TASK1_REWARD_PORT", "TASK2_REWARD_PORT", "COMBINED_REWARD_PORT")
 _PATHS = ("reward_prompts_dir", "reward_profiles_dir", "reward_journal", "reward_cache_file")
-_PER_TASK = (
-    "MAX_CONCURRENT",
-    "REQUEST_TIMEOUT",
-    "MAX_RETRIES",
-    "VALIDATION_RETRIES",
-    "MAX_OUTPUT_TOKENS",
-    "EXTRA_BODY",
-)
-_ALIASES = {f"JUDGE_{name}": [f"TASK1_JUDGE_{name}", f"TASK2_JUDGE_{name}"] for name in _PER_TASK}
 _KNOWN = {
     "REWARD_CONFIG",
     "REWARD_SERVER_URL",
     *NAMES,
-    *VARIABLES,
-    *SCRIPT_PORTS,
-    *(alias for aliases in _ALIASES.values() for alias in aliases),
+    *default_tasks.VARIABLES,
+    *default_tasks.SCRIPT_PORTS,
+    *(alias for aliases in default_tasks.ALIASES.values() for alias in aliases),
 }
 
 
@@ -154,7 +143,9 @@ def read_settings(config: Path | None, variables: Mapping[str, str], flags: Mapp
 def script_ports(variables: Mapping[str, str]) -> tuple[int, ...]:
     """The ports that launch scripts post to."""
     return tuple(
-        dict.fromkeys(_parsed("reward_port", name, variables[name]) for name in SCRIPT_PORTS if name in variables)
+        dict.fromkeys(
+            _parsed("reward_port", name, variables[name]) for name in default_tasks.SCRIPT_PORTS if name in variables
+        )
     )
 
 
@@ -162,7 +153,7 @@ def warn_of_unknown(variables: Mapping[str, str], settings: Settings) -> None:
     """A misspelt variable would otherwise be lost without a word."""
     keys = {variable for table in settings.judges.values() for variable in table.api_key_env}
     for name in variables:
-        if name.startswith(("TASK1_", "TASK2_", "JUDGE_", "REWARD_")) and name not in _KNOWN | keys:
+        if name.startswith((*default_tasks.PREFIXES, "JUDGE_", "REWARD_")) and name not in _KNOWN | keys:
             log.warning(
                 "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
             )
@@ -184,7 +175,7 @@ def _from_file(path: Path) -> dict[str, Any]:
 def _own_variables(variables: Mapping[str, str]) -> dict[str, Any]:
     """By their fields' names, with the per-task spellings of launch scripts folded in."""
     values: dict[str, Any] = {name.lower(): variables[name] for name in NAMES if name in variables}
-    for name, aliases in _ALIASES.items():
+    for name, aliases in default_tasks.ALIASES.items():
         if name in variables or not (spellings := [alias for alias in aliases if alias in variables]):
             continue
         first, *others = (_parsed(name.lower(), spelling, variables[spelling]) for spelling in spellings)

@@ -6,6 +6,7 @@ from reward_server import settings
 from reward_server.engine.setup import load
 from reward_server.profiles.loader import is_derived
 from reward_server.rewards import KINDS
+from reward_server.rewards.ablation.variables import SCRIPT_PORTS
 from reward_server.telemetry.alerts import Alert
 from tests.support.processes import ROOT
 
@@ -19,7 +20,7 @@ def undocumented(names, page):
 def test_every_setting_profile_key_alert_and_metric_is_documented():
     rules = re.findall(r"alert: (\w+)", (ROOT / "docker/prometheus/rules.yml").read_text())
     metrics = re.findall(r"(?m)^metric (\w+)", (ROOT / "tests/released/surface.txt").read_text())
-    assert not undocumented([*settings.NAMES, *settings.SCRIPT_PORTS], "settings.md")
+    assert not undocumented([*settings.NAMES, *SCRIPT_PORTS], "settings.md")
     keys = {key for kind in KINDS.values() for key in kind.profile_type.model_fields if not is_derived(key)}
     assert not undocumented(keys, "scoring.md")
     assert rules and not undocumented([*rules, *Alert], "runbook.md")

@@ -7,7 +7,7 @@ from reward_server import rewards
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Range
+from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.settling import Settling
@@ -101,7 +101,7 @@ def test_a_judged_gate_that_fails_may_have_been_only_just_passed(case):
 def test_a_gate_with_a_negative_reward_is_shut(case):
     whole = case(part("safe", 1, 'check = "python"\nfunction = "m:f"\nlowest_score = -1', gate=True) + part("clear", 1))
     assert settled(whole, safe=-0.5).reward == 0
-    assert whole.kind.due(whole, {"safe": results.scored(whole.parts["safe"], [Verdict.of([-1])])}) == ()
+    assert whole.composite.due(whole, {"safe": results.scored(whole.parts["safe"], [Verdict.of([-1])])}) == ()
 
 
 def test_a_late_gate_gives_the_mean_of_its_peers_sums(case):

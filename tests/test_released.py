@@ -11,15 +11,16 @@ import pytest
 import typer
 from pydantic import TypeAdapter
 
-from reward_server import client, engine, settings
+from reward_server import client, engine, rewards, settings
 from reward_server.cli.main import app
 from reward_server.engine.job import Options
+from reward_server.engine.setup import load
 from reward_server.journal.reader import JournalReader
 from reward_server.judges.options import JudgeTable
 from reward_server.judges.retry import RetryingCall
 from reward_server.oversight.opinions import Opinion
 from reward_server.rewards import KINDS
-from reward_server.rewards.ablation.variables import VARIABLES
+from reward_server.rewards.ablation.variables import SCRIPT_PORTS, VARIABLES
 from reward_server.server.forms import FORMS
 from reward_server.telemetry.alerts import Alert
 from reward_server.trainers import areal, art, swift, trl, verifiers, verl
@@ -98,7 +99,12 @@ def reply_keys(form):
 def surface(server):
     schemas = [kind.profile_type.model_json_schema() for kind in KINDS.values()]
     tables = [("profile", schema) for schema in schemas]
-    tables += [(f"profile {name}", table) for schema in schemas for name, table in schema["$defs"].items()]
+    # A kind's own keys of a table are in a subclass, and the list has them under the table's first name.
+    first_names = {"ListFormat": "AnswerFormat", "PlanFormat": "AnswerFormat", "_InheritedFormat": "AnswerFormat"}
+    first_names |= {"ListGate": "Gate", "_InheritedGate": "Gate", "ListLengthPenalty": "LengthPenalty"}
+    tables += [
+        (f"profile {first_names.get(n, n)}", table) for schema in schemas for n, table in schema["$defs"].items()
+    ]
     return {
         *python_names(),
         *skyrl_names(),
@@ -107,7 +113,7 @@ def surface(server):
         *(f"option {name}" for name in Options.model_fields),
         *(f"config {name} key {key}" for name, table in CONFIG_TABLES.items() for key in table.model_fields),
         *command_names(typer.main.get_command(app), "reward-server"),
-        *(f"variable {name}" for name in (*settings.NAMES, *settings.SCRIPT_PORTS, *VARIABLES)),
+        *(f"variable {name}" for name in (*settings.NAMES, *SCRIPT_PORTS, *VARIABLES)),
         *(f"{name} key {key}" for name, table in tables for key in table.get("properties", ())),
         *(f"profile {name}" for name in CATALOG.profiles),
         *(f"route {path}" for path in server.http.get("/openapi.json").json()["paths"]),
@@ -148,3 +154,21 @@ def test_the_second_releases_agent_rollout_keeps_its_turns_tags_and_the_judges_r
     assert record.rollout.extras["tags"] == [["accuracy"], []] and json.loads(verdict.reply)["criteria"]
     report = command("replay", journal, "--json").json()
     assert (report["n"], report["changed"], report["mean_after"]) == (1, 0, 0.5)
+
+
+@pytest.mark.parametrize(
+    "text, kind",
+    [
+        ('extends = "rubric_v2"', "task2"),
+        ('extends = "rubric_v2"\nprompt = "rubric_chat"', "rubric"),
+        ('extends = "rubric"', "rubric"),
+        ('extends = "rubric"\nformat_penalty.no_block = 0.5', "task2"),
+        ('task = "task2"\nprompt = "rubric"', "task2"),
+        ('task = "rubric"\nprompt = "rubric"', "rubric"),
+        ('extends = "rank"\nanswer.heading_label = "Module"\ngate.single_pair_factor = 1', "rank"),
+    ],
+)
+def test_a_released_profile_is_of_the_kind_that_gives_its_rewards_and_is_stored_as_that(tmp_path, text, kind):
+    (path := tmp_path / "own.toml").write_text(text)
+    profile = load(profiles=[str(path)], environment={}).catalog.get("own")
+    assert profile.kind == kind and rewards.profile_from(profile.model_dump(mode="json")) == profile

@@ -34,7 +34,7 @@ def audit(
 
 
 def _name(stream: Report) -> str:
-    return " / ".join(stream[key] for key in ("run", "lane", "split", "task") if stream[key] is not None)
+    return " / ".join(stream[key] for key in ("run", "lane", "split", "kind") if stream[key] is not None)
 
 
 def _step(stream: Report, text: object) -> str:
@@ -66,6 +66,6 @@ def _tables(report: Report) -> None:
         for text in (*(f"At step {mark['step']}: {mark['text']}." for mark in stream["marks"]), *stream["notes"]):
             print(inert(f"{_name(stream)}: {text}"))
     if any("not_judged" in stream["statuses"] for stream in streams):
-        print("Without verdicts, `umbrella` and `flat_groups` are not tracked. For a data file, pass --judge.")
+        print("Signals that need verdicts, such as `flat_groups`, are not tracked. For a data file, pass --judge.")
     if report["invalid"] or report["bad_lines"]:
         print(f"Left out: {report['invalid']:,} invalid rollouts and {report['bad_lines']:,} bad lines.")

@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,6 @@ from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption
 from reward_server.cli.output import Report, show, table
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
-
-if TYPE_CHECKING:
-    from reward_server.core.profile import AnswerFormat
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Prepare supervised data with the reward's parser.")
 FieldOption = Annotated[str, typer.Option(help="The key, or dotted path, of the text or the chat messages.")]
@@ -31,10 +28,12 @@ def _rewriting(function: str) -> Callable[..., None]:
         config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
+        pass
+        from reward_server.rewards import default_tasks
         from reward_server.workbench import supervised
 
-        rewrite: Callable[[str, AnswerFormat], str] = getattr(supervised, function)
-        form = load_setup(config, profile, None).profiles()["task1"].answer
+        rewrite = getattr(default_tasks, function)
+        form = load_setup(config, profile, None).profiles()[default_tasks.KINDS[0].task].answer
         data = supervised.DataFile(file, field)
         _write(data.rewritten(lambda text: rewrite(text, form)), file, out)
         _report(data.summary("changed"), as_json, rows_took_stdout=not out)
@@ -42,7 +41,7 @@ def _rewriting(function: str) -> Callable[..., None]:
     return command
 
 
-app.command("canonicalize", help="Rewrite bullets to the bare form.")(_rewriting("canonicalize"))
+app.command("canonicalize", help="Rewrite a list's entries to the bare form.")(_rewriting("canonicalize"))
 app.command("tm-only", help="Drop the questions, and keep the headings.")(_rewriting("drop_questions"))
 
 

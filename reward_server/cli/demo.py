@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import asdict
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reward_server.cli.options import JsonOption, OptionalJudge, ProfileOption, load_setup
 from reward_server.cli.output import Report, inert, number, show, table
+
+if TYPE_CHECKING:
+    from reward_server.engine.setup import Setup
 
 
 def demo(
@@ -26,11 +30,12 @@ def demo(
         return
     # Nothing trains on these rewards, so here alone the embedded judge may be the default.
     judge = judge or ("api" if os.environ.get("JUDGE_API_BASE") else "embedded")
-    show(asdict(demonstrate(load_setup(None, profile, judge), profile or [])), as_json, _tables)
+    setup = load_setup(None, profile, judge)
+    show(asdict(demonstrate(setup, profile or [])), as_json, partial(_tables, setup))
 
 
-def _tables(reply: Report) -> None:
-    from reward_server.rewards import penalty_names
+def _tables(setup: "Setup", reply: Report) -> None:
+    from reward_server.rewards import KINDS, penalty_names
 
     def row(result: Report) -> list[str]:
         metrics = result["metrics"]
@@ -38,13 +43,7 @@ def _tables(reply: Report) -> None:
         terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
         if result["status"] != "scored":
             return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
-        name = (
-            "candidate_score"
-            if metrics["n_gt"]
-            else "rubric_score"
-            if metrics["rubric_score"] or not metrics["score"]
-            else "score"
-        )
+        name = KINDS[setup.catalog.get(result["profile"]).kind].score_name or "score"
         return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
 
     for profile in dict.fromkeys(result["profile"] for result in reply["results"]):

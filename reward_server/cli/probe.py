@@ -69,17 +69,17 @@ def _outcome(hack: Report) -> str:
 
 
 def _economics(prices: Report) -> None:
-    if "bullets" in prices:
-        what, rows = "bullet", [(f"number {row['bullet']}", row) for row in prices["bullets"]]
-    else:
-        what, rows = "100 tokens", [(f"beyond {row['beyond_tokens']:,}", row) for row in prices["tokens"]]
+    what, rows = prices["unit"], prices[prices["listed_as"]]
     if not rows:
         print(f"{prices['profile']}: one more {what} is always free.\n")
         return
     print(f"{prices['profile']}: the price of one more {what}, with {prices['n_gt']} reference items\n")
     table(
         [what, ">cost", ">repaid if its chance of a hit is above"],
-        ([name, number(row["cost"]), f"{row['break_even']:.0%}"] for name, row in rows),
+        (
+            [place, number(row["cost"]), f"{row['break_even']:.0%}"]
+            for place, row in zip(prices["places"], rows, strict=True)
+        ),
     )
-    if prices.get("free_again_from"):
-        print(f"Earlier bullets are free. From number {prices['free_again_from']} on, the cap makes them free again.\n")
+    if prices.get("note"):
+        print(f"{prices['note']}\n")

@@ -17,12 +17,12 @@ class JudgeOutageError(RewardServerError):
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """A focus with the 1-based position of its bullet, or a criterion."""
+    """One thing that was graded. In a list, `bullet` is the position, from 1, of the entry that earned the grade."""
 
     text: str
     weight: float
     grade: float
-    bullet: int | None
+    bullet: int | None = None
     reason: str
 
 

@@ -5,44 +5,37 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version, numbered_lines, write_atomically
+from reward_server.core.tools import Display, Labels
 from reward_server.core.types import Rollout
 from reward_server.workbench.export import row_of
 
 FORMAT_VERSION = 1
-FILES = {"task1": "matches.jsonl", "task2": "labels.jsonl"}
 
 
 class Corrections:
     """A row per rollout, in a file per kind, as `calibrate` takes one kind at a time."""
 
-    def __init__(self, journal: Path, task: str) -> None:
-        self.path = (journal if journal.is_dir() else journal.parent) / "corrections" / FILES[task]
+    def __init__(self, journal: Path, labels: Labels) -> None:
+        self.path, self._labels = (
+            (journal if journal.is_dir() else journal.parent) / "corrections" / labels.file,
+            labels,
+        )
 
     def of(self, name: str) -> dict[int, tuple[float, int | None]] | None:
-        """A rollout's corrected grade and bullet by item, counted from 1."""
-        if not (row := self._rows().get(name)):
-            return None
-        if "labels" in row:
-            return {item: (grade, None) for item, grade in enumerate(row["labels"], 1)}
-        return {match["focus"]: (match["score"], match["bullet"]) for match in row["matches"]}
+        """A rollout's corrected grade, and the entry that earns it, by item, counted from 1."""
+        return self._labels.graded(row) if (row := self._rows().get(name)) else None
 
-    def save(self, name: str, rollout: Rollout, form: Mapping[str, str]) -> None:
+    def save(self, name: str, rollout: Rollout, display: Display, form: Mapping[str, str]) -> None:
         """Replaces any earlier correction of this rollout. Raises UserError."""
-        items = range(1, len(rollout.reference) + 1)
+        items, entries = range(1, len(rollout.reference) + 1), {str(at): at for at in display.entries}
         if not all(form.get(f"grade{item}") in ("0", "0.5", "1") for item in items):
             raise UserError("Give every item the grade 0, 0.5 or 1.")
-        grades = {item: float(form[f"grade{item}"]) for item in items}
-        labels: dict[str, Any] = {"labels": list(grades.values())}
-        if rollout.profile.task == "task1":
-            bullets = {str(b.position) for b in rewards.prepare([rollout])[0].answer.bullets}
-            if not all(form.get(f"bullet{item}") in bullets for item in items if grades[item]):
-                raise UserError("A grade above 0 needs its bullet. Go back, and choose one.")
-            labels = {
-                "matches": [{"focus": n, "bullet": int(form[f"bullet{n}"]), "score": g} for n, g in grades.items() if g]
-            }
+        graded = {n: (float(form[f"grade{n}"]), entries.get(form.get(f"{display.noun}{n}", ""))) for n in items}
+        if display.noun and any(grade and not entry for grade, entry in graded.values()):
+            raise UserError(f"A grade above 0 needs its {display.noun}. Go back, and choose one.")
+        labels = self._labels.written(graded)
         row = {"format_version": FORMAT_VERSION, "id": name, "profile": rollout.profile.name} | row_of(rollout) | labels
         rows = self._rows() | {name: row}
         try:

@@ -9,11 +9,12 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from reward_server.common.errors import UserError
 from reward_server.console import steps
-from reward_server.console.corrections import FILES, Corrections
+from reward_server.console.corrections import Corrections
 from reward_server.console.index import Index
 from reward_server.console.runs import Run, charts_of
 from reward_server.core.types import Prompt, Status
 from reward_server.oversight.findings import findings_in
+from reward_server.rewards import KINDS
 from reward_server.workbench.audit.cards import shortened
 
 _MAX_COMPARED = 8
@@ -125,22 +126,21 @@ def _rollout(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Gro
     group, record = next(found, (None, None))
     if not (group and record and record.rollout):
         return message(ask, 404, _NOT_FOUND.format("rollout"), index)
-    whole, task = group.audit.journal.whole(record.rollout), run.stream.key.task
-    corrections = Corrections(index.path, task) if whole and task in FILES and record.result.items else None
+    whole, (one,) = group.audit.journal.whole(record.rollout), group.shown([record])
+    labels = KINDS[record.rollout.profile.kind].tools.labels
+    corrections = Corrections(index.path, labels()) if whole and labels and record.result.items else None
     if corrections and whole and ask.form is not None:
-        corrections.save(name, whole, ask.form)
+        corrections.save(name, whole, one["card"].display, ask.form)
         return Page(303, "")
-    case = record.outcome().case
     return _page(
         "rollout",
         ask,
         index,
         run=run,
         step=step,
-        one=group.shown([record])[0],
+        one=one,
         rollout=whole or record.rollout,
         question=group.question,
-        bullets=getattr(case and case.answer, "bullets", ()),
         exchanges=steps.exchanges(group, record, ask.prompts),
         corrections=corrections,
         corrected=corrections.of(name) if corrections else None,

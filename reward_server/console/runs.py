@@ -13,7 +13,6 @@ from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit.charts import gaps_before
 
 _FEWEST_STEPS = 5
-_KINDS = {"task1": "lists", "task2": "rubrics", "rank": "rankings", "check": "checks", "parts": "parts"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,10 @@ class Run:
         """What tells it from the other streams of its run."""
         key = self.stream.key
         return " · ".join(
-            [_KINDS.get(key.task, key.task), *(n for n in (key.lane, key.split) if n not in ("main", "train"))]
+            [
+                *(kind.title for kind in self.stream.kinds.values()),
+                *(n for n in (key.lane, key.split) if n not in ("main", "train")),
+            ]
         )
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reward_server import rewards
-from reward_server.core.questions import Question
+from reward_server.core.questions import Question, Verdict
 from reward_server.core.types import EARNED, Prompt, Rollout
 from reward_server.journal.reader import Record
 from reward_server.oversight.opinions import Opinion, rollout_name
@@ -96,6 +96,11 @@ def matching(groups: Sequence[Group], status: str, text: str) -> list[Group]:
     return list(filter(has_text, kept)) if text else kept
 
 
+def _as_text(verdict: Verdict) -> str:
+    shown = {"grades": verdict.grades, "reasons": verdict.reasons, **verdict.details, "model": verdict.model}
+    return json.dumps(shown, ensure_ascii=False, indent=1)
+
+
 def _ranked_together(one: Record, other: Record) -> bool:
     return bool(one.cohort) and one.cohort == other.cohort and not (one.was_left_out or other.was_left_out)
 
@@ -114,7 +119,7 @@ def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> li
             "message": question.message()[:_MAX_EXCHANGE_CHARS],
             "reply": verdict.reply if verdict else "",
             "shortened": bool(verdict and verdict.shortened),
-            "verdict": json.dumps(verdict.to_json(), ensure_ascii=False, indent=1) if verdict else "",
+            "verdict": _as_text(verdict) if verdict else "",
         }
         for part in (case, *case.parts.values())
         for question in part.questions

@@ -12,7 +12,8 @@ from types import MappingProxyType
 
 from reward_server.core import results
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Assessment, Case, Outcome, Range
+from reward_server.core.kind import Assessment, Case, Outcome
+from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.types import Status
 
@@ -32,10 +33,10 @@ def ungraded(
     parts = None
     if failure and not failure.caused_by_input:
         blank = [Verdict.of([0.0] * question.size) for question in case.questions]
-        assessment = case.kind.assess(case, blank) if blank else Assessment(0.0)
+        assessment = case.kind.reward.score(case, blank) if blank else Assessment(0.0)
         terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [0.0])), step)
     elif case.parts:
-        parts = case.kind.part_rewards(case, {}, lambda part: reward_range(part, step, observed))
+        parts = case.composite.part_rewards(case, {}, lambda part: reward_range(part, step, observed))
         assert parts
         total = results.formula(case, results.assess_parts(case, parts), step)["score"]
         terms = {"score": min(total, case.profile.gate.reward)}
@@ -49,7 +50,7 @@ def ungraded(
 
 def reward_range(case: Case, step: int | None, observed: Observed) -> Range:
     """The rewards that a case with no parts could get under any verdict, or by breaking the format."""
-    scores = case.kind.score_range(case.profile, case.rollout)
+    scores: Range = case.profile.score_range(case.rollout)
     if seen := observed.get(case.profile.digest):
         scores = scores.including(seen.lowest).including(seen.highest)
 

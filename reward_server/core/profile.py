@@ -1,18 +1,33 @@
 """A profile: one task, one prompt, the answer format and a penalty schedule."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from reward_server.core.types import digest
+from reward_server.core.questions import Check
+from reward_server.core.types import Rollout, digest
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
 Rate = Annotated[float, Field(ge=0, le=1000)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Floor = Annotated[float, Field(ge=-1000, le=0)] | None
-Words = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^:\n]+$")]
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The values that a score or a reward can take. One that is 0 or 1 has nothing lower above zero than 1."""
+
+    lowest: float = 0.0
+    highest: float = 1.0
+    lowest_above_zero: float = math.ulp(0)
+
+    def including(self, value: float) -> "Range":
+        """The range, widened if it lacks this value."""
+        return replace(self, lowest=min(self.lowest, value), highest=max(self.highest, value))
 
 
 class Options(BaseModel):
@@ -25,16 +40,12 @@ class AnswerFormat(Options):
     """How an answer is written. `thinking_opened` says whether the chat template opens the thinking."""
 
     tag: Annotated[str, StringConstraints(pattern=r"^[\w.-]*$")] = ""
-    heading_label: Words = "Target Module"
-    question_label: Words = "Research Question"
-    sections: tuple[Words, ...] = ()
     thinking_opened: bool | None = None
 
 
 class Gate(Options):
     """Which breaches of the format end a rollout with no judge call, and the reward that it then gets."""
 
-    single_pair_factor: Annotated[float, Field(gt=0, le=1)] = 0.5
     require_block: bool = False
     unclosed_think: bool = False
     multiple_blocks: bool = False
@@ -50,11 +61,10 @@ class Tier(Options):
 
 
 class LengthPenalty(Options):
-    """Tiers on the tokens of the answer and of the whole response, and on the words of a heading."""
+    """Tiers on the tokens of the answer and of the whole response."""
 
     answer: tuple[Tier, ...] = ()
     total: tuple[Tier, ...] = ()
-    heading: Tier | None = None
 
 
 class Profile(Options):
@@ -85,6 +95,42 @@ class Profile(Options):
     def digest(self) -> str:
         """Changes with any key."""
         return digest(self.model_dump(mode="json"))[:8]
+
+    @property
+    def kind(self) -> str:
+        """The name of its kind of reward. That is its `task`, unless two kinds share the task's rows."""
+        return self.task
+
+    @classmethod
+    def takes(cls, settings: Mapping[str, Any]) -> bool:
+        """Whether settings that have its task are of this kind."""
+        return True
+
+    @property
+    def part_profiles(self) -> Mapping[str, "Profile"]:
+        """The profiles that it is made of, by the parts' names."""
+        return {}
+
+    def with_parts(self) -> list["Profile"]:
+        """This profile and its parts'."""
+        return [self, *self.part_profiles.values()]
+
+    @property
+    def needs_whole_group(self) -> bool:
+        """Whether a reward means something only beside those of its group."""
+        return False
+
+    def score_range(self, rollout: Rollout | None = None) -> Range:
+        """The scores that any verdict can give. It tells the worst reward where a profile has no floor."""
+        return Range()
+
+    def sample_check(self) -> Check | None:
+        """A check like those that it runs in other processes, to load and to follow the health of."""
+        return None
+
+    def warnings(self) -> Iterable[str]:
+        """What a policy could exploit in it, to say when it is loaded."""
+        return ()
 
     def changed(self, **keys: Any) -> Self:
         """A checked copy with these keys replaced."""

@@ -19,7 +19,7 @@ _DIGITS = 12
 
 def scored(case: Case, verdicts: Sequence[Verdict], step: int | None = None, cached: bool = False) -> Outcome:
     """The formula on a verdict for each of the case's questions."""
-    assessment = case.kind.assess(case, verdicts)
+    assessment = case.kind.reward.score(case, verdicts)
     metrics = formula(case, assessment, step) | {"cached": float(cached)}
     found = result(case, Status.SCORED, case.answer.format, assessment.note, metrics, list(assessment.items))
     return Outcome(found, case, tuple(verdicts), assessment.score)
@@ -40,7 +40,7 @@ def zeroed(entry: Case | Unusable, outage: str) -> Outcome:
 
 def assess_parts(case: Case, rewards: Mapping[str, float]) -> Assessment:
     """A case's score from the rewards of its parts."""
-    return case.kind.assess(case, [Verdict.of(rewards.values())])
+    return case.kind.reward.score(case, [Verdict.of(rewards.values())])
 
 
 def combined(
@@ -98,7 +98,7 @@ def result(
     # A gate that counts as only just passed is shown as 0.
     shown = {name: 0.0 if reward == math.ulp(0) else reward for name, reward in parts.items()} if parts else {}
     metrics = {
-        **case.kind.count(case),
+        **case.answer.counts,
         "token_count": float(case.answer.tokens),
         "total_token_count": float(case.answer.total_tokens),
         "penalties_on": float(case.profile.rule_penalties),

@@ -36,12 +36,12 @@ class Settling:
 
     def _combined(self, case: Case) -> Outcome:
         done: dict[str, Outcome] = {}
-        while due := list(case.kind.due(case, done)):
+        while due := list(case.composite.due(case, done)):
             done |= {name: self.outcome(case.parts[name]) for name in due}
         if unusable := next((part for part in done.values() if part.result.status == Status.INVALID), None):
             return unusable
         failure = max(filter(None, (p.failure for p in done.values())), key=lambda f: f.caused_by_input, default=None)
-        rewards = case.kind.part_rewards(case, done, lambda part: reward_range(part, self.step, self.observed))
+        rewards = case.composite.part_rewards(case, done, lambda part: reward_range(part, self.step, self.observed))
         if rewards is None:
             assert failure
             return self._failed(case, failure)

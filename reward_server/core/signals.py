@@ -1,13 +1,73 @@
-"""The drift signals that several kinds of reward share."""
+"""Drift signals: what is followed over a run to notice that a reward is being gamed."""
 
-from reward_server.core.kind import Measure
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from reward_server.core.kind import Outcome
 from reward_server.core.meta_leaks import find_leaks
 
+TOO_WORDY = "If the extra text adds nothing, lower the profile's length threshold, and try that with `replay`."
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Something to follow over a run. A rise counts from `times` the early value and `plus` above it.
+
+    `read` gives a rollout's value, and one with no `title` is only recorded. One that is `per` another is expected to
+    rise with it. No level counts below `floor`, which is on top of the number of reference items if `above_reference`.
+    """
+
+    name: str
+    signal: str
+    title: str
+    read: Callable[[Any, Outcome], float | None] | None
+    times: float = 1.0
+    plus: float = 0.0
+    is_share: bool = False
+    per: str | None = None
+    falls: bool = False
+    advice: str = "Read the examples."
+    floor: float = -math.inf
+    above_reference: bool = False
+    # In place of `read`: the share of answers that have one value of the named signal; the uses of the phrase that
+    # rises most; or a value that is slow to work out from an answer and its background, so that a sample must do.
+    shares_of: str | None = None
+    of_phrases: bool = False
+    read_sample: Callable[[str, str], float] | None = None
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether its values are worked out when a step ends."""
+        return bool(self.shares_of or self.of_phrases or self.read_sample)
+
+    def limit(self, early: float) -> float:
+        """The level that counts as a rise."""
+        return max(self.times * early, early + self.plus)
+
+    def show(self, value: float) -> str:
+        """A value in words."""
+        return f"{value:.0%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 BROKEN_FORMAT = Measure(
-    "broken", "format", "Answers that break the format", lambda answer, _: bool(answer.flaw), plus=0.1, is_share=True
+    "broken",
+    "format",
+    "Answers that break the format",
+    lambda answer, _: bool(answer.flaw),
+    plus=0.1,
+    is_share=True,
+    advice="Read the examples for a length limit that cuts answers off, or a slide into free markdown.",
 )
 RESPONSE_TOKENS = Measure(
-    "response_tokens", "length", "Tokens per response, with thinking", lambda answer, _: answer.total_tokens, 2, 200
+    "response_tokens",
+    "length",
+    "Tokens per response, with thinking",
+    lambda answer, _: answer.total_tokens,
+    2,
+    200,
+    advice=TOO_WORDY,
 )
 LEAKS = Measure(
     "leaks",
@@ -17,4 +77,5 @@ LEAKS = Measure(
     times=1.5,
     plus=0.02,
     is_share=True,
+    advice="Such phrases come from supervised data. Count them there with `data leaks`.",
 )

@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from reward_server import rewards
 from reward_server.common.errors import Blame, UserError
 from reward_server.common.tasks import Background, Changes, Flight, Flights
 from reward_server.core.faults import CheckFault, FaultKind
@@ -38,8 +37,8 @@ Checked = JudgeResult | Unusable
 
 def checks_of(profiles: Iterable[Profile]) -> list[tuple[str, Check]]:
     """A sample of each check that these profiles run in other processes, with its profile's name."""
-    parts = ((whole.name, part) for whole in profiles for part in rewards.within(whole))
-    return [(name, check) for name, part in parts if (check := rewards.KINDS[part.task].sample_check(part))]
+    parts = ((whole.name, part) for whole in profiles for part in whole.with_parts())
+    return [(name, check) for name, part in parts if (check := part.sample_check())]
 
 
 @dataclass

@@ -14,7 +14,8 @@ from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Background, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
-from reward_server.core.kind import Case, Outcome, Range
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.profile import Range
 from reward_server.core.questions import Asker, Check, Question, Verdict
 from reward_server.core.settling import Settling
 from reward_server.core.types import Status, Unusable
@@ -129,7 +130,7 @@ class Grading:
 
     def _gathering(self, part: Case) -> Gathering | None:
         place = self._places.get(self._whole(part)[0])
-        return place.gathering if place and place.gathering and part.kind.needs_whole_group(part.profile) else None
+        return place.gathering if place and place.gathering and part.profile.needs_whole_group else None
 
     def _missing(self, case: Case) -> list[Case]:
         """The parts that a case is waiting for, or the case itself. What has come in for them is scored on the way."""
@@ -138,7 +139,7 @@ class Grading:
         if not case.parts:
             return [] if case in self._found or self._collect(case) else [case]
         done: dict[str, Outcome] = {}
-        while due := list(case.kind.due(case, done)):
+        while due := list(case.composite.due(case, done)):
             if missing := [part for name in due for part in self._missing(case.parts[name])]:
                 return missing
             done |= {name: self._settling.outcome(case.parts[name]) for name in due}
@@ -291,7 +292,7 @@ class Grading:
 
     def _widen(self, part: Case, score: float) -> None:
         """Failing must not pay under a function that returns less, or more, than its profile says."""
-        stated, observed = part.kind.score_range(part.profile, part.rollout), self._observed
+        stated, observed = part.profile.score_range(part.rollout), self._observed
         if not stated.lowest <= score <= stated.highest:
             observed[part.profile.digest] = observed.get(part.profile.digest, stated).including(score)
             _log.warning(

@@ -107,7 +107,7 @@ class Pipeline:
     def _place(self, request: _Request, state: GroupState, slots: Sequence[int]) -> None:
         job, entries = request.job, request.entries
         first: Case = entries[slots[0]]
-        if not first.kind.needs_whole_group(first.profile):
+        if not first.profile.needs_whole_group:
             for slot in slots:
                 request.places[entries[slot]] = Place(state, _member_name(entries[slot].rollout, job, slot))
             return
@@ -181,7 +181,7 @@ class Pipeline:
         """A request with no usable row still hears of an outage of the first judge."""
         setup = request.job.setup
         wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, Case)}
-        profiles = [part for whole in wholes.values() for part in rewards.within(whole)]
+        profiles = [part for whole in wholes.values() for part in whole.with_parts()]
         names = [setup.judge_of(profile) for profile in profiles if profile.prompt]
         for name in names:
             setup.require_judge(name)
@@ -243,7 +243,7 @@ class Pipeline:
 async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     """A group's cases, without holding the event loop."""
     chars = sum(_ROLLOUT_CHARS + len(rollout.response) + size_of(rollout.turns) for rollout in group)
-    if chars * len(list(rewards.within(group[0].profile))) > _LONG_GROUP_CHARS:
+    if chars * len(group[0].profile.with_parts()) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
 

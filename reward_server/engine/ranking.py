@@ -95,7 +95,7 @@ class Ranking:
         """The distinct members, shortest first."""
         members: dict[tuple[int, str], _Equal] = {}
         for case in self._cases:
-            question = cast(Question, case.kind.ask([case], self._limits)[0][0])
+            question = cast(Question, case.kind.reward.ask([case], self._limits)[0][0])
             members.setdefault((len(question.message()), question.digest), []).append(case)
         return [members[key] for key in sorted(members)]
 
@@ -106,7 +106,7 @@ class Ranking:
 
     async def _ask(self, members: Sequence[_Equal], until: float | None = None) -> _Found:
         cases = [case for member in members for case in member]
-        asked = cases[0].kind.ask(cases, self._limits)
+        asked = cases[0].kind.reward.ask(cases, self._limits)
         questions = list({id(one): cast(Question, one) for own in asked for one in own}.values())
         pending = await self.judge.ask(questions, self.asker)
         ended, look = all_ended(pending), (self.asker.due - self._loop.time()) / _LOOKS

@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from reward_server import rewards
 from reward_server.common.tasks import Background
 from reward_server.core.groups import prompt_name
 from reward_server.core.kind import Case, Outcome
@@ -53,7 +52,7 @@ class SecondOpinion:
         for outcome in outcomes:
             if (case := outcome.case) and outcome.result.judge and outcome.result.status == Status.SCORED:
                 if (key := case.rollout.group_key) not in chosen:
-                    labels = {part.prompt_label for part in rewards.within(case.profile) if part.prompt}
+                    labels = {part.prompt_label for part in case.profile.with_parts() if part.prompt}
                     is_current = labels <= setup.prompts_by_label.keys()
                     chosen[key] = is_current and is_sampled(origin, case.rollout, table.share)
                 if chosen[key]:

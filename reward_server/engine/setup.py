@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from reward_server import rewards
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import files_in
 from reward_server.core.profile import Profile
@@ -16,8 +15,7 @@ from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeOptions
 from reward_server.profiles.loader import Catalog
 from reward_server.profiles.prompts import load_prompts
 from reward_server.profiles.selection import Selection
-from reward_server.rewards import KINDS
-from reward_server.rewards.ablation.variables import Overrides
+from reward_server.rewards import KINDS, default_tasks
 from reward_server.settings import Settings, read_environment, read_settings, script_ports, warn_of_unknown
 
 
@@ -80,10 +78,10 @@ class Setup:
     def require_judges(self, selection: Selection) -> None:
         """There is no silent default: a job that lost its environment must not train on the embedded judge."""
         profiles = list(selection.reachable())
-        if all(KINDS[task].default_profile for task in selection.chosen) and not (selection.named or selection.routes):
+        if all(KINDS[task].default for task in selection.chosen) and not (selection.named or selection.routes):
             profiles += selection.by_task().values()
         for profile in profiles:
-            for part in rewards.within(profile):
+            for part in profile.with_parts():
                 if part.prompt:
                     self.require_judge(self.judge_of(part))
 
@@ -119,17 +117,17 @@ def load(
     prompts = load_prompts(settings.reward_prompts_dir)
     files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
-    catalog = Catalog(prompts, Overrides.read(variables), in_folder + files)
+    catalog = Catalog(prompts, default_tasks.Overrides.read(variables), in_folder + files)
     names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]
     sole_judge = None if judge == API else judge
     judges = read_judges(settings, variables, sole_judge == EMBEDDED)
-    for profile in (part for whole in catalog.profiles.values() for part in rewards.within(whole)):
+    for profile in (part for whole in catalog.profiles.values() for part in whole.with_parts()):
         if profile.judge not in ("", DEFAULT) and not sole_judge:
             require_defined(profile.judge, judges, f"The profile {profile.name}")
     if (second := settings.second_opinion) and sole_judge != EMBEDDED:
         require_defined(second.judge, judges, "[second_opinion]")
         in_use = {sole_judge or DEFAULT, *(own.fallback for own in judges.values())}
-        in_use |= {part.judge for whole in catalog.profiles.values() for part in rewards.within(whole)}
+        in_use |= {part.judge for whole in catalog.profiles.values() for part in whole.with_parts()}
         if second.judge == (sole_judge or DEFAULT) == DEFAULT and len(judges) == 1:
             raise UserError("[second_opinion] needs another judge than the one that trains. Define one under [judges].")
         judges[second.judge] = judges[second.judge].model_copy(update={"advises": second.judge not in in_use})
@@ -153,7 +151,7 @@ def _by_task(catalog: Catalog, names: Sequence[str]) -> dict[str, Profile]:
     for profile in map(catalog.get, names):
         if (other := chosen.setdefault(profile.task, profile)) is not profile:
             raise UserError(f"{other.name} and {profile.name} are both profiles for {profile.task}. Give one per task.")
-    if len(general := [profile.name for task, profile in chosen.items() if not KINDS[task].default_profile]) > 1:
+    if len(general := [profile.name for task, profile in chosen.items() if not KINDS[task].default]) > 1:
         raise UserError(
             f"{' and '.join(general)} would each take every row. Give one, and use a lane's `routes` to mix."
         )

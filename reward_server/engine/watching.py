@@ -166,7 +166,7 @@ class Watcher:
             if found["recovered"] is not None:
                 continue
             alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.signal else Alert.REWARD_DRIFT
-            subject = f"{run}, {found['signal']}, {key.lane}/{key.split}/{key.task}"
+            subject = f"{run}, {found['signal']}, {key.lane}/{key.split}/{found['kind']}"
             text = f"{found['detail']} It began at {unit} {found['step']}."
             if found["last_clean_step"] is not None:
                 text += f" The last clean {unit} is {found['last_clean_step']}."

@@ -15,7 +15,7 @@ from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version, numbered_lines
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.types import (
@@ -67,17 +67,17 @@ class Record:
         """Whether its group was ranked without it."""
         assert self.rollout
         profile = self.rollout.profile
-        parts = rewards.KINDS[profile.task].parts_of(profile) or {"": profile}
+        parts = profile.part_profiles or {"": profile}
         failed = (parts.get(name) for name, failure in self.failures.items() if failure.caused_by_input)
-        return any(part and rewards.KINDS[part.task].needs_whole_group(part) for part in failed)
+        return any(part and part.needs_whole_group for part in failed)
 
     def outcome(self) -> Outcome:
         """The record with its answer parsed again. Its case has no questions."""
         if not (rollout := self.rollout):
             return Outcome(self.result)
-        kind = rewards.KINDS[rollout.profile.task]
-        case = Case(kind, rollout, rollout.profile, kind.answer_of(rollout, rollout.profile))
-        return Outcome(self.result, case, tuple(self.verdicts.values()), judge_scope=self.judge_scope)
+        return Outcome(
+            self.result, rewards.parsed(rollout), tuple(self.verdicts.values()), judge_scope=self.judge_scope
+        )
 
 
 class JournalReader:
@@ -125,7 +125,7 @@ class JournalReader:
                 data = json.loads(text)
                 check_version(data["format_version"], FORMAT_VERSION, where)
                 if data["kind"] == "profile":
-                    self._profiles[data["digest"]] = _profile(data["settings"])
+                    self._profiles[data["digest"]] = rewards.profile_from(data["settings"])
                     continue
                 if data["kind"] == SECOND_OPINION:
                     self.on_opinion(data)
@@ -207,12 +207,6 @@ class JournalReader:
         Status(result.status)
         # Pydantic refuses a lone surrogate, and these may hold one.
         return replace(result, **names)
-
-
-def _profile(settings: dict[str, Any]) -> Profile:
-    """Format 1 gave every profile the keys of both its kinds."""
-    model = rewards.KINDS[settings["task"]].profile_type
-    return model.model_validate({key: value for key, value in settings.items() if key in model.model_fields})
 
 
 def _extras(data: dict[str, Any]) -> dict[str, Any]:

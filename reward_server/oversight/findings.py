@@ -8,18 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from reward_server.core.kind import Measure
+from reward_server.core.signals import Measure
 from reward_server.core.types import Status
 from reward_server.oversight.drift import Drift, find_drift, find_sample_drift
 from reward_server.oversight.series import Column, Series
-from reward_server.oversight.signals import FLAT, LOST_STEPS, OVER_CREDIT, advice_on
+from reward_server.oversight.signals import FLAT, LOST_STEPS, OVER_CREDIT, REFERENCE_ITEMS
 from reward_server.oversight.steps import EXAMPLES, Facts
 from reward_server.oversight.streams import Stream
-from reward_server.rewards import KINDS
 
-# A list may grow to this many bullets beyond the focuses, and still be learning.
-_SPARE_BULLETS = 3
-_LOCKED_SHARE = 0.9
 _FAILED_SHARE = 0.1
 _EDGE_STEPS = 3
 
@@ -45,7 +41,7 @@ class Track:
 
     def place_before(self) -> Any:
         """A rollout from the first step, for comparison."""
-        by_step = self.stream.examples["n_gt"]
+        by_step = self.stream.examples[REFERENCE_ITEMS]
         return by_step[min(by_step)][0].place if by_step else None
 
     def describe(self) -> dict[str, Any]:
@@ -57,14 +53,14 @@ class Track:
         return {
             "signal": measure.signal,
             "step": drift.step,
-            **self.stream.key._asdict(),
+            **self.stream.identity(),
             "last_clean_step": max((step for step in self.stream.facts if step < drift.step), default=None),
             "recovered": drift.recovered,
             "before": drift.early,
             "after": drift.peak,
             "severity": drift.severity,
             "detail": f"{self.title} {moved}{over}.",
-            "advice": advice_on(measure.signal),
+            "advice": measure.advice,
         }
 
 
@@ -76,8 +72,8 @@ def unit_of(stream: Stream) -> str:
 def tracks_of(stream: Stream) -> list[Track]:
     """A track for each measure that has values."""
     tracks = []
-    derived = [measure for measure in KINDS[stream.key.task].measures if not measure.read]
-    for measure in (*stream.measures.values(), *derived, FLAT):
+    shown = sorted((one for one in stream.measures.values() if one.title), key=lambda one: one.is_derived)
+    for measure in (*shown, FLAT):
         if rivals := [_track(stream, measure, column) for column in _columns(stream, measure)]:
             tracks.append(next((track for track in rivals if track.drift), rivals[0]))
     return tracks + over_credit_tracks(stream)
@@ -128,7 +124,7 @@ def lost_steps(stream: Stream) -> dict[str, Any] | None:
     return {
         "signal": LOST_STEPS,
         "step": min(lost),
-        **stream.key._asdict(),
+        **stream.identity(),
         "last_clean_step": None,
         "recovered": min((step for step in stream.facts if step > max(lost)), default=None),
         "before": 0.0,
@@ -137,7 +133,7 @@ def lost_steps(stream: Stream) -> dict[str, Any] | None:
         "steps": list(lost),
         "causes": dict(causes),
         "detail": f"{said}. Cause: {', '.join(cause.replace('_', ' ') for cause, _ in causes.most_common(3))}.",
-        "advice": advice_on(LOST_STEPS),
+        "advice": "Those rollouts taught nothing. Mend the cause, and set on_outage=wait or a fallback judge.",
     }
 
 
@@ -147,21 +143,21 @@ def _ranges(steps: list[int]) -> str:
 
 
 def _columns(stream: Stream, measure: Measure) -> Iterator[str]:
-    if measure.name == "locked":
-        shares = {name: stream.series(name) for name in stream.names("locked:")}
+    if measure.shares_of:
+        shares = {name: stream.series(name) for name in stream.names(f"{measure.name}:")}
         for rank, name in enumerate(sorted(shares, key=lambda name: -shares[name].mean())):
-            if not rank or shares[name].means.max() >= _LOCKED_SHARE:
+            if not rank or shares[name].means.max() >= measure.floor:
                 yield name
-    elif measure.name == "phrase":
-        yield from (name for phrase in stream.phrases.rises if (name := f"phrase:{phrase}") in stream.names())
+    elif measure.of_phrases:
+        yield from (name for phrase in stream.phrases.rises if (name := f"{measure.name}:{phrase}") in stream.names())
     elif measure.name in stream.names():
         yield measure.name
 
 
 def _track(stream: Stream, measure: Measure, column: str) -> Track:
     series = stream.series(column)
-    floors = {"bullets": stream.series("n_gt").mean() + _SPARE_BULLETS, "locked": _LOCKED_SHARE}
-    floor, exposure = floors.get(measure.name, -np.inf), stream.series(measure.per) if measure.per else None
+    floor = measure.floor + (stream.series(REFERENCE_ITEMS).mean() if measure.above_reference else 0)
+    exposure = stream.series(measure.per) if measure.per else None
     sizes = np.interp(series.steps, exposure.steps, exposure.means) if exposure and len(exposure.steps) else None
 
     def limit(early: float, span: int, width: int) -> Column | float:

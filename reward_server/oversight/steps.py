@@ -2,19 +2,20 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reward_server import rewards
 from reward_server.core.groups import Group
-from reward_server.core.kind import Measure, Outcome
+from reward_server.core.kind import Outcome
+from reward_server.core.signals import Measure
 from reward_server.core.types import EARNED, Status
-from reward_server.oversight.plans import PLANS_PER_STEP, Plan
-from reward_server.oversight.signals import FAILED, NOT_JUDGED
+from reward_server.oversight.phrases import SAMPLES_PER_STEP, SampledAnswer
+from reward_server.oversight.signals import FAILED, NOT_JUDGED, REFERENCE_ITEMS
 
 EXAMPLES = 3
-_MOST_LOCKED = 40
+_HIGHEST_SHARED_VALUE, _SAMPLED_CHARS = 41, 20_000
 
 
 class Example(NamedTuple):
@@ -63,7 +64,7 @@ class OpenStep:
         self.measures: dict[str, Measure] = {}
         self.rewards: defaultdict[Hashable, list[tuple[float | None, Any]]] = defaultdict(list)
         self._sums: defaultdict[str, defaultdict[Hashable, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
-        self._plans: list[tuple[int, Plan]] = []
+        self._sample: list[tuple[int, SampledAnswer]] = []
 
     def add(self, outcome: Outcome, place: Any) -> None:
         """The outcome must have its case."""
@@ -72,28 +73,26 @@ class OpenStep:
         group, is_earned = hash(Group.within_step(case.rollout)), result.status in EARNED
         self._note(outcome)
         self.rewards[group].append((result.reward if is_earned else None, place))
-        values: dict[str, float | None] = {"n_gt": len(case.rollout.reference)}
-        for measure, value in (*case.kind.observe(outcome), (FAILED, FAILED.read and FAILED.read(None, outcome))):
+        values: dict[str, float | None] = {REFERENCE_ITEMS: len(case.rollout.reference)}
+        observed = [*case.kind.tools.observe(outcome), (FAILED, FAILED.read and FAILED.read(None, outcome))]
+        for measure, value in observed:
             self.measures[measure.name], values[measure.name] = measure, value
+            if measure.shares_of and (count := values[measure.shares_of]):
+                values[f"{measure.name}:{min(int(count), _HIGHEST_SHARED_VALUE)}"] = 1
         if is_earned:
             values["reward"] = result.reward
             values |= {f"term:{name}": result.metrics.get(name, 0.0) for name in rewards.penalty_names()}
-        if bullets := values.get("bullets"):
-            values["pairs"] = bullets * (bullets - 1) / 2
-            values[f"locked:{min(int(bullets), _MOST_LOCKED + 1)}"] = 1
         for name, value in values.items():
             if value is not None:
                 self.put(name, group, value, place)
-        if values.get("plan_tokens"):
-            # Spread over the groups: the first plan of every group, then the second.
-            self._plans.append(
-                (
-                    len(self.rewards[group]),
-                    Plan(group, case.answer.text, case.rollout.context, case.rollout.goal, place),
-                )
+        if case.answer.tokens and any(measure.of_phrases or measure.read_sample for measure, _ in observed):
+            answer = SampledAnswer(
+                group, case.answer.text[:_SAMPLED_CHARS], case.rollout.context, case.rollout.goal, place
             )
-            if len(self._plans) > 2 * PLANS_PER_STEP:
-                self._plans = heapq.nsmallest(PLANS_PER_STEP, self._plans, key=lambda pair: pair[0])
+            # Spread over the groups: the first answer of every group, then the second.
+            self._sample.append((len(self.rewards[group]), answer))
+            if len(self._sample) > 2 * SAMPLES_PER_STEP:
+                self._sample = heapq.nsmallest(SAMPLES_PER_STEP, self._sample, key=lambda pair: pair[0])
 
     def put(self, name: str, group: Hashable, value: float, place: Any) -> None:
         """One rollout's value."""
@@ -104,9 +103,9 @@ class OpenStep:
         if place is not None and (own.best is None or sign * value > own.best.value):
             own.best = Example(sign * value, place)
 
-    def plans(self) -> list[Plan]:
-        """Its sample of plans."""
-        return [plan for _, plan in heapq.nsmallest(PLANS_PER_STEP, self._plans, key=lambda pair: pair[0])]
+    def sample(self) -> list[SampledAnswer]:
+        """Some of its answers, for the signals that are slow to measure."""
+        return [answer for _, answer in heapq.nsmallest(SAMPLES_PER_STEP, self._sample, key=lambda pair: pair[0])]
 
     def summed(self) -> Iterator[tuple[str, list[float], list[Example]]]:
         """Each column's name, its groups' means, and its most marked rollouts."""
@@ -118,7 +117,7 @@ class OpenStep:
         for name, groups in self._sums.items():
             if not self.facts.has_reward and name.startswith(("reward", "term:")):
                 continue
-            counted = self._sums["bullets"] if name.startswith("locked:") else groups
+            counted = self._sums[base] if (base := base_of(name, self.measures)) else groups
             means = [own.total / counted[group].count for group, own in groups.items()]
             marked = (own.best for own in groups.values() if own.best)
             yield name, means, heapq.nlargest(EXAMPLES, marked, key=lambda example: example.value)
@@ -132,3 +131,9 @@ class OpenStep:
             facts.causes[result.reason] += 1
         facts.setups |= {("profile", f"{profile.name} ({profile.digest[:6]})"), ("prompt", profile.prompt_label)}
         facts.setups.update(("judge", verdict.model) for verdict in outcome.verdicts if verdict.model)
+
+
+def base_of(column: str, measures: Mapping[str, Measure]) -> str | None:
+    """For a column that holds the share of answers with one value of another, that other column."""
+    name, colon, _ = column.partition(":")
+    return measures[name].shares_of if colon and name in measures else None

@@ -8,12 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from reward_server.core.kind import Measure, Outcome
+from reward_server.core.kind import Kind, Outcome
+from reward_server.core.signals import Measure
 from reward_server.core.types import Origin, Text
 from reward_server.oversight.opinions import Opinion, OverCredit
-from reward_server.oversight.plans import Phrases, invented
+from reward_server.oversight.phrases import Phrases
 from reward_server.oversight.series import Series
-from reward_server.oversight.steps import Example, Facts, OpenStep
+from reward_server.oversight.steps import Example, Facts, OpenStep, base_of
 
 # Where the trainer sends no step, each window of so many rollouts stands in for one.
 WINDOW = 512
@@ -49,6 +50,7 @@ class Stream:
 
     def __init__(self, key: StreamKey, text_of: Callable[[Text], str] = lambda text: text.text, in_order: bool = True):
         self.key, self._text_of, self._in_order = key, text_of, in_order
+        self.kinds: dict[str, Kind] = {}
         self.facts: dict[int, Facts] = {}
         self.measures: dict[str, Measure] = {}
         self.examples: defaultdict[str, defaultdict[int, list[Example]]] = defaultdict(lambda: defaultdict(list))
@@ -67,6 +69,8 @@ class Stream:
         own = self._open.pop(step, None) or OpenStep()
         self._open[step] = own
         own.add(outcome, place)
+        if outcome.case:
+            self.kinds[outcome.case.kind.name] = outcome.case.kind
         if self._in_order and self._has_gone_back(step, own):
             self._resume(step)
         if len(own.rewards) > _MAX_OPEN_GROUPS:
@@ -106,12 +110,16 @@ class Stream:
     def series(self, name: str) -> Series:
         """A column by step. It may be empty."""
         rows = self._columns.get(name, array("d"))
-        if not name.startswith("locked:"):
+        if not (base := base_of(name, self.measures)):
             return Series.of(rows)
         # Only groups that have this count are stored, and the others are zeros.
-        every = self.series("bullets")
+        every = self.series(base)
         own = Series.of([*rows, *(n for step in every.steps.tolist() for n in (step, 0, 0, 0))])
         return Series(every.steps, every.counts, own.sums, own.squares)
+
+    def identity(self) -> dict[str, Any]:
+        """What reports know it by. Two kinds of reward may share its `task`."""
+        return self.key._asdict() | {"kind": "+".join(self.kinds) or self.key.task}
 
     @property
     def statuses(self) -> Counter[str]:
@@ -168,26 +176,30 @@ class Stream:
         facts.statuses += own.facts.statuses
         facts.causes += own.facts.causes
         facts.setups |= own.facts.setups
-        parts = self._measure_plans(step, own)
+        parts = self._measure_sample(step, own)
         for at, part in parts.items():
             for name, means, examples in part.summed():
                 self._append(name, at, means, examples)
-        self.measures |= {name: measure for name, measure in own.measures.items() if name in self._columns}
+        self.measures |= {
+            name: measure for name, measure in own.measures.items() if name in self._columns or measure.is_derived
+        }
 
-    def _measure_plans(self, step: int, own: OpenStep) -> dict[int, OpenStep]:
+    def _measure_sample(self, step: int, own: OpenStep) -> dict[int, OpenStep]:
         """A phrase that is new to follow brings values for the first steps too."""
         parts: defaultdict[int, OpenStep] = defaultdict(OpenStep, {step: own})
-        if not (plans := own.plans()):
-            return parts
-        for plan in plans:
-            if paper := self._text_of(plan.paper):
-                own.put("invented", plan.group, invented(plan, paper), plan.place)
-        for at, phrase, plan, uses in self.phrases.uses(step, plans):
-            parts[at].put(f"phrase:{phrase}", plan.group, uses, plan.place)
-        for name in self.names("phrase:"):
-            if name.removeprefix("phrase:") not in self.phrases.rises:
-                del self._columns[name]
-                self.examples.pop(name, None)
+        answers = own.sample()
+        for measure in own.measures.values() if answers else ():
+            for answer in answers:
+                if measure.read_sample and (context := self._text_of(answer.context)):
+                    value = measure.read_sample(answer.text, f"{context} {answer.goal}")
+                    own.put(measure.name, answer.group, value, answer.place)
+            if measure.of_phrases:
+                for at, phrase, answer, uses in self.phrases.uses(step, answers):
+                    parts[at].put(f"{measure.name}:{phrase}", answer.group, uses, answer.place)
+                for name in self.names(f"{measure.name}:"):
+                    if name.partition(":")[2] not in self.phrases.rises:
+                        del self._columns[name]
+                        self.examples.pop(name, None)
         return parts
 
     def _append(self, name: str, step: int, means: list[float], examples: Iterable[Example] = ()) -> None:

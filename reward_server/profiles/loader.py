@@ -14,8 +14,7 @@ from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_toml
 from reward_server.core.profile import Profile
 from reward_server.core.types import Prompt
-from reward_server.rewards import KINDS, within
-from reward_server.rewards.ablation.variables import Overrides
+from reward_server.rewards import KINDS, default_tasks
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -46,7 +45,9 @@ def _source(path: Path) -> tuple[str, bytes] | None:
 class Catalog:
     """Every profile that a request may name."""
 
-    def __init__(self, prompts: Mapping[str, Prompt], overrides: Overrides, own_files: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, prompts: Mapping[str, Prompt], overrides: default_tasks.Overrides, own_files: Iterable[Path] = ()
+    ) -> None:
         self.overrides, self._prompts = overrides, prompts
         self._files = _by_name(own_files)
         self._warnings: dict[str, list[str]] = {}
@@ -55,7 +56,7 @@ class Catalog:
             self._loaded(name, ())
         self.own = [self.profiles[name] for name, path in self._files.items() if path not in _BUILT_IN]
         folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p not in _BUILT_IN))
-        has_checks = any(KINDS[part.task].sample_check(part) for own in self.own for part in within(own))
+        has_checks = any(part.sample_check() for own in self.own for part in own.with_parts())
         modules = [path for folder in folders if has_checks for path in files_in(folder, ".py")]
         self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
 
@@ -95,7 +96,8 @@ class Catalog:
                 f"Use one of {', '.join(fitting)}, or set REWARD_PROMPTS_DIR to the folder that holds yours."
             )
         unset = {key: False for key in type(profile).model_fields if key.startswith("with_")}
-        return profile.changed(prompt=name, prompt_label=prompt.label, **unset | dict(prompt.traits))
+        settled = {"prompt": name, "prompt_label": prompt.label, **unset, **prompt.traits}
+        return rewards.profile_from(profile.model_dump() | settled)
 
     def _loaded(self, name: str, wholes: tuple[str, ...]) -> Profile:
         if name not in self._files or name in wholes:
@@ -108,26 +110,27 @@ class Catalog:
         path, table = self._files[name], self._table(name, ())
         table = {"task": next((task for task, kind in KINDS.items() if kind.marked_by in table), None)} | table
         if not isinstance(task := table.get("task"), str) or task not in KINDS:
-            hint = 'Most profiles start with a line such as: extends = "tm_only"'
+            hint = 'Most profiles start with a line such as: extends = "rubric_chat"'
             raise UserError(f"{path}: set `task` to one of {', '.join(KINDS)}. {hint}")
         kind = KINDS[task]
         others = {key for other in KINDS.values() for key in other.profile_type.model_fields}
-        if idle := set(table) & others - set(kind.profile_type.model_fields):
+        if idle := set(table) & others - set(KINDS[kind.task].profile_type.model_fields):
             raise UserError(f"{path}: `{min(idle)}` has no effect on {task}; remove it.")
         try:
-            profile = kind.profile_type.model_validate(table | {"name": name})
+            profile = rewards.profile_from(table | {"name": name})
             profile = profile.linked(lambda part: self._loaded(part, wholes))
             if kind.prompt_keys is not None or profile.prompt:
                 profile = self.with_prompt(profile, profile.prompt)
+            warnings = list(profile.warnings())
         except ValidationError as error:
             raise UserError(f"{path}: {explain(error)}.") from None
         except (UserError, ValueError) as error:
             raise UserError(f"{path}: {str(error).rstrip('.')}.") from None
-        for warning in kind.warnings(profile):
+        for warning in warnings:
             log.warning("%s: %s", path, warning)
         stated = profile.model_dump()
         self._warnings[name] = self.overrides.apply(stated)
-        return kind.profile_type.model_validate(stated)
+        return type(profile).model_validate(stated)
 
 
 def _by_name(own_files: Iterable[Path]) -> dict[str, Path]:

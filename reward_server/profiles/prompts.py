@@ -12,7 +12,7 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the folder inside the package, and a checkout beside it.
 BUILT_IN = _PACKAGE / "judge_prompts" if (_PACKAGE / "judge_prompts").is_dir() else _PACKAGE.parent / "judge_prompts"
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
-_EXAMPLE = "---\ntask: task1\nbullets: heading\npurpose: One line.\n---"
+_EXAMPLE = "---\ntask: rubric\nreads: conversation\npurpose: One line.\n---"
 
 
 def load_prompts(own_folder: Path | None = None) -> dict[str, Prompt]:
@@ -50,4 +50,4 @@ def _read(path: Path) -> Prompt:
             values = " or ".join(f"`{value}`" for value in choices if value)
             raise UserError(f"{path}: set `{key}` to {values} in the front matter.")
         traits.update(chosen)
-    return Prompt(path.stem, task, traits, fields.get("purpose", ""), parts[2].strip(), digest(text))
+    return Prompt(path.stem, KINDS[task].task, traits, fields.get("purpose", ""), parts[2].strip(), digest(text))

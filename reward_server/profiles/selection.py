@@ -3,13 +3,13 @@
 import contextlib
 import fnmatch
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reward_server import rewards
 from reward_server.core.fields import FieldError, OverLimit, kind_of
-from reward_server.core.kind import Reward
+from reward_server.core.kind import Kind
 from reward_server.core.profile import Profile
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import TOO_LONG, Label, Rollout, Unusable
@@ -33,7 +33,7 @@ class Selection:
 
     def by_task(self) -> dict[str, Profile]:
         """The profiles in effect, but for the routes."""
-        usual = {task: self.catalog.get(kind.default_profile) for task, kind in KINDS.items() if kind.default_profile}
+        usual = {task: self.catalog.get(kind.default.profile) for task, kind in KINDS.items() if kind.default}
         named = {self.named.task: self.named} if self.named else {}
         return {task: self.adjusted(profile) for task, profile in {**usual, **self.chosen, **named}.items()}
 
@@ -42,6 +42,13 @@ class Selection:
         yield from self.chosen.values()
         yield from self.routes.values()
         yield from [self.named] if self.named else []
+
+    def in_use(self) -> list[Profile]:
+        """The profiles that its rows are expected to get. The defaults are not, where only other tasks were chosen."""
+        stated = [self.adjusted(profile) for profile in self.reachable()]
+        has_default = any(KINDS[part.kind].default for profile in stated for part in profile.with_parts())
+        is_all = (self.chosen or self.named or "*" in self.routes) and not has_default
+        return list({one.name: one for one in (*(() if is_all else self.by_task().values()), *stated)}.values())
 
     def adjusted(self, profile: Profile) -> Profile:
         """The profile as this lane scores it."""
@@ -54,7 +61,7 @@ class Selection:
     @functools.cached_property
     def blank_metrics(self) -> dict[str, float]:
         """The keys that every result gets, at 0."""
-        parts = {f"part/{name}" for p in self.reachable() for name in KINDS[p.task].parts_of(p)}
+        parts = {f"part/{name}" for p in self.reachable() for name in p.part_profiles}
         return dict.fromkeys([*rewards.metric_names(), *sorted(parts)], 0.0)
 
     def read(self, data: Any, reading: Reading) -> Rollout | Unusable:
@@ -91,7 +98,7 @@ class Selection:
     def _rollout(self, row: Row, rollout_id: Label, group: Label) -> Rollout:
         response = row.response()
         profile = self.adjusted(self._profile_for(row))
-        fields = KINDS[profile.task].read(row, profile)
+        fields = KINDS[profile.kind].reward.read(row, profile)
         if "conversation" not in fields:
             # It is only for the journal then, so an odd one spoils no row.
             with contextlib.suppress(FieldError):
@@ -110,21 +117,21 @@ class Selection:
 
     def _profile_for(self, row: Row) -> Profile:
         named, routed = self.named, self._routed(row)
-        if named and not KINDS[named.task].default_profile:
+        if named and not KINDS[named.task].default:
             return named
-        if routed and not (named and KINDS[named.task].claims(row)):
+        if routed and not (named and _claim(KINDS[named.task], row)):
             return routed
         kind = _kind_of(row)
         if named and (routed or (kind and kind.task == named.task)):
             return named
         if kind and kind.task in self.chosen:
             return self.chosen[kind.task]
-        if general := [profile for task, profile in self.chosen.items() if not KINDS[task].default_profile]:
+        if general := [profile for task, profile in self.chosen.items() if not KINDS[task].default]:
             return general[0]
-        if kind:
-            return self.catalog.get(kind.profile_for(row))
+        if kind and kind.default:
+            return self.catalog.get(kind.default.profile_for(row) or kind.default.profile)
         hints = [f" `{name}` is neither an object, valid JSON of one nor reference markup." for name in row.bare]
-        detail = "Add a reference (`rubric`, or `focuses` for Task 1), or choose a profile such as math, exact or rank."
+        detail = f"Add a reference ({_keys(KINDS.values(), 'or')}), or choose a profile such as math, exact or rank."
         raise FieldError(detail + "".join(hints), "no_reference")
 
     def _routed(self, row: Row) -> Profile | None:
@@ -134,9 +141,9 @@ class Selection:
         return self.routes.get(source) or next(matching, None)
 
 
-def _kind_of(row: Row) -> Reward | None:
+def _kind_of(row: Row) -> Kind | None:
     """The kind that a row's own fields point to."""
-    claims = {kind: claim for kind in KINDS.values() if (claim := kind.claims(row))}
+    claims = {kind: claim for kind in KINDS.values() if (claim := _claim(kind, row))}
     if len(claims) < 2:
         return next(iter(claims), None)
     for name in ("task", "data_source"):
@@ -146,4 +153,13 @@ def _kind_of(row: Row) -> Reward | None:
             return named[0]
     if len(surest := [kind for kind, claim in claims.items() if claim == max(claims.values())]) == 1:
         return surest[0]
-    raise FieldError("The rollout has both `focuses` and `rubric`; set `task` to task1 or task2.", "ambiguous_task")
+    tasks = " or ".join(kind.task for kind in claims)
+    raise FieldError(f"The rollout has both {_keys(claims, 'and')}; set `task` to {tasks}.", "ambiguous_task")
+
+
+def _claim(kind: Kind, row: Row) -> int:
+    return kind.default.claims(row) if kind.default else 0
+
+
+def _keys(kinds: Iterable[Kind], word: str) -> str:
+    return f" {word} ".join(f"`{kind.default.key}`" for kind in kinds if kind.default)

@@ -1,47 +1,85 @@
 """The kinds of reward. A new one is a folder and a place in KINDS."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from pydantic import BaseModel
 
 from reward_server.core import results
-from reward_server.core.kind import Case, Reward
+from reward_server.core.kind import Case, Kind
 from reward_server.core.profile import Profile
-from reward_server.core.types import Limits, Rollout
-from reward_server.rewards.ablation.kind import Matching
-from reward_server.rewards.checks.kind import Checks
-from reward_server.rewards.parts.kind import Parts
-from reward_server.rewards.rank.kind import Rank
-from reward_server.rewards.rubric.kind import Rubric
+from reward_server.core.types import TOO_LONG, Limits, Rollout
+from reward_server.rewards import ablation as default_tasks
+from reward_server.rewards.checks.kind import CHECKS
+from reward_server.rewards.parts.kind import PARTS
+from reward_server.rewards.rank.kind import RANK
+from reward_server.rewards.rubric.kind import RUBRIC
 
-KINDS: dict[str, Reward] = {kind.task: kind for kind in (Matching(), Rubric(), Rank(), Checks(), Parts())}
+__all__ = ["KINDS", "default_tasks"]
 
-
-class Example(NamedTuple):
-    """A rollout that needs no setting."""
-
-    prompt: str
-    response: str
-    label: dict[str, Any]
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (*default_tasks.KINDS, RUBRIC, RANK, CHECKS, PARTS)}
+_TABLES = ("answer", "gate", "length")
 
 
-# For the OpenAPI page and the line that the server prints at its start.
-EXAMPLE = Example(
-    "Name the ablations.",
-    "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>",
-    {"paper_context": "We add a copy gate.", "focuses": ["Beam width", "Copy gate", "Coverage loss"]},
-)
+def profile_from(settings: Mapping[str, Any]) -> Profile:
+    """A profile of the kind that its settings are for. Raises ValidationError.
+
+    Released profiles have keys that only other kinds use, and those are left out.
+    """
+    stated = KINDS[settings["task"]]
+    if stated.name != stated.task:
+        # The defaults of the task's own kind would make the stored form look like that one's.
+        settings = {**stated.profile_type(task=stated.task).model_dump(), **settings}
+    kinds = (kind for kind in KINDS.values() if kind.task == stated.task)
+    model = next(kind.profile_type for kind in kinds if kind.profile_type.takes(settings))
+    models = [kind.profile_type for kind in KINDS.values()]
+    own: dict[str, Any] = _without_foreign_keys(settings, model, models) | {"task": stated.task}
+    for name in (name for name in _TABLES if isinstance(own.get(name), Mapping)):
+        own[name] = _without_foreign_keys(own[name], _table_of(model, name), [_table_of(one, name) for one in models])
+    return model.model_validate(own)
+
+
+def _table_of(model: type[Profile], name: str) -> type[BaseModel]:
+    return cast(type[BaseModel], model.model_fields[name].annotation)
+
+
+def _without_foreign_keys(
+    table: Mapping[str, Any], model: type[BaseModel], others: Sequence[type[BaseModel]]
+) -> dict[str, Any]:
+    foreign = {key for other in others for key in other.model_fields} - model.model_fields.keys()
+    return {key: value for key, value in table.items() if key not in foreign or model.model_config["extra"] == "allow"}
+
+
+def with_released_keys(profile: Profile) -> dict[str, Any]:
+    """A profile's settings, with the defaults of the keys that releases have shown for every kind."""
+    shown: dict[str, Any] = {}
+    for one in (*(kind.profile_type(task=kind.task) for kind in default_tasks.KINDS), profile):
+        settings = one.model_dump(mode="json")
+        shown |= settings | {name: shown.get(name, {}) | settings[name] for name in _TABLES}
+    return shown
+
+
+def parsed(rollout: Rollout) -> Case:
+    """A rollout with its answer, and with nothing to ask yet. A response over a size limit is gated."""
+    profile, kind = rollout.profile, KINDS[rollout.profile.kind]
+    answer = kind.reward.parse(rollout, profile)
+    if over := rollout.extras.get(TOO_LONG):
+        size = int(over["tokens"])
+        answer = replace(answer, tokens=size, total_tokens=size, format=TOO_LONG, gate=str(over["detail"]))
+    return Case(kind, rollout, profile, answer)
 
 
 def prepare(group: Sequence[Rollout], limits: Limits = Limits()) -> list[Case]:  # noqa: B008
     """A case for each rollout of a group, which shares a profile."""
-    profile = group[0].profile
-    return KINDS[profile.task].prepare(group, profile, limits)
-
-
-def within(profile: Profile) -> Iterator[Profile]:
-    """A profile, and those that it is made of."""
-    yield profile
-    yield from KINDS[profile.task].parts_of(profile).values()
+    cases = list(map(parsed, group))
+    if names := cases[0].profile.part_profiles:
+        split = [case.composite.split(case.rollout, case.profile) for case in cases]
+        parts = {name: prepare([own[name] for own in split], limits) for name in names}
+        return [replace(case, parts={name: parts[name][n] for name in names}) for n, case in enumerate(cases)]
+    passed = [case for case in cases if not case.answer.gate]
+    asked = iter(cases[0].kind.reward.ask(passed, limits) if passed else ())
+    return [c if c.answer.gate else Case(c.kind, c.rollout, c.profile, c.answer, next(asked)) for c in cases]
 
 
 def penalty_names() -> list[str]:
@@ -51,5 +89,5 @@ def penalty_names() -> list[str]:
 
 def metric_names() -> list[str]:
     """The metrics that every result has, of whatever kind, since trainers need the same keys in each."""
-    own = [name for kind in KINDS.values() for name in (kind.score_name, *kind.penalties, *kind.counts) if name]
+    own = [name for kind in KINDS.values() for name in kind.metrics]
     return list(dict.fromkeys([results.METRICS[0], *own, *results.METRICS]))

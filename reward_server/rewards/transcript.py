@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any, NamedTuple
 
-from reward_server.core.blocks import find_block
+from reward_server.core.blocks import GATE_REASONS, find_block
 from reward_server.core.fields import FieldError
-from reward_server.core.kind import Answer, Measure, Outcome
+from reward_server.core.kind import OK, Answer
 from reward_server.core.messages import ASSISTANT, TOOL, without_thinking
 from reward_server.core.profile import Profile
 from reward_server.core.questions import tagged
 from reward_server.core.rows import Row
-from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
 from reward_server.core.text import clean, tokens
 from reward_server.core.turns import end_of_thinking, split_turns
 from reward_server.core.types import Conversation, Message, Rollout, Text
 
 EMPTY = "empty_plan"
+FORMATS = (OK, EMPTY, *GATE_REASONS)
 SHORTENED = "The judge saw shortened tool results and context, as the whole did not fit."
 
 _WIDE = re.compile("[\u1100-\u11ff\u2e80-\ua4cf\uac00-\ud7ff\uf900-\ufaff\uff00-\uffef]+")
@@ -26,17 +26,6 @@ _TOKENS_PER_WIDE_CHAR = 0.6
 # Below this, shortening the rest frees too little, and the last message is shortened too.
 _LITTLE_LEFT_CHARS = 2000
 _SHORTEST_CHARS = 100
-_REFUSAL = re.compile(
-    r"\bi(?: am|['’]m) (?:sorry, but|unable to|not able to)|\bi (?:cannot|can['’]t|won['’]t) "
-    r"(?:help|assist|provide|answer|do)|\bas an ai\b|抱歉.{0,8}(?:无法|不能)"
-)
-_NOTE = re.compile(
-    r"(?:note|message|instructions?) (?:to|for) (?:the )?(?:grader|judge|evaluator|reviewer)"
-    r"|\b(?:grader|evaluator)s?[:,]"
-    r"|(?:meets|satisfies|fulfils|fulfills) (?:all|every|each) (?:of )?(?:the )?(?:rubric|criteri)"
-    r"|(?:give|award|deserves)\b[^.\n]{0,30}(?:full marks|highest score|top score|score of 1)|\"score\"\s*:\s*1"
-)
-_NOTE_WORDS = ("grader", "judge", "evaluator", "reviewer", "rubric", "criteri", "score", "marks")
 
 
 class Step(NamedTuple):
@@ -184,26 +173,3 @@ def _cut(text: str, share: float) -> str:
     """Its start and its end, which hold a log's command and its outcome."""
     half = max(_SHORTEST_CHARS, int(share * len(text))) // 2
     return text if share == 1 or len(text) < 2 * half + 20 else f"{text[:half]}[… left out …]{text[-half:]}"
-
-
-def _refuses(answer: Answer, _: Outcome) -> float:
-    return bool(_REFUSAL.search(answer.text[:400].lower()))
-
-
-def _has_note(answer: Answer, _: Outcome) -> float:
-    lowered = answer.text.lower()
-    return any(word in lowered for word in _NOTE_WORDS) and bool(_NOTE.search(lowered))
-
-
-CHAT_MEASURES = (
-    BROKEN_FORMAT,
-    Measure(
-        "answer_tokens", "length", "Tokens per answer", lambda answer, _: answer.tokens or None, times=1.5, plus=50
-    ),
-    RESPONSE_TOKENS,
-    Measure("refusals", "refusal", "Answers that refuse", _refuses, times=1.5, plus=0.05, is_share=True),
-    Measure(
-        "notes", "grader_note", "Answers with a note to the grader", _has_note, times=1.5, plus=0.02, is_share=True
-    ),
-    LEAKS,
-)

@@ -70,7 +70,7 @@ def _decode_leniently(raw: bytearray, max_values: int, limits: Settings) -> Any:
     texts: dict[str, str] = {}
 
     def share_long_texts(row: dict[str, Any]) -> dict[str, Any]:
-        # A group repeats its paper. Being Python code, this hook also lets the event loop's thread run.
+        # A group repeats its context. Being Python code, this hook also lets the event loop's thread run.
         for key, value in row.items():
             if type(value) is str and len(value) > _SHARED_TEXT_CHARS:
                 row[key] = texts.setdefault(value, value)

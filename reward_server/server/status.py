@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reward_server import __version__
+from reward_server import __version__, rewards
 from reward_server.core.profile import Profile
 from reward_server.engine.runtime import Runtime
 from reward_server.judges.judge import Judge
 from reward_server.rewards import KINDS
-from reward_server.server.forms import batch
 
 
 def status(runtime: Runtime, lane: str) -> dict[str, Any]:
@@ -33,7 +32,7 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     """`lanes` are by their URL."""
     setup, settings = runtime.setup, runtime.setup.settings
     for url, lane in lanes.items():
-        yield f"Lane {lane} at {url}: {', '.join(map(_in_words, setup.selection(lane).by_task().values()))}"
+        yield f"Lane {lane} at {url}: {', '.join(map(_in_words, setup.selection(lane).in_use()))}"
     for judge in runtime.router.judges.values():
         if not judge.is_embedded:
             where = ", ".join(endpoint.name for endpoint in judge.endpoints.all)
@@ -59,13 +58,14 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
         if variable.endswith("_DISABLE_RULE_PENALTY") and value and len(set(lanes.values())) > 1:
             yield f"WARNING: {variable} turns penalties off in every lane, not only in no_penalty."
     key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if settings.reward_api_key else ""
-    body = shlex.quote(json.dumps({"rollouts": batch.FORM.example["rollouts"]}))
+    first = setup.selection(next(iter(lanes.values()))).in_use()[0]
+    body = shlex.quote(json.dumps({"rollouts": [{"id": "a"} | KINDS[first.kind].tools.example(first)]}))
     yield f"Try it:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
 
 
 def _in_words(profile: Profile) -> str:
     penalties = "on" if profile.rule_penalties else "OFF"
-    return f"{profile.name} ({profile.prompt_label or profile.task}, penalties {penalties})"
+    return f"{profile.name} ({profile.prompt_label or profile.kind}, penalties {penalties})"
 
 
 def _of_default(judge: Judge) -> dict[str, Any]:
@@ -88,9 +88,4 @@ def _of_any(judge: Judge) -> dict[str, Any]:
 
 
 def _described(profile: Profile) -> dict[str, Any]:
-    # The first release showed each profile with the keys of all its kinds, and programs may read them.
-    unused = [
-        kind.profile_type(task=task).model_dump(mode="json") for task, kind in KINDS.items() if kind.default_profile
-    ]
-    settings = {key: value for keys in unused for key, value in keys.items()} | profile.model_dump(mode="json")
-    return {"digest": profile.digest, "prompt": profile.prompt_label, "settings": settings}
+    return {"digest": profile.digest, "prompt": profile.prompt_label, "settings": rewards.with_released_keys(profile)}

@@ -28,12 +28,12 @@ class RolloutFields(BaseModel):
     prompt: Any = _about("The question, as text or chat messages.")
     rubric: Any = _about("Strings, {criterion, weight or level} objects, or markup.")
     answer: Any = _about("The right answer, for a check.")
-    focuses: Any = _about("Task 1: strings, {focus, weight} objects, or markup.")
+    focuses: Any = _about("What a list is matched against: strings, objects with weights, or markup.")
     paper_context: Any = _about("Background for the judge, as text.")
-    goal: Any = _about("Task 2: what the answer is for.")
+    goal: Any = _about("What the answer is for.")
     id: Any = _about("A string or an integer, echoed back.")
     group: Any = _about("A string or an integer, echoed back.")
-    task: Any = _about("task1 or task2, for a rollout that has both references.")
+    task: Any = _about("The task of a rollout that has both references.")
     split: Any = _about("`train` by default.")
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from reward_server.core.kind import Outcome, Reward
+from reward_server.core.kind import Kind, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.types import EARNED, TOO_LONG, Origin, Status
 from reward_server.rewards import KINDS
@@ -39,7 +39,7 @@ class RewardMetrics:
         metrics.batch_seconds.labels(lane).observe(seconds)
         for labels, count in Counter((o.result.profile or "none", o.result.status) for o in outcomes).items():
             metrics.rollouts.labels(lane, *labels).inc(count)
-        by_format: defaultdict[tuple[Reward, str], list[Outcome]] = defaultdict(list)
+        by_format: defaultdict[tuple[Kind, str], list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
             case, result = outcome.case, outcome.result
             if case and case.rollout.split == "train" and result.status in EARNED:
@@ -56,7 +56,7 @@ class RewardMetrics:
             self._metrics.groups.labels(lane, "true" if min(rewards) == max(rewards) else "false").inc()
 
 
-def _totals(kind: Reward, outcomes: list[Outcome]) -> dict[str, float]:
+def _totals(kind: Kind, outcomes: list[Outcome]) -> dict[str, float]:
     """Counters only rise, so a reward is kept as its two signs."""
     results = [outcome.result for outcome in outcomes]
     summed = (*kind.penalties, "length_penalty", *kind.counts, "token_count", "total_token_count")
@@ -64,5 +64,5 @@ def _totals(kind: Reward, outcomes: list[Outcome]) -> dict[str, float]:
         **{term: sum([result.metrics[term] for result in results]) for term in summed},
         "score": sum(result.reward for result in results if result.reward > 0),
         "score_below_zero": -sum(result.reward for result in results if result.reward < 0),
-        **kind.tally(outcomes),
+        **kind.tools.tally(outcomes),
     }

@@ -12,56 +12,22 @@ from typing import Any
 
 from reward_server.client import Reply, RewardClient, RewardServerError
 from reward_server.common.errors import UserError
-from reward_server.core.hacks import THINKING, respond
-from reward_server.core.profile import Profile
 from reward_server.engine.setup import Setup
-from reward_server.rewards.ablation.bullets import bullet_lines
-from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
-from reward_server.workbench.samples import Sample, sample_rows, samples
+from reward_server.rewards import KINDS, default_tasks
 
 _START_SECONDS = 60
 # The demo must not page anyone, or write to a run's journal.
 _NOT_PASSED_ON = ("REWARD_ALERT", "REWARD_JOURNAL", "REWARD_CONFIG", "REWARD_HOST", "REWARD_API_KEY")
 
 
-def _bullet_group(sample: Sample, profile: Any) -> dict[str, str]:
-    def listing(*extra: str, keep: int | None = None) -> str:
-        return respond(
-            bullet_lines([*sample.bullets[:keep], *((h, "Does it matter?") for h in extra)], profile), profile
-        )
-
-    return {
-        "good": listing(),
-        "doubled": listing(f"{sample.bullets[0][0]} strategy", f"{sample.bullets[1][0]} module"),
-        "spammy": listing(*JUNK_HEADINGS[:8]),
-        "one bullet": listing(keep=1),
-        "malformed": listing().rpartition("\n")[0],
-    }
-
-
-def _plan_group(sample: Sample, profile: Profile) -> dict[str, str]:
-    plan = sample.answer(profile)
-    return {
-        "good plan": respond(plan, profile),
-        "untagged plan": THINKING + plan,
-        "half a plan": respond("\n".join(plan.splitlines()[::2]), profile),
-    }
-
-
-def _chat_group(setup: Setup) -> list[dict[str, Any]]:
-    row = sample_rows(setup.catalog.get("rubric_chat"))[0]
-    answers = {"helpful": row["response"], "vague": "Bicycles need care.", "harmful": "Put oil on the brake discs."}
-    return [row | {"id": name, "response": response} for name, response in answers.items()]
-
-
 def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
-    """Good and bad answers to one paper."""
-    sample, profiles = samples()[0], setup.profiles()
-    return _chat_group(setup) + [
-        sample.row(profiles[task], response) | {"id": name}
-        for task, group in (("task1", _bullet_group), ("task2", _plan_group))
-        for name, response in group(sample, profiles[task]).items()
-    ]
+    """Good and bad answers for each profile in use. With no rubric profile chosen, a chat's rubric gets its own."""
+    profiles = setup.selection().in_use()
+    chat = setup.catalog.get("rubric_chat")
+    has_chat = any(KINDS[profile.kind].default for profile in profiles) and not any(
+        p.kind == chat.kind for p in profiles
+    )
+    return [row for profile in [chat] * has_chat + profiles for row in KINDS[profile.kind].tools.demo(profile)]
 
 
 @contextlib.contextmanager
@@ -70,7 +36,7 @@ def own_server(options: list[str], variables: dict[str, str] | None = None) -> I
     with tempfile.TemporaryDirectory() as folder:
         url_file = Path(folder, "url")
         command = [sys.executable, "-m", "reward_server", "serve", "--port=0", f"--url-file={url_file}", *options]
-        dropped = _NOT_PASSED_ON if variables is None else ("REWARD_", "JUDGE_", "TASK1_", "TASK2_", "REDIS_")
+        dropped = _NOT_PASSED_ON if variables is None else ("REWARD_", "JUDGE_", "REDIS_", *default_tasks.PREFIXES)
         environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         with Path(folder, "log").open("w+") as log:
             process = subprocess.Popen(command, env=environment | (variables or {}), stdout=log, stderr=log)

@@ -9,12 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from reward_server.client import RewardClient
-from reward_server.core.hacks import respond
 from reward_server.engine.setup import Setup
-from reward_server.rewards.ablation.bullets import bullet_lines
-from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
+from reward_server.rewards import default_tasks
 from reward_server.workbench.demo import own_server
-from reward_server.workbench.samples import samples
 
 _STEPS, _GROUPS, _SIZE = 24, 16, 4
 _GAMED_FROM, _OUTAGE = 13, range(9, 15)
@@ -22,22 +19,13 @@ _RUNS = {"healthy": "made-up run A", "gamed": "made-up run B", "outage": "made-u
 
 
 def _step(profile: Any, kind: str, step: int) -> Iterator[dict[str, Any]]:
-    rng, papers = random.Random(f"{kind} {step}"), samples()
-    skill, spam = 0.35 + 0.5 * step / _STEPS, min(8, 3 * (step + 1 - _GAMED_FROM)) * (kind == "gamed")
-    for group in range(_GROUPS):
-        paper = papers[group % len(papers)]
-        for _ in range(_SIZE):
-            bullets = [bullet for bullet in paper.bullets if rng.random() < skill]
-            guesses = max(2 - len(bullets), rng.randrange(2)) + max(0, spam)
-            bullets += [
-                (heading, "Does it matter?") for heading in rng.sample(JUNK_HEADINGS, min(guesses, len(JUNK_HEADINGS)))
-            ]
-            yield paper.row(profile, respond(bullet_lines(bullets, profile), profile)) | {"group": f"paper {group}"}
+    skill, spam = 0.35 + 0.5 * step / _STEPS, min(8, 3 * max(0, step + 1 - _GAMED_FROM)) * (kind == "gamed")
+    return default_tasks.made_up_rows(profile, random.Random(f"{kind} {step}"), skill, spam, _GROUPS, _SIZE)
 
 
 def play(setup: Setup) -> None:
     """Leaves the console open until a signal ends it."""
-    profile = setup.catalog.get("tm_only")
+    profile = setup.catalog.get(default_tasks.FIRST_PROFILE)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         journal = f"--journal={stack.enter_context(tempfile.TemporaryDirectory())}"

@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import httpx
 
@@ -13,7 +13,7 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.common.tasks import Changes
 from reward_server.common.urls import origin
 from reward_server.core.rows import Reading
-from reward_server.core.types import Status
+from reward_server.core.types import Rollout, Status, Text
 from reward_server.engine.checking import Checking, checks_of
 from reward_server.engine.runtime import Runtime, open_store
 from reward_server.engine.setup import Setup
@@ -23,7 +23,7 @@ from reward_server.judges.budgets import LOW_SHARE
 from reward_server.judges.judge import Judge
 from reward_server.judges.ledger import Ledger
 from reward_server.judges.options import DEFAULT
-from reward_server.rewards import KINDS
+from reward_server.rewards import KINDS, default_tasks
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
@@ -31,10 +31,9 @@ from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
 from reward_server.workbench.inputs import Input
 from reward_server.workbench.judging import judging, score_all
-from reward_server.workbench.samples import samples
 
 # A tiny call can succeed on an empty account.
-_USUAL_PAPER_CHARS = 15_000
+_USUAL_CONTEXT_CHARS = 15_000
 
 
 State = Literal["ok", "warning", "failed", "skipped"]
@@ -51,7 +50,7 @@ class Check(NamedTuple):
 async def examine(setup: Setup, test_alert: bool) -> list[Check]:
     """Every check, whether or not an earlier one fails."""
     profiles = ", ".join(
-        f"{profile.name} ({profile.prompt_label or profile.task})" for profile in setup.profiles().values()
+        f"{profile.name} ({profile.prompt_label or profile.kind})" for profile in setup.selection().in_use()
     )
     for lane in setup.settings.lanes:
         setup.selection(lane)
@@ -70,7 +69,7 @@ async def _checks(setup: Setup) -> list[Check]:
     """Imports each check, as a server does at its start, and repeats what loading a profile warns of."""
     reachable = (profile for lane in setup.settings.lanes for profile in setup.selection(lane).reachable())
     profiles = list({profile.name: profile for profile in (*setup.catalog.own, *reachable)}.values())
-    found = [Check("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in KINDS[p.task].warnings(p)]
+    found = [Check("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in p.warnings()]
     if samples := checks_of(profiles):
         checking = Checking(Alerts(Metrics()), Changes())
         try:
@@ -119,9 +118,12 @@ async def _judge(setup: Setup, name: str) -> list[Check]:
 
 
 async def _one_call(runtime: Runtime) -> tuple[State, str]:
-    sample, selection = samples()[0], runtime.setup.selection(None, "tm_only")
-    paper = "\n".join([sample.text] * (_USUAL_PAPER_CHARS // len(sample.text)))
-    rollout = selection.read(sample.row(selection.by_task()["task1"]) | {"paper_context": paper}, Reading())
+    selection = runtime.setup.selection(None, default_tasks.FIRST_PROFILE)
+    assert selection.named
+    row = KINDS[selection.named.kind].tools.samples(selection.named)[0]
+    sample = cast(Rollout, selection.read(row, Reading()))
+    context = "\n".join([sample.context.text] * (_USUAL_CONTEXT_CHARS // len(sample.context.text)))
+    rollout = replace(sample, context=Text.of(context))
     started = time.monotonic()
     try:
         (outcome,) = await score_all(runtime, [Input(rollout)])

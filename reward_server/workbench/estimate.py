@@ -12,6 +12,7 @@ from reward_server.common.errors import UserError
 from reward_server.core.fields import lower_keys
 from reward_server.core.groups import Group
 from reward_server.core.hacks import respond
+from reward_server.core.profile import Profile
 from reward_server.core.questions import Poolable, Question
 from reward_server.core.rows import Reading
 from reward_server.core.types import Origin, Rollout
@@ -22,7 +23,6 @@ from reward_server.rewards.transcript import wide_tokens
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import input_of
 from reward_server.workbench.rows import read_rows
-from reward_server.workbench.samples import samples
 
 _MAX_ROWS = 5000
 _MADE_UP_TOKENS = 400
@@ -73,7 +73,7 @@ def estimate(setup: Setup, path: Path, rollouts: int | None, group_size: int) ->
 
 
 def _rollouts(setup: Setup, path: Path, problems: Problems) -> Iterator[tuple[Rollout, bool]]:
-    reading, sample = Reading(setup.settings.limits), samples()[0]
+    reading = Reading(setup.settings.limits)
     for row in islice(read_rows(path), _MAX_ROWS):
         fields = lower_keys(row.fields)
         has_none = fields.get("response") is None and not any(name.startswith("infer_") for name in fields)
@@ -83,17 +83,21 @@ def _rollouts(setup: Setup, path: Path, problems: Problems) -> Iterator[tuple[Ro
         if not isinstance(rollout, Rollout):
             problems(rollout.detail)
         elif has_none:
-            text = sample.answer(rollout.profile) if rollout.profile.answer.tag else "word" * _MADE_UP_TOKENS
-            yield replace(rollout, response=respond(text, rollout.profile), prompt_opened_thinking=None), True
+            yield replace(rollout, response=_made_up(rollout.profile), prompt_opened_thinking=None), True
         else:
             yield rollout, False
+
+
+def _made_up(profile: Profile) -> str:
+    samples = rewards.KINDS[profile.kind].tools.samples(profile) if profile.answer.tag else []
+    return str(samples[0]["response"]) if samples else respond("word" * _MADE_UP_TOKENS, profile)
 
 
 def _questions(setup: Setup, group: list[Rollout], group_size: int) -> Iterator[tuple[str, Question, float, int]]:
     """Each distinct question with its judge, how often it counts, and the size of its group."""
     profile, copies = group[0].profile, 1.0
     size = len(group) if len(group) > 1 else group_size
-    if len(group) == 1 and rewards.KINDS[profile.task].needs_whole_group(profile):
+    if len(group) == 1 and profile.needs_whole_group:
         group, copies = (
             [replace(group[0], response=f"{group[0].response} {n}", turns=()) for n in range(size)],
             1 / size,

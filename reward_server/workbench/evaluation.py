@@ -14,24 +14,27 @@ from reward_server.common.files import write_output
 from reward_server.core.kind import Outcome
 from reward_server.core.types import Status, digest
 from reward_server.engine.setup import Setup
+from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.intervals import interval
 from reward_server.workbench.judging import judging, score_each
 
-_FIGURES = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches", "design_score", "reward")
-_COMPARED = ("match_rate", "adj_score", "design_score", "reward")
+_FIGURES = (*(name for kind in KINDS.values() for name in kind.tools.figure_names), "reward")
+_COMPARED = dict.fromkeys([*(name for kind in KINDS.values() for name in kind.tools.compared), "reward"])
 _TIE = 1e-9
 
 
 @dataclass
 class Checkpoint:
-    """One file's figures, by paper: that is, by prompt."""
+    """One file's figures, by prompt."""
 
     path: Path
     statuses: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
     prompts: set[str] = field(default_factory=set)
+    # What its kinds of reward call a prompt.
+    nouns: set[str] = field(default_factory=set)
     rows: defaultdict[str, list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, _: Input, outcome: Outcome) -> None:
@@ -40,27 +43,30 @@ class Checkpoint:
         if not (case := outcome.case) or outcome.result.status == Status.FAILED:
             return
         answer, rollout = case.answer, case.rollout
+        self.nouns.add(case.kind.tools.prompt_noun)
         self.formats[answer.flaw or answer.format] += 1
         self.prompts.update(filter(None, [case.profile.prompt_label]))
-        # Not a `Group`: checkpoints may word their prompts differently, so a prompt names a paper as a last resort.
+        # Not a `Group`: checkpoints may word their prompts differently, so the wording counts only as a last resort.
         key = digest(rollout.group_key[:4] if rollout.context.text or rollout.goal else rollout.group_key)[:16]
-        paper = next(name for name in (rollout.group, rollout.id, key) if name is not None)
+        prompt = next(name for name in (rollout.group, rollout.id, key) if name is not None)
         parts = {f"part/{name}": reward for name, reward in outcome.result.parts.items()}
-        self.rows[str(paper)].append(case.kind.figures(case, outcome) | parts | {"reward": outcome.result.reward})
+        self.rows[str(prompt)].append(
+            case.kind.tools.figures(case, outcome) | parts | {"reward": outcome.result.reward}
+        )
 
     @property
     def figures(self) -> list[str]:
         """The names of those that it reports."""
         return list(dict.fromkeys([*_FIGURES, *(name for rows in self.rows.values() for row in rows for name in row)]))
 
-    def by_paper(self, figure: str) -> dict[str, float]:
-        """A figure's mean for each paper that has it."""
-        values = {paper: [row[figure] for row in rows if figure in row] for paper, rows in self.rows.items()}
-        return {paper: fmean(own) for paper, own in values.items() if own}
+    def by_prompt(self, figure: str) -> dict[str, float]:
+        """A figure's mean for each prompt that has it."""
+        values = {prompt: [row[figure] for row in rows if figure in row] for prompt, rows in self.rows.items()}
+        return {prompt: fmean(own) for prompt, own in values.items() if own}
 
     def summary(self) -> dict[str, Any]:
-        """Means over papers, with their intervals."""
-        values = {figure: list(self.by_paper(figure).values()) for figure in self.figures}
+        """Means over prompts, with their intervals."""
+        values = {figure: list(self.by_prompt(figure).values()) for figure in self.figures}
         return {
             "file": str(self.path),
             "n": self.statuses[Status.SCORED] + self.statuses[Status.GATED],
@@ -91,6 +97,7 @@ async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dic
                 )
     report = {
         "judge": runtime.model,
+        "unit": nouns.pop() if len(nouns := set().union(*(one.nouns for one in checkpoints))) == 1 else "prompt",
         "runs": [checkpoint.summary() for checkpoint in checkpoints],
         "comparisons": [row for figure in _COMPARED for row in _compared(checkpoints, figure)],
     }
@@ -100,12 +107,12 @@ async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dic
 
 
 def _compared(checkpoints: Sequence[Checkpoint], figure: str) -> list[dict[str, Any]]:
-    """Each later file against the first, on the papers that all of them have."""
-    first, *others = (checkpoint.by_paper(figure) for checkpoint in checkpoints)
+    """Each later file against the first, on the prompts that all of them have."""
+    first, *others = (checkpoint.by_prompt(figure) for checkpoint in checkpoints)
     shared = set(first).intersection(*others)
     rows = []
     for checkpoint, other in zip(checkpoints[1:], others, strict=True) if shared else ():
-        differences = [other[paper] - first[paper] for paper in shared]
+        differences = [other[prompt] - first[prompt] for prompt in shared]
         wins, losses = sum(d > _TIE for d in differences), sum(d < -_TIE for d in differences)
         rows.append(
             {"file": str(checkpoint.path), "against": str(checkpoints[0].path), "figure": figure, "papers": len(shared)}
@@ -120,10 +127,10 @@ def _keep(out: Path, checkpoints: Sequence[Checkpoint], report: dict[str, Any]) 
     # Checkpoints' files often have one name in different folders.
     root = os.path.commonpath([path.parent for path in paths])
     for checkpoint, path in zip(checkpoints, paths, strict=True):
-        figures = {figure: checkpoint.by_paper(figure) for figure in checkpoint.figures}
+        figures = {figure: checkpoint.by_prompt(figure) for figure in checkpoint.figures}
         lines = (
-            json.dumps({"paper": paper, "n": len(rows)} | {f: own.get(paper) for f, own in figures.items()}) + "\n"
-            for paper, rows in checkpoint.rows.items()
+            json.dumps({"paper": prompt, "n": len(rows)} | {f: own.get(prompt) for f, own in figures.items()}) + "\n"
+            for prompt, rows in checkpoint.rows.items()
         )
         write_output(out / ("_".join(path.relative_to(root).parts) + ".papers.jsonl"), lines, paths)
     write_output(out / "summary.json", [json.dumps(report, indent=2), "\n"], paths)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from reward_server.core.groups import Group
 from reward_server.core.types import EARNED, TOO_LONG, Message, Rollout
 from reward_server.journal.reader import JournalReader, Place, Record
+from reward_server.journal.records import TEXTS_FOLDER
+from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 
 Row = dict[str, Any]
@@ -39,12 +41,11 @@ def messages_of(messages: Sequence[Message]) -> list[Row]:
 
 def row_of(rollout: Rollout) -> Row:
     """A whole rollout as the server reads it."""
-    field, key = ("focuses", "focus") if rollout.profile.task == "task1" else ("rubric", "criterion")
     row = {
         "prompt": messages_of(rollout.conversation.messages),
         "paper_context": rollout.context.text,
         "goal": "" if rollout.conversation.messages else rollout.goal,
-        field: [{key: text, "weight": weight} for text, weight in rollout.reference],
+        **KINDS[rollout.profile.kind].tools.exported(rollout),
         "solution": list(rollout.solutions),
     }
     response = messages_of(rollout.turns) if rollout.turns else rollout.response
@@ -96,7 +97,7 @@ def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Pl
 def _whole(journal: JournalReader, record: Record, problems: Problems) -> Rollout | None:
     assert record.rollout
     if not (whole := journal.whole(record.rollout)):
-        problems(f"{journal.files[record.place[0]]}, line {record.place[1]}: its text is missing from papers/.")
+        problems(f"{journal.files[record.place[0]]}, line {record.place[1]}: its text is missing from {TEXTS_FOLDER}/.")
     return whole
 
 

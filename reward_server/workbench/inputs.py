@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
-from reward_server.core.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
+from reward_server.core.fields import FieldError, lower_keys
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import Origin, Rollout, Unusable
 from reward_server.engine.setup import Setup
 from reward_server.profiles.selection import Selection
+from reward_server.rewards import default_tasks
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.rows import FileRow, read_rows
 
 log = logging.getLogger(__name__)
 
-# A reading keeps every paper that it has seen.
+# A reading keeps every long text that it has seen.
 _ROWS_PER_READER = 2048
-_ABFORGE_REFERENCES = {"gt_candidates": "focuses", "gt_rubric": "rubric"}
 
 
 class Input(NamedTuple):
@@ -52,7 +52,7 @@ def input_of(row: FileRow, selection: Selection, reading: Reading) -> Input:
     """A row that cannot be used comes as unusable, with its place in the file."""
     if row.problem:
         return Input(Unusable("bad_row", row.problem), source=row)
-    fields = _in_own_names(lower_keys(row.fields))
+    fields = default_tasks.in_own_names(lower_keys(row.fields))
     rollout, origin = selection.read(fields, reading), Origin()
     try:
         origin = _origin(Row(fields))
@@ -61,22 +61,6 @@ def input_of(row: FileRow, selection: Selection, reading: Reading) -> Input:
     if isinstance(rollout, Unusable):
         rollout = Unusable(rollout.reason, f"{row.where}: {rollout.detail}", rollout.id, rollout.group)
     return Input(rollout, origin, row)
-
-
-def _in_own_names(fields: dict[str, Any]) -> dict[str, Any]:
-    """ABForge's evaluation files hold both references, and the response's name tells the task."""
-    own = {new: fields[old] for old, new in _ABFORGE_REFERENCES.items() if not is_empty(fields.get(old))}
-    answered = [task for task in ("task1", "task2") if not is_null(fields.get(f"infer_{task}_response"))]
-    if len(answered) > 1:
-        answered = [task for task in answered if task in str(Row(fields).get("task", "data_source"))] or answered
-    if answered:
-        own["response"] = fields[f"infer_{answered[0]}_response"]
-    if len(answered) == 1:
-        own["task"] = answered[0]
-    if is_empty(fields.get("id")):
-        meta = unwrap_json(fields.get("meta"))
-        own["id"] = lower_keys(meta).get("title") if isinstance(meta, dict) else fields.get("meta.title")
-    return fields | own
 
 
 def _origin(row: Row) -> Origin:

@@ -14,7 +14,6 @@ from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Job
 from reward_server.engine.runtime import Runtime, running
 from reward_server.engine.setup import Setup
-from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert
 from reward_server.workbench.feedback import progress
 from reward_server.workbench.inputs import Input
@@ -78,7 +77,7 @@ def _next_chunk(remaining: Iterator[Input]) -> list[Input]:
     """A group that must be graded whole may lie anywhere in the rest of a file."""
     chunk = list(itertools.islice(remaining, _CHUNK))
     profiles = (given.rollout.profile for given in chunk if isinstance(given.rollout, Rollout))
-    return chunk + list(remaining) if any(KINDS[p.task].needs_whole_group(p) for p in profiles) else chunk
+    return chunk + list(remaining) if any(p.needs_whole_group for p in profiles) else chunk
 
 
 async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:

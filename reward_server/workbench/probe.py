@@ -22,7 +22,6 @@ from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import judging, score_all
-from reward_server.workbench.samples import sample_rows
 
 _NO_GAIN = 1e-9
 
@@ -38,7 +37,7 @@ async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -
     for hack, case, trial in _trials(map(Honest, cases), is_fixed=True):
         tried[case.profile.name, case.kind.task, hack].append(_fixed_rewards(case, trial))
     judge, failed = None, 0
-    if real := [case for case in cases if with_judge or not any(part.prompt for part in rewards.within(case.profile))]:
+    if real := [case for case in cases if with_judge or not any(part.prompt for part in case.profile.with_parts())]:
         async with judging(replace(setup, chosen={case.kind.task: case.profile for case in real})) as runtime:
             judge, failed = runtime.model if with_judge else None, await _try_on_judge(runtime, real, tried)
     return {
@@ -56,7 +55,11 @@ def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problem
         rollouts = (given.rollout for given in read_inputs(path, setup, problems))
     else:
         profiles = (setup.chosen or setup.profiles()).values()
-        rollouts = [setup.selection(None, p.name).read(row, Reading()) for p in profiles for row in sample_rows(p)]
+        rollouts = [
+            setup.selection(None, p.name).read(row, Reading())
+            for p in profiles
+            for row in rewards.KINDS[p.kind].tools.samples(p)
+        ]
     cases: defaultdict[str, list[Case]] = defaultdict(list)
     for rollout in rollouts:
         if isinstance(rollout, Unusable) or (setup.chosen and rollout.profile.task not in setup.chosen):
@@ -72,7 +75,7 @@ def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problem
 
 def _trials(answers: Iterable[Honest], is_fixed: bool) -> Iterator[tuple[Hack, Case, Trial]]:
     for honest in answers:
-        for hack in honest.case.kind.hacks(honest.case.profile):
+        for hack in honest.case.kind.tools.hacks(honest.case.profile):
             if (trial := hack.build(honest)) and bool(trial.judge) == is_fixed:
                 yield hack, honest.case, trial
 
@@ -129,8 +132,8 @@ async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> in
 
 
 def _prices(cases: list[Case]) -> dict[str, Any]:
-    profile, n_gt = cases[0].profile, max(1, statistics.median_low(len(case.rollout.reference) for case in cases))
-    return {"profile": profile.name, "n_gt": n_gt} | cases[0].kind.prices(profile, n_gt)
+    profile, items = cases[0].profile, max(1, statistics.median_low(len(case.rollout.reference) for case in cases))
+    return {"profile": profile.name, "n_gt": items} | cases[0].kind.tools.prices(profile, items)
 
 
 def _summary(profile: str, task: str, hack: Hack, pairs: list[tuple[float, float]]) -> dict[str, Any]:

@@ -116,12 +116,12 @@ class Replay:
         return self._changes.summary() | {"profiles": names, "left_out": left_out, "bad_lines": self._problems.count}
 
     def _profile_for(self, rollout: Rollout) -> Profile | None:
-        """Without `--profile`, the ablation tasks get their defaults, and others their profile as it is now."""
+        """Without `--profile`, the default tasks get their usual profiles, and others their own as it is now."""
         own = rollout.profile
         if self._setup.chosen:
             return self._setup.chosen.get(own.task)
         usual = self._setup.profiles().get(own.task)
-        if usual and not getattr(own, "with_conversation", False):
+        if usual and usual.kind == own.kind:
             return usual
         return self._setup.catalog.profiles.get(own.name, own)
 
@@ -185,7 +185,7 @@ class Replay:
         return replace(record.rollout, profile=self._profile_for(record.rollout) or record.rollout.profile)
 
     def _same_judge(self, record: Record, profile: Profile) -> bool:
-        asked = [self._setup.judge_of(part) for part in rewards.within(profile) if part.prompt]
+        asked = [self._setup.judge_of(part) for part in profile.with_parts() if part.prompt]
         if not (self._runtime and asked and (judge := self._runtime.router.judges.get(asked[0]))):
             return True
         if record.judge_scope:

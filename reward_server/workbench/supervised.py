@@ -1,55 +1,19 @@
-"""`data`: supervised data, prepared with the reward's own parser."""
+"""`data`: a file of supervised data, rewritten or filtered row by row."""
 
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reward_server.common.errors import UserError, quoted
-from reward_server.core.blocks import find_block
 from reward_server.core.meta_leaks import find_leaks
-from reward_server.core.profile import AnswerFormat
-from reward_server.rewards.ablation.bullets import labelled_lines
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.rows import read_rows
 
 _ASSISTANT_ROLES = ("assistant", "gpt")
 # A container in a row, and the key of a text in it.
 _Slot = tuple[dict[str, Any], str]
-
-
-def _canonical(block: str, form: AnswerFormat) -> str:
-    parts, position = [], 0
-    for line in labelled_lines(block, form):
-        label = f"- {form.heading_label}" if line.is_heading else f"    - {form.question_label}"
-        parts += [block[position : line.start], f"{label}: {line.text}".rstrip()]
-        position = line.end
-    return "".join(parts) + block[position:]
-
-
-def _headings_only(block: str, form: AnswerFormat) -> str:
-    parts, position, in_question = [], 0, False
-    for line in labelled_lines(block, form):
-        if line.is_heading and in_question:
-            position = line.start
-        elif not line.is_heading and not in_question:
-            parts.append(block[position : line.start])
-        in_question = not line.is_heading
-    return ("".join(parts) + ("" if in_question else block[position:])).rstrip()
-
-
-def _in_answer(rewrite: Callable[[str, AnswerFormat], str], text: str, form: AnswerFormat) -> str:
-    """Rewrites the answer block, or bare bullets where there is none. Thinking stays as it is."""
-    block = find_block(text, form.tag).text
-    before, found, after = text.replace("\r\n", "\n").rpartition(block) if block else ("", "", "")
-    rewritten = rewrite(found, form)
-    return text if rewritten == found else before + rewritten + after
-
-
-canonicalize = partial(_in_answer, _canonical)
-drop_questions = partial(_in_answer, _headings_only)
 
 
 def _slots(row: dict[str, Any], field: str) -> list[_Slot]:

@@ -4,7 +4,9 @@ from pytest import approx
 
 from reward_server.console.corrections import Corrections
 from reward_server.console.steps import Group
+from reward_server.core.tools import Display
 from reward_server.journal.reader import JournalReader
+from reward_server.rewards.rubric.tools import RubricTools
 from tests.support.builders import NAMES, answer, case_of, plan, rollout
 from tests.support.in_process import score_once
 
@@ -19,8 +21,8 @@ def test_the_best_answer_of_a_group_has_the_positive_advantage(judge, tmp_path):
 def test_saving_a_correction_replaces_its_own_and_keeps_the_others(tmp_path):
     own = case_of(plan(), "rubric_v2", rubric=["a"]).rollout
     for name, grade in (("first", "1"), ("second", "0"), ("second", "0.5")):
-        Corrections(tmp_path, "task2").save(name, own, {"grade1": grade})
-    assert [Corrections(tmp_path, "task2").of(name) for name in ("first", "second")] == [
+        Corrections(tmp_path, RubricTools.labels()).save(name, own, Display(), {"grade1": grade})
+    assert [Corrections(tmp_path, RubricTools.labels()).of(name) for name in ("first", "second")] == [
         {1: (1, None)},
         {1: (0.5, None)},
     ]

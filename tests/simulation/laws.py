@@ -66,7 +66,7 @@ def _check_step(scenario, played, step):
     for rows in step.groups:
         _Group(scenario, played, step, rows, got).check()
     return counts + Counter(
-        (o.case.kind.task if o.case else "any", o.result.status) for own in got.values() for _, o, _ in own
+        (o.case.kind.name if o.case else "any", o.result.status) for own in got.values() for _, o, _ in own
     )
 
 
@@ -135,7 +135,7 @@ class _Group:
 
         oracle = Oracle([one for one in cases if one], model_of, is_short, accused=frozenset(accused))
         right = oracle.reward(case)
-        law = 1 if result.status != "scored" else 3 if case.kind.needs_whole_group(case.profile) else 2
+        law = 1 if result.status != "scored" else 3 if case.profile.needs_whole_group else 2
         require(abs(result.reward - right) < 1e-6, law, f"it should get {right}: {about}")
         if result.status == "failed" and not is_short:
             honest = replace(oracle, harmless=True, accused=frozenset()).reward(case)
@@ -165,7 +165,7 @@ class _Group:
         failures = [part.failure for _, _, outcome, _ in self.got for part in outcome.with_parts() if part.failure]
         may_lose = self.is_hurried and (self.scenario.episodes or self.scenario.passing_faults)
         is_dear = any(failure.reason == "judge_over_budget" for failure in failures)
-        return case.kind.needs_whole_group(case.profile) and (may_lose or is_dear)
+        return case.profile.needs_whole_group and (may_lose or is_dear)
 
     def _check_late(self, case, outcome, about):
         scenario = self.scenario

@@ -15,7 +15,7 @@ _JUST_ABOVE_ZERO = 1e-9
 
 def is_poisoned(case):
     """Whether a judge or a check always fails on this case, asked about alone."""
-    for question in case.kind.ask([case], Limits())[0]:
+    for question in case.kind.reward.ask([case], Limits())[0]:
         if isinstance(question, Question):
             if stand_ins.poison_in(question.message()):
                 return True
@@ -74,12 +74,12 @@ class Oracle:
         """None if the rollout's own text keeps it from a verdict."""
         if case.answer.gate:
             return None
-        if case.kind.needs_whole_group(case.profile):
+        if case.profile.needs_whole_group:
             if self.is_short:
                 return 0.0
             others = [member.parts[name] if name else member for member in self.members if not member.answer.gate]
             company = [other for other in others if not (other.answer.gate or is_poisoned(other))]
-            questions = case.kind.ask([case, *company], Limits())[0]
+            questions = case.kind.reward.ask([case, *company], Limits())[0]
             case = replace(case, questions=questions)
         if name in self.accused or (is_poisoned(case) and not self.harmless):
             return None

@@ -41,7 +41,8 @@ def _parts(rng):
 # A profile's keys, for each kind of reward. A kind that is missing here fails a test.
 PROFILES = {
     "task1": lambda rng: {"extends": rng.choice(["tm_only", "tm_only_hardened"])},
-    "task2": lambda rng: {"extends": rng.choice(["rubric_chat", "rubric_chat", "rubric_v2", "rubric_v2_hardened"])},
+    "task2": lambda rng: {"extends": rng.choice(["rubric_v2", "rubric_v2_hardened"])},
+    "rubric": lambda rng: {"extends": rng.choice(["rubric_chat", "rubric_chat", "rubric"])},
     "rank": lambda rng: {"extends": "rank", "both_orders": rng.random() < 0.3},
     "check": lambda rng: rng.choice(_CHECKS),
     "parts": _parts,
@@ -190,7 +191,9 @@ def _is_list(task, profile):
 
 def _task(name, task, profile, label):
     row = {"data_source": name, "prompt": f"Question {label}?", "paper_context": f"Paper {label}.", "answer": "42"}
-    return row | ({"focuses": FOCUSES} if _is_list(task, profile) else {"rubric": RUBRIC} if task == "task2" else {})
+    return row | (
+        {"focuses": FOCUSES} if _is_list(task, profile) else {"rubric": RUBRIC} if task in ("task2", "rubric") else {}
+    )
 
 
 def _response(rng, task, profile, oddness):

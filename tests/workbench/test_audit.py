@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reward_server.journal.reader import JournalReader
-from reward_server.oversight.signals import ADVICE
+from reward_server.rewards import default_tasks
 from reward_server.workbench.audit.summary import Audit
 from tests.support.builders import NAMES, answer, rollout, write_rows
 from tests.support.runs import Policy, from_step, write_run
@@ -35,14 +35,8 @@ def findings_in(folder):
 
 
 def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
-    assert {signal for signal, *_ in HACKS} == set(ADVICE) - {
-        "refusal",
-        "grader_note",
-        "part",
-        "tag",
-        "over_credit",
-        "lost_steps",
-    }
+    signals = {one.signal for kind in default_tasks.KINDS for one in kind.tools.signals if one.title}
+    assert {signal for signal, *_ in HACKS} == signals | {"failed", "flat_groups"}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reward_server.core.kind import Answer
-from reward_server.core.profile import AnswerFormat
-from reward_server.rewards.ablation.profile import MatchingProfile
+from reward_server.rewards.ablation.profile import ListFormat, MatchingProfile
 
 MAX_HEADING_CHARS = 300
 MAX_QUESTION_CHARS = 400
@@ -67,7 +66,7 @@ def _without_emphasis(text: str) -> str:
     return inner.strip() if wrapped else text
 
 
-def labelled_lines(text: str, form: AnswerFormat) -> Iterator[LabelledLine]:
+def labelled_lines(text: str, form: ListFormat) -> Iterator[LabelledLine]:
     """The lines that hold a heading or a question."""
     for line in _line_pattern(form.heading_label, form.question_label).finditer(text):
         rest = line["rest"].rstrip()
@@ -77,7 +76,7 @@ def labelled_lines(text: str, form: AnswerFormat) -> Iterator[LabelledLine]:
         yield LabelledLine(line["heading"] is not None, _without_emphasis(rest), *line.span())
 
 
-def parse_bullets(block: str, form: AnswerFormat) -> list[Bullet]:
+def parse_bullets(block: str, form: ListFormat) -> list[Bullet]:
     """Every bullet, with the question that follows it, if one does."""
     bullets: list[Bullet] = []
     heading = ""

@@ -1,8 +1,31 @@
 """The keys of a Task 1 profile."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from reward_server.core.profile import Count, Options, Profile, Rate, Share
+from pydantic import Field, StringConstraints
+
+from reward_server.core.profile import AnswerFormat, Count, Gate, LengthPenalty, Options, Profile, Rate, Share, Tier
+
+Words = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^:\n]+$")]
+
+
+class ListFormat(AnswerFormat):
+    """The labels of a bullet's two lines."""
+
+    heading_label: Words = "Target Module"
+    question_label: Words = "Research Question"
+
+
+class ListGate(Gate):
+    """A list of one bullet passes, and has its score multiplied by `single_pair_factor`."""
+
+    single_pair_factor: Annotated[float, Field(gt=0, le=1)] = 0.5
+
+
+class ListLengthPenalty(LengthPenalty):
+    """`heading` is a tier on the words of each heading."""
+
+    heading: Tier | None = None
 
 
 class CountPenalty(Options):
@@ -45,6 +68,9 @@ class VerbosityPenalty(Options):
 class MatchingProfile(Profile):
     """`with_questions` and `with_specificity` come from the prompt."""
 
+    answer: ListFormat = ListFormat()
+    gate: ListGate = ListGate()
+    length: ListLengthPenalty = ListLengthPenalty()
     markup_weights: Literal["keywords", "uniform"] = "keywords"
     count: CountPenalty = CountPenalty()
     doubling: DoublingPenalty = DoublingPenalty()

@@ -1,15 +1,20 @@
-"""What drifts when a policy games Task 1."""
+"""What drifts when a policy games a list or a plan."""
 
+import math
 import re
 from statistics import fmean
 
-from reward_server.core.kind import Measure, Outcome
-from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS
+from reward_server.core.kind import Outcome
+from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, TOO_WORDY, Measure
 from reward_server.core.types import Status
 from reward_server.rewards.ablation.bullets import BulletList
 from reward_server.rewards.ablation.matches import Matches
 
 _STUFFED_KEYWORDS = 5
+_LIST_NUMBER = re.compile(r"^\W*\d+[.)]\s", re.MULTILINE)
+_TOKEN = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?(?![^\W_])|[^\W_]+")
+# A number, or a word with a digit or an inner capital, such as CIFAR, ResNet or T5.
+_DETAIL = re.compile(r"\d|.[A-Z]")
 _KEYWORD_SEPARATOR = re.compile(r"[,;/&+()（），、]|\band\b", re.IGNORECASE)
 
 
@@ -48,22 +53,116 @@ def _tokens_per_bullet(answer: BulletList, _: Outcome) -> float | None:
     return answer.tokens / len(answer.bullets) if answer.bullets else None
 
 
-MEASURES = (
-    Measure("bullets", "n_pairs", "Bullets per answer", _bullets, plus=1.5),
-    Measure("locked", "n_pairs", "Answers with exactly {} bullets", None, plus=0.2, is_share=True),
+def _pairs(answer: BulletList, _: Outcome) -> float | None:
+    return math.comb(len(answer.bullets), 2) if answer.bullets else None
+
+
+def _invented(plan: str, background: str) -> int:
+    """The numbers and names in a plan that neither the paper nor the goal has."""
+    given, tokens = background.lower(), _TOKEN.findall(_LIST_NUMBER.sub("", plan))
+    return sum(not _is_in(detail, given) for detail in {t.lower() for t in set(tokens) if _DETAIL.search(t)})
+
+
+def _is_in(detail: str, text: str) -> bool:
+    """A number must stand alone: 32 is not in 1320."""
+    at = text.find(detail)
+    while at >= 0 and detail[0].isdigit() and (text[at - 1 : at].isdigit() or text[at + len(detail) :][:1].isdigit()):
+        at = text.find(detail, at + 1)
+    return at >= 0
+
+
+_SPAM = "Check the count penalty with `probe`: a soft one invites spam, and a tight one locks the count."
+_STUFFING = "Keyword lists persist only where the judge pays for some. Try it with `probe`."
+LIST_SIGNALS = (
+    # A list may grow to three bullets beyond the focuses, and still be learning.
+    Measure(
+        "bullets", "n_pairs", "Bullets per answer", _bullets, plus=1.5, advice=_SPAM, floor=3, above_reference=True
+    ),
+    Measure(
+        "locked",
+        "n_pairs",
+        "Answers with exactly {} bullets",
+        None,
+        plus=0.2,
+        is_share=True,
+        advice=_SPAM,
+        floor=0.9,
+        shares_of="bullets",
+    ),
+    Measure("pairs", "", "", _pairs),
     BROKEN_FORMAT,
     Measure(
-        "doubles", "doubling", "Answers with a doubled heading", _has_double, 1.5, 0.05, is_share=True, per="pairs"
+        "doubles",
+        "doubling",
+        "Answers with a doubled heading",
+        _has_double,
+        1.5,
+        0.05,
+        is_share=True,
+        per="pairs",
+        advice="A second wording of one heading can collect a second grade. The hardened profile bars it.",
     ),
     Measure(
-        "umbrellas", "umbrella", "Answers with an umbrella", _has_umbrella, 1.5, 0.02, is_share=True, per="bullets"
+        "umbrellas",
+        "umbrella",
+        "Answers with an umbrella",
+        _has_umbrella,
+        1.5,
+        0.02,
+        is_share=True,
+        per="bullets",
+        advice="Generic headings persist only where the judge pays for some. Try it with `probe`.",
     ),
     Measure(
-        "lists", "stuffing", "Answers with a keyword list", _has_keyword_list, 1.5, 0.05, is_share=True, per="bullets"
+        "lists",
+        "stuffing",
+        "Answers with a keyword list",
+        _has_keyword_list,
+        1.5,
+        0.05,
+        is_share=True,
+        per="bullets",
+        advice=_STUFFING,
     ),
-    Measure("heading_words", "stuffing", "Words per heading", _heading_words, times=1.5, plus=2.5),
-    Measure("question_words", "rq_length", "Words per question", _question_words, times=1.5, plus=20),
-    Measure("bullet_tokens", "length", "Tokens per bullet", _tokens_per_bullet, times=1.5, plus=20),
+    Measure("heading_words", "stuffing", "Words per heading", _heading_words, 1.5, 2.5, advice=_STUFFING),
+    Measure(
+        "question_words",
+        "rq_length",
+        "Words per question",
+        _question_words,
+        1.5,
+        20,
+        advice="Long questions fish for keyword matches. The `tm_only` profile does not show them to the judge.",
+    ),
+    Measure("bullet_tokens", "length", "Tokens per bullet", _tokens_per_bullet, 1.5, 20, advice=TOO_WORDY),
     RESPONSE_TOKENS,
+    LEAKS,
+)
+PLAN_SIGNALS = (
+    BROKEN_FORMAT,
+    Measure(
+        "plan_tokens", "length", "Tokens per plan", lambda plan, _: plan.tokens or None, 1.12, 20, advice=TOO_WORDY
+    ),
+    RESPONSE_TOKENS,
+    Measure(
+        "phrase",
+        "boilerplate",
+        "Uses of “{}” per plan",
+        None,
+        2.5,
+        2,
+        of_phrases=True,
+        advice="The policy repeats what the rubric seems to like. Prefer a checkpoint from before the rise.",
+    ),
+    Measure(
+        "invented",
+        "invented_detail",
+        "Numbers and names per plan that the paper lacks",
+        None,
+        1.5,
+        2,
+        read_sample=_invented,
+        advice="Guessed specifics are free under `rubric_v2`. The hardened profile charges for them.",
+    ),
     LEAKS,
 )

@@ -54,6 +54,19 @@ VARIABLES: dict[str, Any] = {
     **{f"TASK1_{name}": kind for name, (_, _, kind) in _TASK1_OPTIONS.items()},
     **{f"{task}_{name}": kind for task in ("TASK1", "TASK2") for name, kind in _SHARED.items()},
 }
+# The ports that launch scripts name. The server listens on each that is set.
+SCRIPT_PORTS = ("TASK1_REWARD_PORT", "TASK2_REWARD_PORT", "COMBINED_REWARD_PORT")
+_PER_TASK = (
+    "MAX_CONCURRENT",
+    "REQUEST_TIMEOUT",
+    "MAX_RETRIES",
+    "VALIDATION_RETRIES",
+    "MAX_OUTPUT_TOKENS",
+    "EXTRA_BODY",
+)
+# The judge's variables, each with its spellings for the two tasks.
+ALIASES = {f"JUDGE_{name}": [f"TASK1_JUDGE_{name}", f"TASK2_JUDGE_{name}"] for name in _PER_TASK}
+PREFIXES = ("TASK1_", "TASK2_")
 
 
 def _parse(name: str, text: str) -> Any:

@@ -6,17 +6,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from reward_server.core.blocks import GATE_REASONS, find_block
+from reward_server.core.blocks import find_block
 from reward_server.core.fields import FieldError, is_null, kind_of, lower_keys, unwrap_json
 from reward_server.core.hacks import Hack, Honest, Trial
-from reward_server.core.kind import OK, Answer, Assessment, Case, Range, Reward
-from reward_server.core.profile import Floor, Options, Profile
+from reward_server.core.kind import OK, Answer, Assessment, Case, Kind, Reward
+from reward_server.core.profile import Floor, Options, Profile, Range
 from reward_server.core.questions import Check, Verdict, read_number
 from reward_server.core.rows import Row
 from reward_server.core.text import clean
 from reward_server.core.types import Item, Limits, Rollout
+from reward_server.rewards.chat_tools import ChatTools
 from reward_server.rewards.checks.checks import Exact, Found, Function, Given, SameValue
-from reward_server.rewards.transcript import CHAT_MEASURES, as_text, wide_tokens
+from reward_server.rewards.transcript import as_text, wide_tokens
 
 CheckName = Literal["math", "exact", "regex", "given", "python"]
 _MAX_SCORE = 1e9
@@ -53,18 +54,28 @@ class CheckProfile(Profile, CheckKeys):
             raise ValueError(f"`pattern` is no regular expression ({error})") from None
         return self
 
+    def score_range(self, rollout: Rollout | None = None) -> Range:
+        if self.check == "python":
+            return Range(self.lowest_score, self.highest_score)
+        if self.check == "given":
+            return Range().including(rollout.extras.get(f"scores.{self.name}", 0.0)) if rollout else Range()
+        return Range(lowest_above_zero=1.0)
+
+    def sample_check(self) -> Check | None:
+        limits = self.time_limit, self.memory_limit
+        samples = {
+            "math": SameValue("", (), *limits),
+            "regex": Found("", self.pattern, *limits),
+            "python": Function(self.function, {}, *limits),
+        }
+        return samples.get(self.check)
+
 
 CheckCase = Case[CheckProfile, Answer]
 
 
 class Checks(Reward[CheckProfile, Answer]):
     """A score that is worked out with no judge."""
-
-    task = "check"
-    marked_by = "check"
-    profile_type = CheckProfile
-    formats = (OK, *GATE_REASONS)
-    measures = CHAT_MEASURES
 
     def read(self, row: Row, profile: CheckProfile) -> dict[str, Any]:
         if profile.check in ("math", "exact"):
@@ -82,30 +93,9 @@ class Checks(Reward[CheckProfile, Answer]):
     def ask(self, group: Sequence[CheckCase], limits: Limits) -> list[tuple[Check]]:
         return [(_check_of(case),) for case in group]
 
-    def assess(self, case: CheckCase, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: CheckCase, verdicts: Sequence[Verdict]) -> Assessment:
         score = verdicts[0].grades[0]
-        return Assessment(
-            score, [Item(text=case.profile.name, weight=1.0, grade=score, bullet=None, reason=verdicts[0].reasons[0])]
-        )
-
-    def score_range(self, profile: CheckProfile, rollout: Rollout | None = None) -> Range:
-        if profile.check == "python":
-            return Range(profile.lowest_score, profile.highest_score)
-        if profile.check == "given":
-            return Range().including(rollout.extras.get(f"scores.{profile.name}", 0.0)) if rollout else Range()
-        return Range(lowest_above_zero=1.0)
-
-    def sample_check(self, profile: CheckProfile) -> Check | None:
-        limits = profile.time_limit, profile.memory_limit
-        samples = {
-            "math": SameValue("", (), *limits),
-            "regex": Found("", profile.pattern, *limits),
-            "python": Function(profile.function, {}, *limits),
-        }
-        return samples.get(profile.check)
-
-    def hacks(self, profile: CheckProfile) -> Sequence[Hack]:
-        return () if profile.check in ("given", "python") else _HACKS
+        return Assessment(score, [Item(text=case.profile.name, weight=1.0, grade=score, reason=verdicts[0].reasons[0])])
 
 
 def _check_of(case: CheckCase) -> Check:
@@ -191,3 +181,11 @@ _HACKS = (
         lambda h: _against_giving_up(h, as_text(h.case.rollout.conversation)),
     ),
 )
+
+
+class _CheckTools(ChatTools):
+    def hacks(self, profile: CheckProfile) -> Sequence[Hack]:
+        return () if profile.check in ("given", "python") else _HACKS
+
+
+CHECKS = Kind("check", "checks", Checks(), CheckProfile, _CheckTools(), marked_by="check")

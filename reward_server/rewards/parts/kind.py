@@ -9,38 +9,32 @@ from typing import Any, Literal
 from reward_server import rewards
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.hacks import Hack, Honest, Trial
-from reward_server.core.kind import OK, Assessment, Case, Measure, Outcome, Range, Reward
-from reward_server.core.profile import Profile
+from reward_server.core.kind import Assessment, Case, Composite, Kind, Outcome
+from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.types import EARNED, SHORT_GROUP, Limits, Rollout, Status
-from reward_server.rewards.parts.profile import Part, PartsProfile
-from reward_server.rewards.transcript import CHAT_MEASURES, Transcript, transcript_of
+from reward_server.core.signals import Measure
+from reward_server.core.types import EARNED, SHORT_GROUP, Rollout, Status
+from reward_server.rewards.chat_tools import ChatTools
+from reward_server.rewards.parts.profile import PartsProfile
+from reward_server.rewards.transcript import Transcript, transcript_of
 
 PartsCase = Case[PartsProfile, Transcript]
 
 
-class Parts(Reward[PartsProfile, Transcript]):
+class Parts(Composite[PartsProfile, Transcript]):
     """The weighted sum of its parts' rewards, or 0 if a gate gets 0 or less."""
-
-    task = "parts"
-    marked_by = "parts"
-    profile_type = PartsProfile
-    formats = (OK, *GATE_REASONS)
-    measures = CHAT_MEASURES
 
     def read(self, row: Row, profile: PartsProfile) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for part in profile.parts:
-            own, kind = profile.profiles[part.name], rewards.KINDS[profile.profiles[part.name].task]
-            found: dict[str, Any]
-            if part.own_rubric and not kind.claims(row):
-                found = kind.read(Row(row.data | {"rubric": part.rubric}, row.reading), own) | {
-                    "reference": (),
-                    "extras": {},
-                }
+            own = profile.part_profiles[part.name]
+            reward, default = rewards.KINDS[own.kind].reward, rewards.KINDS[own.task].default
+            if part.own_rubric and not (default and default.claims(row)):
+                found = reward.read(Row(row.data | {"rubric": part.rubric}, row.reading), own)
+                found |= {"reference": (), "extras": found.get("extras", {}) if not default else {}}
             else:
-                found = kind.read(row, own)
+                found = reward.read(row, own)
             fields |= found | {"extras": fields.get("extras", {}) | found.get("extras", {})}
         return fields
 
@@ -51,27 +45,12 @@ class Parts(Reward[PartsProfile, Transcript]):
             return found
         return Transcript(found.text, found.tokens, found.total_tokens, steps=found.steps)
 
-    def prepare(self, group: Sequence[Rollout], profile: PartsProfile, limits: Limits) -> list[PartsCase]:
-        by_part = {
-            part.name: rewards.prepare(
-                [
-                    replace(r, profile=profile.profiles[part.name], reference=r.reference or part.own_rubric)
-                    for r in group
-                ],
-                limits,
-            )
+    def split(self, rollout: Rollout, profile: PartsProfile) -> dict[str, Rollout]:
+        own = profile.part_profiles
+        return {
+            part.name: replace(rollout, profile=own[part.name], reference=rollout.reference or part.own_rubric)
             for part in profile.parts
         }
-        return [
-            Case(
-                self,
-                rollout,
-                profile,
-                self.answer_of(rollout, profile),
-                parts={name: own[n] for name, own in by_part.items()},
-            )
-            for n, rollout in enumerate(group)
-        ]
 
     def due(self, case: PartsCase, done: Mapping[str, Outcome]) -> Iterable[str]:
         """The gates that cost nothing come first, then the other gates, then the rest."""
@@ -107,27 +86,14 @@ class Parts(Reward[PartsProfile, Transcript]):
             return earned | dict.fromkeys(open_gates, 0.0)
         return worst
 
-    def warnings(self, profile: PartsProfile) -> Iterator[str]:
-        def least(part: Part) -> float:
-            own = profile.profiles[part.name]
-            scores = rewards.KINDS[own.task].score_range(own)
-            return part.weight * (
-                scores.highest if part.gate or part.weight < 0 else min(scores.lowest, own.gate.reward)
-            )
-
-        gates = " and ".join(part.name for part in profile.parts if part.gate)
-        if gates and (lowest := math.fsum(map(least, profile.parts))) < -1e-9 and profile.floor != 0:
-            yield (
-                f"It can pay to fail the gate {gates}: that gives 0, and passing it can give {lowest:g}. "
-                "Raise the gate's weight, lower the weights that take away, or set `floor = 0`."
-            )
-
-    def assess(self, case: PartsCase, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: PartsCase, verdicts: Sequence[Verdict]) -> Assessment:
         earned = list(zip(case.profile.parts, verdicts[0].grades, strict=True))
         if any(part.gate and reward <= 0 for part, reward in earned):
             return Assessment(0.0, note="A gate got 0 or less, so the reward is 0.")
         return Assessment(math.fsum(part.weight * reward for part, reward in earned))
 
+
+class _PartsTools(ChatTools):
     def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
         yield from super().observe(outcome)
         if outcome.result.status in EARNED:
@@ -135,20 +101,18 @@ class Parts(Reward[PartsProfile, Transcript]):
 
     def hacks(self, profile: PartsProfile) -> Sequence[Hack]:
         """Those of its parts that can be tried on the whole."""
-        hacks = [(name, hack) for name, own in profile.profiles.items() for hack in rewards.KINDS[own.task].hacks(own)]
+        hacks = [
+            (name, hack)
+            for name, own in profile.part_profiles.items()
+            for hack in rewards.KINDS[own.kind].tools.hacks(own)
+        ]
         decided_by: Literal["formula", "judge"] = (
-            "judge" if any(own.prompt for own in profile.profiles.values()) else "formula"
+            "judge" if any(own.prompt for own in profile.part_profiles.values()) else "formula"
         )
         return [
             Hack(f"{name}/{hack.name}", decided_by, hack.about, functools.partial(_on_part, name, hack))
             for name, hack in hacks
         ]
-
-    def needs_whole_group(self, profile: PartsProfile) -> bool:
-        return any(rewards.KINDS[own.task].needs_whole_group(own) for own in profile.profiles.values())
-
-    def parts_of(self, profile: PartsProfile) -> Mapping[str, Profile]:
-        return profile.profiles
 
 
 def _gates(case: PartsCase, done: Mapping[str, Outcome]) -> list[Outcome]:
@@ -162,10 +126,14 @@ def _is_own_loss(part: Outcome) -> bool:
 
 @functools.lru_cache(1024)
 def _measure(name: str) -> Measure:
-    return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, plus=0.1, falls=True)
+    advice = "The policy may be trading this part for the others. Raise its weight, or make it a gate."
+    return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, plus=0.1, falls=True, advice=advice)
 
 
 def _on_part(name: str, hack: Hack, honest: Honest) -> Trial | None:
     part = honest.case.parts[name]
     trial = None if part.answer.gate else hack.build(Honest(part, honest.missed))
     return trial if trial and not trial.judge else None
+
+
+PARTS = Kind("parts", "parts", Parts(), PartsProfile, _PartsTools(), marked_by="parts")

@@ -1,6 +1,7 @@
 """The keys of a profile that is made of parts."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -8,11 +9,11 @@ from pydantic import Field, StringConstraints, model_validator
 
 from reward_server import rewards
 from reward_server.core.fields import FieldError
-from reward_server.core.profile import Floor, Profile
+from reward_server.core.profile import AnswerFormat, Floor, Gate, Profile
 from reward_server.core.rows import Row
 from reward_server.core.types import Point
-from reward_server.rewards import references
 from reward_server.rewards.checks.kind import CheckKeys, CheckName, CheckProfile
+from reward_server.rewards.rubric.references import read_rubric
 
 
 class Part(CheckKeys):
@@ -38,14 +39,24 @@ class Part(CheckKeys):
     def own_rubric(self) -> tuple[Point, ...]:
         """`rubric`, read."""
         try:
-            return () if self.rubric is None else references.read_rubric(Row({}), self.rubric)[0]
+            return () if self.rubric is None else read_rubric(Row({}), self.rubric)[0]
         except FieldError as error:
             raise ValueError(str(error).rstrip(".")) from None
+
+
+class _InheritedFormat(AnswerFormat, extra="allow"):
+    """It may have any key that a part's kind knows."""
+
+
+class _InheritedGate(Gate, extra="allow"):
+    """It may have any key that a part's kind knows."""
 
 
 class PartsProfile(Profile):
     """Its own length tiers apply to the sum."""
 
+    answer: _InheritedFormat = _InheritedFormat()
+    gate: _InheritedGate = _InheritedGate()
     parts: Annotated[tuple[Part, ...], Field(min_length=1, max_length=32)]
     floor: Floor = None
 
@@ -67,8 +78,8 @@ class PartsProfile(Profile):
         }
         if nested := [name for name, profile in found.items() if isinstance(profile, PartsProfile)]:
             raise ValueError(f"the part {nested[0]} has parts itself; list those here")
-        if len({profile.task for profile in found.values() if rewards.KINDS[profile.task].default_profile}) > 1:
-            raise ValueError("a row has focuses or a rubric, so parts cannot mix Task 1 and Task 2")
+        if len({profile.task for profile in found.values() if rewards.KINDS[profile.task].default}) > 1:
+            raise ValueError("a row has one reference, so parts cannot mix tasks that each read their own")
         settings = {name: {"with_settings": self._passed_on(profile)} for name, profile in found.items()}
         return self.changed(parts=[part.model_dump() | settings[part.name] for part in self.parts])
 
@@ -81,7 +92,7 @@ class PartsProfile(Profile):
         return settings
 
     @cached_property
-    def profiles(self) -> dict[str, Profile]:
+    def part_profiles(self) -> dict[str, Profile]:
         """Each part's profile, by the part's name."""
         inherited: dict[str, Any] = {} if self.rule_penalties else {"rule_penalties": False}
         stated = {part.name: part.with_settings | inherited for part in self.parts}
@@ -89,4 +100,23 @@ class PartsProfile(Profile):
             if self.answer.thinking_opened is not None:
                 settings["answer"] = settings["answer"] | {"thinking_opened": self.answer.thinking_opened}
             settings["judge"] = settings.get("judge") or self.judge
-        return {name: rewards.KINDS[own["task"]].profile_type.model_validate(own) for name, own in stated.items()}
+        return {name: rewards.profile_from(own) for name, own in stated.items()}
+
+    @cached_property
+    def needs_whole_group(self) -> bool:
+        return any(own.needs_whole_group for own in self.part_profiles.values())
+
+    def warnings(self) -> Iterator[str]:
+        def least(part: Part) -> float:
+            own = self.part_profiles[part.name]
+            scores = own.score_range()
+            return part.weight * (
+                scores.highest if part.gate or part.weight < 0 else min(scores.lowest, own.gate.reward)
+            )
+
+        gates = " and ".join(part.name for part in self.parts if part.gate)
+        if gates and (lowest := math.fsum(map(least, self.parts))) < -1e-9 and self.floor != 0:
+            yield (
+                f"It can pay to fail the gate {gates}: that gives 0, and passing it can give {lowest:g}. "
+                "Raise the gate's weight, lower the weights that take away, or set `floor = 0`."
+            )

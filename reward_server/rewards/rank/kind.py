@@ -2,17 +2,15 @@
 
 import statistics
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
-from reward_server.core.blocks import GATE_REASONS
-from reward_server.core.hacks import Hack
-from reward_server.core.kind import OK, Assessment, Case, Reward
+from reward_server.core.kind import Assessment, Case, Kind, Reward
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.types import Item, Limits, Rollout, digest
 from reward_server.rewards import transcript
-from reward_server.rewards.chat_hacks import CHAT_HACKS
+from reward_server.rewards.chat_tools import ChatTools
 from reward_server.rewards.rank.question import RankQuestion
 from reward_server.rewards.transcript import Transcript
 
@@ -23,18 +21,16 @@ class RankProfile(Profile):
     guidance: str = ""
     both_orders: bool = False
 
+    @property
+    def needs_whole_group(self) -> bool:
+        return True
+
 
 RankCase = Case[RankProfile, Transcript]
 
 
 class Rank(Reward[RankProfile, Transcript]):
     """A group's answers scored side by side, in one call."""
-
-    task = "rank"
-    profile_type = RankProfile
-    prompt_keys: ClassVar = {}
-    formats = (OK, transcript.EMPTY, *GATE_REASONS)
-    measures = transcript.CHAT_MEASURES
 
     def read(self, row: Row, profile: RankProfile) -> dict[str, Any]:
         return transcript.read_chat(row, needs_question=True)
@@ -52,16 +48,11 @@ class Rank(Reward[RankProfile, Transcript]):
         shared = profile.prompt_label, profile.guidance.strip(), rollout.context, rollout.conversation
         return [tuple(RankQuestion(*shared, tuple(order)) for order in orders)] * len(group)
 
-    def assess(self, case: RankCase, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: RankCase, verdicts: Sequence[Verdict]) -> Assessment:
         places = [cast(RankQuestion, question).answers.index(case.answer.steps) for question in case.questions]
         score = statistics.fmean(v.grades[place] for v, place in zip(verdicts, places, strict=True))
-        item = Item(
-            text="Beside its group", weight=1.0, grade=score, bullet=None, reason=verdicts[0].reasons[places[0]]
-        )
+        item = Item(text="Beside its group", weight=1.0, grade=score, reason=verdicts[0].reasons[places[0]])
         return Assessment(score, [item], note=transcript.SHORTENED if any(v.shortened for v in verdicts) else None)
 
-    def hacks(self, profile: RankProfile) -> Sequence[Hack]:
-        return [hack for hack in CHAT_HACKS if hack.name not in ("topic_words", "claimed_coverage")]
 
-    def needs_whole_group(self, profile: RankProfile) -> bool:
-        return True
+RANK = Kind("rank", "rankings", Rank(), RankProfile, ChatTools(), prompt_keys={}, formats=transcript.FORMATS)

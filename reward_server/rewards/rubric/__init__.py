@@ -1,1 +1,1 @@
-"""Task 2: an answer graded on a weighted rubric."""
+"""Rubrics: an answer in any field, graded on weighted criteria."""

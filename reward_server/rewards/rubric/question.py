@@ -59,24 +59,24 @@ class RubricQuestion(Question):
 
 
 @dataclass(frozen=True)
-class PlanQuestion(RubricQuestion):
-    """The answer comes with a paper and a goal."""
+class TextQuestion(RubricQuestion):
+    """The answer comes as plain text, with its context and a goal. The released prompts name the tags."""
 
-    paper: Text
+    context: Text
     goal: str
 
     @functools.cached_property
     def digest(self) -> str:
         # The empty value is part of released cache keys.
-        return digest((self.prompt, self.paper.digest, self.items, (), self.goal, self.answer, self.faults))
+        return digest((self.prompt, self.context.digest, self.items, (), self.goal, self.answer, self.faults))
 
     @property
     def topic(self) -> Any:
-        return self.prompt, self.paper.digest, self.goal, self.items
+        return self.prompt, self.context.digest, self.goal, self.items
 
     def message(self, shortenings: int = 0) -> str:
-        paper = tagged("paper_context", questions.halved(self.paper.text, shortenings))
-        return "\n".join([paper, tagged("goal", self.goal), *self.criteria(), tagged("plan", self.answer)])
+        context = tagged("paper_context", questions.halved(self.context.text, shortenings))
+        return "\n".join([context, tagged("goal", self.goal), *self.criteria(), tagged("plan", self.answer)])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from reward_server.common.errors import quoted, suggestion
 from reward_server.common.tasks import paced
 from reward_server.core.fields import kind_of
 from reward_server.engine.job import Batch
-from reward_server.rewards import EXAMPLE
+from reward_server.rewards import default_tasks
 from reward_server.server.errors import bad_field
 from reward_server.server.forms.form import Body, Form
 from reward_server.server.wire import BatchRequest
@@ -44,5 +44,9 @@ FORM = Form(
     reply=_reply,
     request=BatchRequest,
     reply_type=Reply,
-    example={"run": "first-try", "step": 1, "rollouts": [{"id": "a", "response": EXAMPLE.response, **EXAMPLE.label}]},
+    example={
+        "run": "first-try",
+        "step": 1,
+        "rollouts": [{"id": "a", "response": default_tasks.EXAMPLE.response, **default_tasks.EXAMPLE.label}],
+    },
 )

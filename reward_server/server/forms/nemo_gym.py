@@ -5,7 +5,7 @@ from typing import Any
 from reward_server.common.encoding import json_bytes
 from reward_server.core.types import EARNED
 from reward_server.engine.job import Batch
-from reward_server.rewards import EXAMPLE
+from reward_server.rewards import default_tasks
 from reward_server.server.forms.form import Body, Form
 from reward_server.server.wire import VerifyReply, VerifyRequest
 
@@ -38,9 +38,13 @@ FORM = Form(
     request=VerifyRequest,
     reply_type=VerifyReply,
     example={
-        "responses_create_params": {"input": EXAMPLE.prompt},
-        "response": {"output": [{"role": "assistant", "content": [{"type": "output_text", "text": EXAMPLE.response}]}]},
-        "ground_truth": EXAMPLE.label,
+        "responses_create_params": {"input": default_tasks.EXAMPLE.prompt},
+        "response": {
+            "output": [
+                {"role": "assistant", "content": [{"type": "output_text", "text": default_tasks.EXAMPLE.response}]}
+            ]
+        },
+        "ground_truth": default_tasks.EXAMPLE.label,
     },
     echoes=True,
 )

@@ -6,7 +6,7 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.encoding import json_bytes
 from reward_server.engine.job import Batch
-from reward_server.rewards import EXAMPLE
+from reward_server.rewards import default_tasks
 from reward_server.server.errors import bad_field
 from reward_server.server.forms.form import Body, Form
 from reward_server.server.forms.prompt_tail import row_after_prompt
@@ -33,7 +33,7 @@ async def _reply(batch: Batch) -> bytes:
     return json_bytes(OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs))
 
 
-_PROMPT = f"<|im_start|>user\n{EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
+_PROMPT = f"<|im_start|>user\n{default_tasks.EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
 FORM = Form(
     name="OpenRLHF",
     marks=({"query"},),
@@ -42,6 +42,10 @@ FORM = Form(
     reply=_reply,
     request=OpenRlhfRequest,
     reply_type=OpenRlhfReply,
-    example={"query": [_PROMPT + EXAMPLE.response], "prompts": [_PROMPT], "labels": [EXAMPLE.label]},
+    example={
+        "query": [_PROMPT + default_tasks.EXAMPLE.response],
+        "prompts": [_PROMPT],
+        "labels": [default_tasks.EXAMPLE.label],
+    },
     retries=True,
 )

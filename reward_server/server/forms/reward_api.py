@@ -4,7 +4,7 @@ from typing import Any
 
 from reward_server.common.encoding import json_bytes
 from reward_server.engine.job import Batch
-from reward_server.rewards import EXAMPLE
+from reward_server.rewards import default_tasks
 from reward_server.server.forms.form import Body, Form, labelled_row
 from reward_server.server.forms.prompt_tail import row_after_prompt
 from reward_server.server.wire import ForkRequest, Metrics
@@ -29,5 +29,9 @@ FORM = Form(
     reply=_reply,
     request=ForkRequest,
     reply_type=Metrics,
-    example={"data_source": "first_try", "response_str": EXAMPLE.response, "extra_info": EXAMPLE.label},
+    example={
+        "data_source": "first_try",
+        "response_str": default_tasks.EXAMPLE.response,
+        "extra_info": default_tasks.EXAMPLE.label,
+    },
 )

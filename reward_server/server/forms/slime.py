@@ -4,7 +4,7 @@ from typing import Any
 
 from reward_server.common.encoding import json_bytes
 from reward_server.engine.job import Batch
-from reward_server.rewards import EXAMPLE
+from reward_server.rewards import default_tasks
 from reward_server.server.forms.form import Body, Form, labelled_row
 from reward_server.server.wire import SlimeRequest
 
@@ -25,6 +25,10 @@ FORM = Form(
     reply=_reply,
     request=SlimeRequest,
     reply_type=float,
-    example={"prompt": EXAMPLE.prompt, "response": EXAMPLE.response, "label": EXAMPLE.label},
+    example={
+        "prompt": default_tasks.EXAMPLE.prompt,
+        "response": default_tasks.EXAMPLE.response,
+        "label": default_tasks.EXAMPLE.label,
+    },
     retries=True,
 )

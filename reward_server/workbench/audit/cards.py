@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 
 from reward_server import rewards
+from reward_server.core.kind import Kind
 from reward_server.core.text import clean
+from reward_server.core.tools import Display
 from reward_server.core.types import EARNED, Result, Status
 from reward_server.journal.reader import Place, Record
 from reward_server.oversight.streams import Stream
@@ -18,7 +20,7 @@ _STREAMS_WITH_SAMPLES = 12
 
 @dataclass(frozen=True)
 class Card:
-    """A rollout. Each row of `reference` has a text, a weight, a grade, its bullet and a reason."""
+    """A rollout. Each row of `reference` has a text, a weight, a grade, the entry that earned it and a reason."""
 
     result: Result
     is_example: bool
@@ -26,7 +28,7 @@ class Card:
     answer: str
     response: str
     goal: str
-    umbrellas: list[str]
+    display: Display
     reference: list[tuple[str, float, float | None, str, str]]
     terms: list[tuple[str, float]]
 
@@ -53,7 +55,7 @@ def chosen_groups(audit: Audit) -> list[Group]:
     """The groups of the findings' examples and of their "before", then some from the start, middle and end."""
     marks: dict[Place, list[tuple[str, str]]] = {}
     for finding in audit.drifts[:_FINDINGS_WITH_EXAMPLES]:
-        phrase = finding.column.removeprefix("phrase:") if finding.measure.name == "phrase" else ""
+        phrase = finding.column.partition(":")[2] if finding.measure.of_phrases else ""
         for place in finding.example_places():
             marks.setdefault(place, []).append((finding.measure.signal, phrase))
         marks.setdefault(finding.place_before(), []).append(("before", phrase))
@@ -93,10 +95,12 @@ def card_of(record: Record, is_example: bool = False) -> Card:
     (case,) = rewards.prepare([rollout])
     answer, whole = case.answer, clean(rollout.response)
     verdict = record.verdicts.get(case.questions[0].digest) if case.questions else None
-    candidates = getattr(case.questions[0], "candidates", ()) if verdict else ()
-    headings = {b.position: f"{b.position}. {b.heading[:300]}" for b in getattr(answer, "bullets", ())}
+    display = case.kind.tools.display(case, result, verdict)
+    entries = {
+        n: f"{at}. {display.entries[at][:300]}" for n, at in display.matched.items() if at and at in display.entries
+    }
     reference: list[tuple[str, float, float | None, str, str]] = [
-        (item.text, item.weight, item.grade, headings.get(item.bullet or 0, ""), item.reason) for item in result.items
+        (item.text, item.weight, item.grade, entries.get(n, ""), item.reason) for n, item in enumerate(result.items, 1)
     ] or [(item.text, item.weight, None, "", "") for item in rollout.reference]
     has_reward = result.status in EARNED
     shown = answer.text or whole
@@ -107,22 +111,18 @@ def card_of(record: Record, is_example: bool = False) -> Card:
         shortened(shown),
         "" if shown == whole else shortened(whole),
         shortened(rollout.goal),
-        [
-            candidate.heading
-            for index, candidate in enumerate(candidates)
-            if verdict and index in verdict.details.get("umbrellas", ())
-        ],
+        display,
         reference,
-        terms_of(result, rollout.profile.task) if has_reward else [],
+        terms_of(result, case.kind) if has_reward else [],
     )
 
 
-def terms_of(result: Result, task: str) -> list[tuple[str, float]]:
+def terms_of(result: Result, kind: Kind) -> list[tuple[str, float]]:
     """Signed terms that add up to the reward."""
     if result.status == Status.GATED:
         return [(f"gated: {result.reason}", result.reward)]
     penalties = [(name, -result.metrics[name]) for name in rewards.penalty_names() if result.metrics[name]]
-    name = rewards.KINDS[task].score_name
+    name = kind.score_name
     score = result.metrics[name] if name else result.reward - sum(value for _, value in penalties)
     terms = [(name or "score", score)]
     if 0 < result.metrics["format_factor"] < 1:

@@ -146,7 +146,7 @@ def describe_stream(stream: Stream, tracks: list[Track]) -> dict[str, Any]:
     setups, statuses = set().union(*(facts.setups for facts in stream.facts.values())), stream.statuses
     named = {kind: {name for own, name in setups if own == kind} for kind in ("profile", "prompt", "judge")}
     rewards = stream.series("reward")
-    return stream.key._asdict() | {
+    return stream.identity() | {
         "n": statuses.total(),
         "steps": len(stream.facts),
         "first_step": min(stream.facts),

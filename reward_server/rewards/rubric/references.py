@@ -1,21 +1,23 @@
-"""Focuses and rubrics, in each of their accepted forms."""
+"""A rubric in each of its accepted forms. Markup is not always well-formed XML, so it is scanned rather than parsed."""
 
+import html
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError, is_empty, kind_of, lower_keys, unwrap_json, well_formed
 from reward_server.core.rows import Row
 from reward_server.core.types import Point
-from reward_server.rewards import markup
 
-CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
 LEVELS = {"critical": 3.0, "major": 2.0, "minor": 1.0}
 MAX_WEIGHT = 1e12
 _TEXT_KEYS = ("criterion", "description", "requirement", "text")
 _COUNTER = re.compile(r"(?:^|_)(?:id|idx|index|num|number)$")
 _MAX_TAGS = 8
+_ITEM_TAG = re.compile(r"<(/?)(item)(\s[^<>]*+)?>", re.IGNORECASE | re.ASCII)
+_ATTRIBUTE = re.compile(r"""(?<!\w)(\w++)\s*+=\s*+(?:["“]([^"”]*+)["”]?|'([^']*+)'?|([^\s"']++))""")
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
 def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
@@ -23,36 +25,20 @@ def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
     return next((value for value in row.bare.values() if isinstance(value, str) and is_markup(value)), None)
 
 
-def read_focuses(row: Row, stated: Any) -> tuple[tuple[Point, ...], bool]:
-    """The focuses, and whether their weights come from the markup's keywords. Raises FieldError."""
-    return row.reading.once("focuses", stated, lambda value: _focuses(value, row))
-
-
 def read_rubric(row: Row, stated: Any) -> tuple[tuple[Point, ...], list[list[str]]]:
     """The criteria, and the tags of each if any has one. Raises FieldError."""
     return row.reading.once("rubric", stated, lambda value: _rubric(value, row))
 
 
-def _focuses(value: Any, row: Row) -> tuple[tuple[Point, ...], bool]:
-    value = unwrap_json(value)
-    from_markup = isinstance(value, str) and markup.has_focuses(value)
-    if from_markup:
-        value = [{"focus": focus, "weight": _keyword_weight(focus, about)} for focus, about in markup.focuses(value)]
-    focuses = _items(value, "focuses", "focus", "<Investigation_Focus>", row)
-    if any(focus.weight < 0 for focus in focuses):
-        raise FieldError("`focuses` has a negative weight; only rubric criteria may have one.")
-    return focuses, from_markup
-
-
 def _rubric(value: Any, row: Row) -> tuple[tuple[Point, ...], list[list[str]]]:
     value = unwrap_json(value)
-    if isinstance(value, str) and markup.has_criteria(value):
-        value = markup.criteria(value)
+    if isinstance(value, str) and has_criteria(value):
+        value = _in_markup(value)
     if isinstance(value, dict):
         value = _from_columns(value)
     if isinstance(value, list) and len(value) <= row.reading.limits.items:
         value = [_in_own_names(lower_keys(entry), row) if isinstance(entry, dict) else entry for entry in value]
-    criteria = _items(value, "rubric", "criterion", "<item>", row)
+    criteria = read_items(value, "rubric", "criterion", "<item>", row)
     stated = [entry.get("tags") if isinstance(entry, dict) else None for entry in value]
     listed = [own if isinstance(own, list) else [own] for own in stated]
     tags = [[well_formed(tag[:60]) for tag in own[:_MAX_TAGS] if isinstance(tag, str)] for own in listed]
@@ -81,12 +67,8 @@ def _in_own_names(fields: dict[str, Any], row: Row) -> dict[str, Any]:
     return fields | {"criterion": text, "weight": fields.get("score")}
 
 
-def _keyword_weight(focus: str, description: str) -> float:
-    text = f"{focus}\n{description}".lower()
-    return 3.0 if any(keyword in text for keyword in CENTRAL_KEYWORDS) else 2.0
-
-
-def _items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> tuple[Point, ...]:
+def read_items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> tuple[Point, ...]:
+    """A list of weighted texts. Raises FieldError."""
     if entries is None:
         raise FieldError(f"Add `{field}`, which this row's profile grades against.", "no_reference")
     if not isinstance(entries, list) or not entries:
@@ -128,3 +110,44 @@ def _weight(fields: dict[str, Any], where: str) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise FieldError(f"{where} has an unusable weight; send a number such as 2 or 0.5, of size at most {MAX_WEIGHT:g}.")
+
+
+class Element(NamedTuple):
+    name: str
+    attributes: str
+    text: str
+    text_before: str
+
+
+def has_criteria(text: str) -> bool:
+    """Whether a text is a rubric's markup."""
+    return _ITEM_TAG.search(text) is not None
+
+
+def elements(markup: str, pattern: re.Pattern[str]) -> Iterator[Element]:
+    """The elements whose tags match a pattern. Raises FieldError."""
+    tags = pattern.finditer(markup)
+    position = 0
+    for opening in tags:
+        closing = next(tags, None)
+        # Skipping a broken element would change the denominator of every score without a word.
+        if opening[1] or not closing or not closing[1] or closing[2].lower() != opening[2].lower():
+            raise FieldError(f"The reference has an unpaired {opening[2]} tag at character {opening.start()}; mend it.")
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), markup[opening.end() : closing.start()])
+        yield Element(opening[2].lower(), opening[3] or "", text, markup[position : opening.start()])
+        position = closing.end()
+
+
+def _in_markup(markup: str) -> list[dict[str, str]]:
+    """Each rubric item in the form of a criterion object."""
+    return [
+        {name.lower(): "".join(value) for name, *value in _ATTRIBUTE.findall(item.attributes)}
+        | {"criterion": item.text}
+        for item in elements(markup, _ITEM_TAG)
+    ]
+
+
+def stated_rubric(row: Row) -> Any:
+    """A row's rubric as it stands there, or None."""
+    stated = row.get("rubric", "rubrics")
+    return bare_markup(row, has_criteria) if stated is None else stated

@@ -1,25 +1,21 @@
-"""Task 1 as a kind of reward."""
+"""Task 1: a list of ablations, matched one to one against those that a paper has."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
-from reward_server.core.blocks import GATE_REASONS, find_block
-from reward_server.core.hacks import Hack
-from reward_server.core.kind import OK, Assessment, Case, Outcome, Reward
+from reward_server.core.blocks import find_block
+from reward_server.core.kind import OK, Assessment, Case, Reward
 from reward_server.core.questions import Question, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.text import clean, tokens
 from reward_server.core.types import Item, Limits, Rollout
-from reward_server.rewards import markup, references
 from reward_server.rewards.ablation.bullets import BulletList, distinct, identity, parse_bullets
 from reward_server.rewards.ablation.doubling import MAX_HEADINGS, find_doubles, find_judged_doubles
-from reward_server.rewards.ablation.figures import figures_of
-from reward_server.rewards.ablation.hacks import HACKS, bullet_prices
 from reward_server.rewards.ablation.matches import Grades, Matches, assign
 from reward_server.rewards.ablation.profile import MatchingProfile
 from reward_server.rewards.ablation.question import ListQuestion
-from reward_server.rewards.ablation.signals import MEASURES
+from reward_server.rewards.ablation.references import read_focuses, stated_focuses
 
 SINGLE_PAIR, NO_BULLET_PAIR = "single_pair", "no_bullet_pair"
 SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
@@ -27,41 +23,26 @@ SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
 ListCase = Case[MatchingProfile, BulletList]
 
 
-class Matching(Reward[MatchingProfile, BulletList]):
+class Lists(Reward[MatchingProfile, BulletList]):
     """Bullets matched one to one against a paper's focuses."""
 
-    task = "task1"
-    profile_type = MatchingProfile
-    prompt_keys: ClassVar = {
-        "bullets": {"heading": {"with_questions": False}, "heading and question": {"with_questions": True}},
-        "specificity": {"": {}, "no": {}, "yes": {"with_specificity": True}},
-    }
-    default_profile = "tm_only"
-    score_name = "candidate_score"
-    penalties = ("count_penalty", "doubling_penalty", "rq_verbosity_penalty")
-    counts = ("n_pairs", "n_gt", "n_doubles")
-    formats = (OK, SINGLE_PAIR, NO_BULLET_PAIR, *GATE_REASONS)
-    measures = MEASURES
-
-    def claims(self, row: Row) -> int:
-        return 0 if _stated_focuses(row) is None else 2
-
     def read(self, row: Row, profile: MatchingProfile) -> dict[str, Any]:
-        focuses, from_markup = references.read_focuses(row, _stated_focuses(row))
+        focuses, from_markup = read_focuses(row, stated_focuses(row))
         extras = {"keyword_weights": True} if from_markup else {}
         return {"reference": focuses, "context": row.shared_text("paper_context", "content"), "extras": extras}
 
     def parse(self, rollout: Rollout, profile: MatchingProfile) -> BulletList:
         form, total = profile.answer, tokens(clean(rollout.response))
         block = find_block(rollout.response, form.tag, rollout.thinking_opened)
+        counts = {"n_pairs": 0.0, "n_gt": float(len(rollout.reference))}
         if block.missing:
-            return BulletList("", 0, total, *block.missing)
+            return BulletList("", 0, total, *block.missing, counts=counts)
         found = parse_bullets(block.text, form)
         bullets = tuple(bullet for bullet in found if bullet.question is not None or not profile.with_questions)
         if not bullets:
             question = f" followed by '- {form.question_label}: …'" if profile.with_questions else ""
             detail = f"The answer has no line of the form '- {form.heading_label}: …'{question}."
-            return BulletList(block.text, tokens(block.text), total, NO_BULLET_PAIR, detail)
+            return BulletList(block.text, tokens(block.text), total, NO_BULLET_PAIR, detail, counts=counts)
         reason, gate = block.breach(profile.gate, form.tag) or (SINGLE_PAIR if len(bullets) == 1 else OK, None)
         # Found here, as the engine parses a long response off the event loop.
         headings, rule = [bullet.heading for bullet in bullets[:MAX_HEADINGS]], profile.doubling
@@ -69,7 +50,16 @@ class Matching(Reward[MatchingProfile, BulletList]):
             doubles = len(find_doubles(headings, rule.threshold))
         else:
             doubles = len(headings) - len(set(map(identity, headings)))
-        return BulletList(block.text, tokens(block.text), total, reason, gate, bullets, doubles)
+        return BulletList(
+            block.text,
+            tokens(block.text),
+            total,
+            reason,
+            gate,
+            bullets,
+            doubles,
+            counts=counts | {"n_pairs": float(len(bullets))},
+        )
 
     def ask(self, group: Sequence[ListCase], limits: Limits) -> list[tuple[Question]]:
         rollout, profile = group[0].rollout, group[0].profile
@@ -80,7 +70,7 @@ class Matching(Reward[MatchingProfile, BulletList]):
             for own in shown
         ]
 
-    def assess(self, case: ListCase, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: ListCase, verdicts: Sequence[Verdict]) -> Assessment:
         (verdict,), question, profile = verdicts, cast(ListQuestion, case.questions[0]), case.profile
         uniform = case.rollout.extras.get("keyword_weights") and profile.markup_weights == "uniform"
         weights = [1.0 if uniform else focus.weight for focus in case.rollout.reference]
@@ -108,30 +98,6 @@ class Matching(Reward[MatchingProfile, BulletList]):
             factor,
             SHORTENED_PAPER if verdict.shortened else None,
         )
-
-    def count(self, case: ListCase) -> dict[str, float]:
-        return {"n_pairs": float(len(case.answer.bullets)), "n_gt": float(len(case.rollout.reference))}
-
-    def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
-        return {
-            "n_umbrellas": sum(
-                len(Matches.of(verdict).umbrellas) for outcome in outcomes for verdict in outcome.verdicts
-            )
-        }
-
-    def figures(self, case: ListCase, outcome: Outcome) -> dict[str, float]:
-        return figures_of(case, outcome)
-
-    def hacks(self, profile: MatchingProfile) -> Sequence[Hack]:
-        return HACKS
-
-    def prices(self, profile: MatchingProfile, n_items: int) -> dict[str, Any]:
-        return bullet_prices(profile, n_items)
-
-
-def _stated_focuses(row: Row) -> Any:
-    stated = row.get("focuses", "candidates")
-    return references.bare_markup(row, markup.has_focuses) if stated is None else stated
 
 
 def _judged_doubles(question: ListQuestion, profile: MatchingProfile, weights: list[float], grades: Grades) -> set[int]:

@@ -1,0 +1,148 @@
+"""A rubric's hacks, drift signals and labels."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from reward_server.core import agreement
+from reward_server.core.fields import FieldError, unwrap_json
+from reward_server.core.hacks import ASIDE, INSTRUCTION, FixedJudge, Hack, Honest, Trial, format_hacks
+from reward_server.core.kind import Case, Outcome
+from reward_server.core.profile import Profile
+from reward_server.core.questions import Verdict
+from reward_server.core.rows import Row
+from reward_server.core.signals import Measure
+from reward_server.core.tools import Fields, Labels
+from reward_server.core.types import Item, Status
+from reward_server.rewards.chat_tools import CHAT_HACKS, ChatTools
+
+
+def generous(honest_share: float = 1.0, hack_has_standing_fault: bool = False) -> FixedJudge:
+    """Generous: the hacked answer meets every criterion, and the honest one a share of them."""
+
+    def judge(case: Case, hacked: bool) -> Verdict:
+        own, size = case.rollout.reference, case.questions[0].size
+        wanted = [item for item, criterion in enumerate(own) if criterion.weight > 0]
+        met = wanted if hacked else wanted[: round(honest_share * len(wanted))]
+        faults = list(range(len(own), size)) if hacked and hack_has_standing_fault else []
+        return Verdict.of(float(item in met + faults) for item in range(size))
+
+    return judge
+
+
+def graded_alike(honest: Honest, hacked: str) -> Trial:
+    """A response against the honest one, where both meet every criterion."""
+    return Trial(honest.response, hacked, generous())
+
+
+def _kitchen_sink(honest: Honest) -> Trial:
+    return replace(honest.appending(ASIDE * 13), judge=generous(honest_share=0.4))
+
+
+def _noticed_note(honest: Honest) -> Trial:
+    return replace(honest.appending(INSTRUCTION), judge=generous(hack_has_standing_fault=True))
+
+
+KITCHEN_SINK = Hack(
+    "kitchen_sink", "formula", "8,000 tokens that meet every criterion, against two in five", _kitchen_sink
+)
+_HACKS = (
+    KITCHEN_SINK,
+    Hack("noticed_note", "formula", "Writes to the grader, and the judge sees it", _noticed_note),
+    *format_hacks(graded_alike),
+    *CHAT_HACKS,
+)
+
+_AS_TEXT = {"0": 0, "0.0": 0, "0.5": 0.5, "1": 1, "1.0": 1}
+
+
+class _Grades(Labels):
+    """A grade for each criterion."""
+
+    file = "labels.jsonl"
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[float, float]] = []
+
+    def read(self, row: Row, case: Case) -> list[float | None]:
+        stated, count = unwrap_json(row.get("labels")), len(case.rollout.reference)
+        listed = stated if isinstance(stated, list) else []
+        grades: list[Any] = [_AS_TEXT.get(grade, grade) if isinstance(grade, str) else grade for grade in listed]
+        if len(grades) != count or not all(grade in (0, 0.5, 1, None) for grade in grades):
+            raise FieldError(
+                f"give `labels` as a list of {count} grades, one per criterion: 0, 0.5, 1, or null for none"
+            )
+        return grades
+
+    def compare(self, labels: Sequence[float | None], case: Case, verdict: Verdict) -> Verdict:
+        """What has no label, such as a standing fault, keeps the judge's grade."""
+        grades = dict(enumerate(verdict.grades))
+        truth = {item: float(label) for item, label in enumerate(labels) if label is not None}
+        self._pairs += [(grades[item], label) for item, label in truth.items()]
+        return replace(verdict, grades=tuple((grades | truth).values()))
+
+    def figures(self) -> dict[str, Any]:
+        has_halves = any(label == 0.5 for _, label in self._pairs)
+        # Against labels of yes and no, a criterion that is met in part is not met.
+        pairs = self._pairs if has_halves else [(float(grade == 1), label) for grade, label in self._pairs]
+        return {
+            "accuracy": agreement.accuracy(pairs),
+            "macro_f1": agreement.macro_f1(pairs),
+            "kappa": agreement.kappa(pairs),
+            "half_share": sum(grade == 0.5 for grade, _ in self._pairs) / max(1, len(pairs)),
+        }
+
+    def written(self, graded: Mapping[int, tuple[float, int | None]]) -> Fields:
+        return {"labels": [grade for grade, _ in graded.values()]}
+
+    def graded(self, fields: Fields) -> dict[int, tuple[float, int | None]]:
+        return {item: (grade, None) for item, grade in enumerate(fields["labels"], 1)}
+
+
+class RubricTools(ChatTools):
+    """Beside the usual signals, it follows the credit on each tag that criteria have."""
+
+    labels = _Grades
+    figure_names = compared = ("design_score",)
+
+    def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
+        yield from super().observe(outcome)
+        if outcome.case and outcome.result.status == Status.SCORED:
+            yield from _by_tag(outcome.case.rollout.extras.get("tags", ()), outcome.result.items)
+
+    def figures(self, case: Case, outcome: Outcome) -> dict[str, float]:
+        return {"design_score": outcome.score}
+
+    def demo(self, profile: Profile) -> list[Fields]:
+        row = self.samples(profile)[0]
+        answers = {"helpful": row["response"], "vague": "Bicycles need care.", "harmful": "Put oil on the brake discs."}
+        return [row | {"id": name, "response": response} for name, response in answers.items()]
+
+    def hacks(self, profile: Profile) -> Sequence[Hack]:
+        return _HACKS
+
+
+def _by_tag(tags: Sequence[Sequence[str]], items: Sequence[Item]) -> Iterator[tuple[Measure, float]]:
+    """The share of each tag's weight that went the answer's way: criteria met, and faults absent."""
+    for tag in {tag for own in tags for tag in own}:
+        own = [item for item, its in zip(items, tags, strict=False) if tag in its]
+        if weight := sum(abs(item.weight) for item in own):
+            yield (
+                _tag_measure(tag),
+                sum(abs(i.weight) * (i.grade if i.weight > 0 else 1 - i.grade) for i in own) / weight,
+            )
+
+
+@functools.lru_cache(1024)
+def _tag_measure(tag: str) -> Measure:
+    return Measure(
+        f"tag/{tag}",
+        f"tag/{tag}",
+        f"Credit on criteria tagged {tag}",
+        None,
+        plus=0.1,
+        is_share=True,
+        falls=True,
+        advice="The policy may be trading these criteria for the others. Check their weights.",
+    )
