@@ -46,12 +46,16 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
-    """A reward and a result per rollout, in order. `status` is ok, degraded or zeroed, and `judge` is the model."""
+    """A reward and a result per rollout, in order. `status` is ok, degraded or zeroed, and `judge` is the model.
+
+    `unused_metrics` are those of tasks that the server was not set up for. Results have them, and logs can do without.
+    """
 
     status: str
     reason: str | None
     judge: str
     rewards: list[float]
+    unused_metrics: list[str] = field(default_factory=list)
     results: list[Result]
 
 

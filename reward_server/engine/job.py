@@ -99,6 +99,7 @@ class Batch:
     late: bool = False
     groups: "Sequence[GroupState | None]" = ()
     repeats: Collection[int] = ()
+    unused_metrics: Sequence[str] = ()
 
     @property
     def status(self) -> str:
@@ -111,4 +112,11 @@ class Batch:
         """The batch as callers get it."""
         results = [outcome.result for outcome in self.outcomes]
         rewards = [result.reward for result in results]
-        return Reply(status=self.status, reason=self.outage, judge=self.model, rewards=rewards, results=results)
+        return Reply(
+            status=self.status,
+            reason=self.outage,
+            judge=self.model,
+            rewards=rewards,
+            unused_metrics=list(self.unused_metrics),
+            results=results,
+        )

@@ -225,7 +225,7 @@ class Pipeline:
         model = next((judge.model for judge in needs.judges.values()), "none")
         groups = [place.state if (place := request.places.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
-        return Batch(outcomes, model, outage, late, groups, repeats)
+        return Batch(outcomes, model, outage, late, groups, repeats, request.job.selection.unused_metrics)
 
     def _note_way(self, place: Place | None, outcome: Outcome, judges: Sequence[Judge]) -> str | None:
         """Says so if the outcome's group has been graded in more than one way."""

@@ -64,6 +64,12 @@ class Selection:
         parts = {f"part/{name}" for p in self.reachable() for name in p.part_profiles}
         return dict.fromkeys([*rewards.metric_names(), *sorted(parts)], 0.0)
 
+    @functools.cached_property
+    def unused_metrics(self) -> list[str]:
+        """Those of kinds that are not in use. No batch changes them, as a trainer's processes must log alike."""
+        used = {name for one in self.in_use() for part in one.with_parts() for name in KINDS[part.kind].metrics}
+        return list(dict.fromkeys(name for kind in KINDS.values() for name in kind.metrics if name not in used))
+
     def read(self, data: Any, reading: Reading) -> Rollout | Unusable:
         """A row that cannot be used says what to fix."""
         if isinstance(data, Rollout | Unusable):

@@ -1,9 +1,11 @@
 """What the adapters share: their options, and a trainer's data turned into rollouts."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from reward_server.client import AsyncRewardClient, OnOutage, Result, RewardClient
+from reward_server.client import AsyncRewardClient, OnOutage, Reply, Result, RewardClient
 
 # Other columns stay behind: they may be large, or not JSON at all.
 _FIELDS = {
@@ -34,11 +36,11 @@ class Adapter:
 
     def _score(self, *samples: Sample, step: int | None = None) -> list[Result]:
         with RewardClient(self._url, on_outage=self._on_outage) as client:
-            return client.score(self._rollouts(samples), step=step, **self._options).results
+            return for_logs(client.score(self._rollouts(samples), step=step, **self._options))
 
     async def _score_async(self, *samples: Sample) -> list[Result]:
         async with AsyncRewardClient(self._url, on_outage=self._on_outage) as client:
-            return (await client.score(self._rollouts(samples), **self._options)).results
+            return for_logs(await client.score(self._rollouts(samples), **self._options))
 
     def _rows(self, columns: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
         kept = {name: column for name, column in rollout_fields(columns, self._columns).items() if column is not None}
@@ -68,6 +70,16 @@ def rollout_fields(row: Mapping[Any, Any], columns: Collection[str] = ()) -> dic
     if isinstance(kept.get("extra_info"), Mapping):
         kept["extra_info"] = rollout_fields(kept["extra_info"], columns)
     return kept
+
+
+def for_logs(reply: Reply) -> list[Result]:
+    """The results, without the metrics of tasks that are not in use. One that was left out still reads as 0."""
+    if not (unused := set(reply.unused_metrics)):
+        return reply.results
+    return [
+        replace(one, metrics=defaultdict(float, {name: n for name, n in one.metrics.items() if name not in unused}))
+        for one in reply.results
+    ]
 
 
 def named_metrics(result: Result) -> dict[str, float]:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from reward_server.client import AsyncRewardClient, OnOutage
-from reward_server.trainers._adapter import rollout_fields
+from reward_server.trainers._adapter import for_logs, rollout_fields
 
 __all__ = ["compute_score", "compute_score_sync"]
 
@@ -55,7 +55,7 @@ async def compute_score(
         reply = await client.score(
             [rollout | {"response": solution_str}], run=run, step=step, profile=profile, group_size=group_size
         )
-    return reply.results[0].metrics
+    return for_logs(reply)[0].metrics
 
 
 def compute_score_sync(
