@@ -11,7 +11,7 @@ import pytest
 import typer
 from pydantic import TypeAdapter
 
-from reward_server import client, engine, rewards, settings
+from reward_server import api, client, engine, rewards, settings
 from reward_server.cli.main import app
 from reward_server.engine.job import Options
 from reward_server.engine.setup import load
@@ -53,7 +53,8 @@ def test_the_first_config_profile_prompt_and_cache_give_the_same_rewards(command
 
 
 def python_names():
-    for module in (client, engine, areal, art, swift, trl, verifiers, verl):
+    yield from (f"reward_server.api.JudgedReward.{name}" for name in api.JudgedReward.__annotations__)
+    for module in (api, client, engine, areal, art, swift, trl, verifiers, verl):
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path

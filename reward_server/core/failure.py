@@ -4,6 +4,7 @@ If the rollout's own text may be the cause, it gets the worst reward that its pr
 If it was only late, it gets its peers' mean score, which teaches nothing.
 """
 
+import contextlib
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from reward_server.core import results
-from reward_server.core.faults import Failure
+from reward_server.core.faults import Failure, Fault
 from reward_server.core.kind import Assessment, Case, Outcome
 from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
@@ -33,7 +34,9 @@ def ungraded(
     parts = None
     if failure and not failure.caused_by_input:
         blank = [Verdict.of([0.0] * question.size) for question in case.questions]
-        assessment = case.kind.reward.score(case, blank) if blank else Assessment(0.0)
+        assessment = Assessment(0.0)
+        with contextlib.suppress(Fault):
+            assessment = case.kind.reward.score(case, blank) if blank else assessment
         terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [0.0])), step)
     elif case.parts:
         parts = case.composite.part_rewards(case, {}, lambda part: reward_range(part, step, observed))

@@ -111,7 +111,7 @@ class Reward(ABC, Generic[P, A]):
 
     @abstractmethod
     def score(self, case: Case[P, A], verdicts: Sequence[Verdict]) -> Assessment:
-        """The arithmetic, from a verdict for each question."""
+        """The arithmetic, from a verdict for each question. It may raise Fault, which fails this rollout."""
 
 
 class Composite(Reward[P, A]):
@@ -150,6 +150,13 @@ class Default(NamedTuple):
     profile_for: Callable[[Row], str | None] = lambda _: None
 
 
+class InlinePrompt(NamedTuple):
+    """A kind's own prompt, where it has no file. The `ending` is added to it, and to any prompt file for the kind."""
+
+    instructions: str
+    ending: str
+
+
 @dataclass(frozen=True, eq=False)
 class Kind:
     """A kind of reward as it is registered. `name` is what a profile's `task` says, and `title` is for people."""
@@ -165,6 +172,8 @@ class Kind:
     marked_by: str | None = None
     # For each key of a prompt's front matter, the profile's keys that each value settles. None if it has no prompts.
     prompt_keys: Mapping[str, Mapping[str, Mapping[str, Any]]] | None = None
+    # A kind that has this gets a prompt and a profile of its own name.
+    prompt: InlinePrompt | None = None
     default: Default | None = None
     # What it adds to a result's metrics. `score_name` is the one that holds the score before the penalties.
     score_name: str | None = None

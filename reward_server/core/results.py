@@ -17,9 +17,10 @@ METRICS = (
 _DIGITS = 12
 
 
-def scored(case: Case, verdicts: Sequence[Verdict], step: int | None = None, cached: bool = False) -> Outcome:
+def scored(case: Case, verdicts: Sequence[Verdict], step: int | None = None) -> Outcome:
     """The formula on a verdict for each of the case's questions."""
     assessment = case.kind.reward.score(case, verdicts)
+    cached = bool(verdicts) and all(verdict.cached for verdict in verdicts)
     metrics = formula(case, assessment, step) | {"cached": float(cached)}
     found = result(case, Status.SCORED, case.answer.format, assessment.note, metrics, list(assessment.items))
     return Outcome(found, case, tuple(verdicts), assessment.score)

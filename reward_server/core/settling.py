@@ -1,12 +1,13 @@
 """From what was found out about a case to its outcome. It is pure, so the server and `replay` cannot disagree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reward_server.core import results
 from reward_server.core.failure import Observed, reward_range, ungraded
-from reward_server.core.faults import Failure
+from reward_server.core.faults import Failure, Fault
 from reward_server.core.kind import Case, Outcome
+from reward_server.core.questions import Verdict
 from reward_server.core.types import Status
 
 
@@ -46,3 +47,11 @@ class Settling:
             assert failure
             return self._failed(case, failure)
         return results.combined(case, done, rewards, failure, self.step)
+
+
+def graded(case: Case, verdicts: Sequence[Verdict], step: int | None = None) -> Outcome:
+    """The outcome of a case that has its verdicts. It has failed if its reward cannot score them."""
+    try:
+        return results.scored(case, verdicts, step)
+    except Fault as fault:
+        return replace(ungraded(case, fault.final(caused_by_input=True).failure, step), verdicts=tuple(verdicts))

@@ -37,6 +37,8 @@ EARNED = (Status.SCORED, Status.GATED)
 SHORT_GROUP = "group_incomplete"
 # The reason on a response over a size limit, and its key in `Rollout.extras`.
 TOO_LONG = "too_long"
+# Starts the keys in `Rollout.extras` that hold the columns which an installed reward reads.
+COLUMNS = "columns:"
 
 
 def digest(value: Any) -> str:
@@ -114,7 +116,10 @@ class Rollout:
     @cached_property
     def group_key(self) -> tuple[Any, ...]:
         """Equal for the rollouts of one group."""
-        return self.group, self.context.digest, self.goal, self.reference, self.conversation.digest, self.solutions
+        key = self.group, self.context.digest, self.goal, self.reference, self.conversation.digest, self.solutions
+        if self.group is not None or self.conversation.digest or not self.extras:
+            return key
+        return *key, *(digest(columns) for name, columns in self.extras.items() if name.startswith(COLUMNS))
 
     @property
     def thinking_opened(self) -> bool | None:

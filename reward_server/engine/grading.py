@@ -17,7 +17,7 @@ from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Range
 from reward_server.core.questions import Asker, Check, Question, Verdict
-from reward_server.core.settling import Settling
+from reward_server.core.settling import Settling, graded
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, Checking
 from reward_server.engine.gathering import Gathering
@@ -277,9 +277,7 @@ class Grading:
 
     def _keep(self, part: Case, asked: Case, found: Sequence[Checked]) -> None:
         if len(judged := [one for one in found if isinstance(one, Verdict)]) == len(found):
-            cached = bool(judged) and all(one.cached for one in judged)
-            outcome = results.scored(asked, judged, self._job.origin.step, cached)
-            self._found[part] = outcome
+            outcome = self._found[part] = graded(asked, judged, self._job.origin.step)
             if not 0 <= outcome.score <= 1:
                 self._widen(part, outcome.score)
         elif unusable := next((one for one in found if isinstance(one, Unusable)), None):

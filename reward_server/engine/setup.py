@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from reward_server import rewards
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import files_in
 from reward_server.core.profile import Profile
@@ -114,6 +115,7 @@ def load(
         config = Path(variables["REWARD_CONFIG"])
     settings = read_settings(config, variables, flags)
     warn_of_unknown(variables, settings)
+    rewards.load_installed()
     prompts = load_prompts(settings.reward_prompts_dir)
     files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []

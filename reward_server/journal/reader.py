@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from reward_server import rewards
-from reward_server.common.errors import UserError
+from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import check_version, numbered_lines
 from reward_server.core.faults import Failure
 from reward_server.core.kind import Outcome
@@ -88,7 +88,8 @@ class JournalReader:
         self.files = journal_files(path)
         if not self.files:
             raise UserError(f"{path} has no journal files. Give the folder that `serve --journal` wrote to.")
-        self._problem = problem
+        rewards.load_installed()
+        self._problem, self._not_installed = problem, set[str]()
         self.on_opinion: Callable[[dict[str, Any]], None] = lambda _: None
         self._profiles: dict[str, Profile] = {}
         self._blank = dict.fromkeys(rewards.metric_names(), 0.0)
@@ -125,7 +126,9 @@ class JournalReader:
                 data = json.loads(text)
                 check_version(data["format_version"], FORMAT_VERSION, where)
                 if data["kind"] == "profile":
-                    self._profiles[data["digest"]] = rewards.profile_from(data["settings"])
+                    self._take_profile(data["digest"], data["settings"], where)
+                    continue
+                if data.get("profile") in self._not_installed:
                     continue
                 if data["kind"] == SECOND_OPINION:
                     self.on_opinion(data)
@@ -137,6 +140,16 @@ class JournalReader:
                 self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
             else:
                 yield record
+
+    def _take_profile(self, digest: str, settings: dict[str, Any], where: str) -> None:
+        parts = [part["with_settings"] for part in settings.get("parts", ())]
+        if unknown := [own["task"] for own in (settings, *parts) if own["task"] not in rewards.KINDS]:
+            self._not_installed.add(digest)
+            self._problem(
+                f"{where}: the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out."
+            )
+        else:
+            self._profiles[digest] = rewards.profile_from(settings)
 
     def _read_text(self, digest: str) -> Text | None:
         if digest == NO_TEXT.digest:

@@ -49,13 +49,16 @@ class Catalog:
         self, prompts: Mapping[str, Prompt], overrides: default_tasks.Overrides, own_files: Iterable[Path] = ()
     ) -> None:
         self.overrides, self._prompts = overrides, prompts
-        self._files = _by_name(own_files)
+        files, self._installed = _by_name(own_files), [name for name, kind in KINDS.items() if kind.prompt]
+        if taken := [name for name in self._installed if name in files]:
+            raise UserError(f"{files[taken[0]]} and an installed reward are both named {taken[0]}. Rename one of them.")
+        self._files = files | {name: Path(f"the installed reward {name}") for name in self._installed}
         self._warnings: dict[str, list[str]] = {}
         self.profiles: dict[str, Profile] = {}
         for name in self._files:
             self._loaded(name, ())
-        self.own = [self.profiles[name] for name, path in self._files.items() if path not in _BUILT_IN]
-        folders = list(dict.fromkeys(p.parent.absolute() for p in self._files.values() if p not in _BUILT_IN))
+        self.own = [self.profiles[name] for name, path in files.items() if path not in _BUILT_IN]
+        folders = list(dict.fromkeys(p.parent.absolute() for p in files.values() if p not in _BUILT_IN))
         has_checks = any(part.sample_check() for own in self.own for part in own.with_parts())
         modules = [path for folder in folders if has_checks for path in files_in(folder, ".py")]
         self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
@@ -69,6 +72,8 @@ class Catalog:
         return self.profiles[name]
 
     def _table(self, name: str, children: tuple[str, ...]) -> dict[str, Any]:
+        if name in self._installed:
+            return {"task": name, "prompt": name}
         path = self._files[name]
         table = read_toml(path, FORMAT_VERSION)
         if derived := [key for key in table if is_derived(key)]:

@@ -18,6 +18,10 @@ _EXAMPLE = "---\ntask: rubric\nreads: conversation\npurpose: One line.\n---"
 def load_prompts(own_folder: Path | None = None) -> dict[str, Prompt]:
     """The built-in prompts and the user's own, by name."""
     prompts = {path.stem: _read(path) for path in files_in(BUILT_IN, ".md")}
+    inline = {name: "".join(kind.prompt) for name, kind in KINDS.items() if kind.prompt}
+    if taken := inline.keys() & prompts.keys():
+        raise UserError(f"The installed reward {min(taken)} has the name of a built-in prompt. Rename its entry point.")
+    prompts |= {name: Prompt(name, name, {}, "", text, digest(text)) for name, text in inline.items()}
     for path in files_in(own_folder, ".md") if own_folder else ():
         if path.stem.lower() == "readme":
             continue
@@ -50,4 +54,8 @@ def _read(path: Path) -> Prompt:
             values = " or ".join(f"`{value}`" for value in choices if value)
             raise UserError(f"{path}: set `{key}` to {values} in the front matter.")
         traits.update(chosen)
-    return Prompt(path.stem, KINDS[task].task, traits, fields.get("purpose", ""), parts[2].strip(), digest(text))
+    kind = KINDS[task]
+    ending = kind.prompt.ending if kind.prompt else ""
+    return Prompt(
+        path.stem, kind.task, traits, fields.get("purpose", ""), parts[2].strip() + ending, digest(text + ending)
+    )

@@ -1,4 +1,4 @@
-"""The kinds of reward. A new one is a folder and a place in KINDS."""
+"""The kinds of reward. A built-in one is a folder and a place in KINDS."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,6 +12,7 @@ from reward_server.core.profile import Profile
 from reward_server.core.types import TOO_LONG, Limits, Rollout
 from reward_server.rewards import ablation as default_tasks
 from reward_server.rewards.checks.kind import CHECKS
+from reward_server.rewards.installed import installed_kinds
 from reward_server.rewards.parts.kind import PARTS
 from reward_server.rewards.rank.kind import RANK
 from reward_server.rewards.rubric.kind import RUBRIC
@@ -20,6 +21,11 @@ __all__ = ["KINDS", "default_tasks"]
 
 KINDS: dict[str, Kind] = {kind.name: kind for kind in (*default_tasks.KINDS, RUBRIC, RANK, CHECKS, PARTS)}
 _TABLES = ("answer", "gate", "length")
+
+
+def load_installed() -> None:
+    """Adds the rewards that users have installed to KINDS. Raises UserError."""
+    KINDS.update({kind.name: kind for kind in installed_kinds()})
 
 
 def profile_from(settings: Mapping[str, Any]) -> Profile:

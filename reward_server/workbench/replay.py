@@ -1,20 +1,20 @@
 """`replay`: a journal's verdicts under another profile."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from reward_server import rewards
 from reward_server.common.errors import UserError
-from reward_server.core import results
 from reward_server.core.faults import Failure
 from reward_server.core.fields import FieldError
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
-from reward_server.core.questions import Check, Question, Verdict
-from reward_server.core.settling import Settling
+from reward_server.core.questions import Check
+from reward_server.core.settling import Settling, graded
 from reward_server.core.types import EARNED, Rollout, Status
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
@@ -56,33 +56,18 @@ class Steps:
         return (self._seen[key] - 1) // WINDOW
 
 
-class _NoVerdict(Exception):
-    """A verdict that is needed was not stored."""
-
-
-def rescored(
-    case: Case, stored: Mapping[str, Verdict], step: int | None, failures: Mapping[str, Failure] | None = None
-) -> Outcome | None:
-    """A case's outcome from verdicts by their questions' digests, or None if one that it needs is not among them.
-
-    `failures` are as a record has them, by the names of the parts.
-    """
-    failed = {part: (failures or {}).get(name) for name, part in (case.parts or {"": case}).items()}
-
-    def verdict_on(question: Question | Check) -> Verdict:
-        is_quick = isinstance(question, Check) and question.seconds is None
-        verdict = question.verdict() if isinstance(question, Check) and is_quick else stored.get(question.digest)
-        if not (verdict and question.fits(verdict)):
-            raise _NoVerdict
-        return verdict
-
-    def find(part: Case) -> Outcome | Failure:
-        return failed[part] or results.scored(part, list(map(verdict_on, part.questions)), step)
-
-    try:
-        return Settling(find, step).outcome(case)
-    except _NoVerdict:
-        return None
+def _from_record(case: Case, record: Record, part: Case) -> Outcome | Failure:
+    """What the journal knows of a case, or of one of its parts. Raises KeyError if that is not enough."""
+    name = next((name for name, own in case.parts.items() if own is part), "")
+    # A reward's own fault is not kept, as its code may have been mended since.
+    if (failure := record.failures.get(name)) and not failure.reason.startswith("reward_"):
+        return failure
+    verdicts = [
+        q.verdict() if isinstance(q, Check) and q.seconds is None else record.verdicts[q.digest] for q in part.questions
+    ]
+    if not all(question.fits(verdict) for question, verdict in zip(part.questions, verdicts, strict=True)):
+        raise KeyError(name)
+    return graded(part, verdicts, record.origin.step)
 
 
 class Replay:
@@ -169,16 +154,21 @@ class Replay:
         cases = dict(
             zip(together, rewards.prepare([rollouts[n] for n in together], limits) if together else (), strict=True)
         )
-        outcomes = []
-        for n, (record, _) in enumerate(group):
-            case = cases.get(n) or rewards.prepare([rollouts[n]], limits)[0]
-            verdicts, failures = (record.verdicts, record.failures) if self._same_judge(record, profile) else ({}, {})
-            outcomes.append(rescored(case, verdicts, record.origin.step, failures))
+        try:
+            outcomes = [
+                self._settled(cases.get(n) or rewards.prepare([rollouts[n]], limits)[0], record)
+                for n, (record, _) in enumerate(group)
+            ]
+        except KeyError:
+            self._steps_to_judge |= {record.place: step for record, step in group}
+            return
         for (record, step), outcome in zip(group, outcomes, strict=True):
-            if outcome and all(outcomes):
-                self._changes.add(record, step, outcome.result)
-            else:
-                self._steps_to_judge[record.place] = step
+            self._changes.add(record, step, outcome.result)
+
+    def _settled(self, case: Case, record: Record) -> Outcome:
+        """By the engine's own rules, with the journal in the place of the judge."""
+        known = record if self._same_judge(record, case.profile) else replace(record, verdicts={}, failures={})
+        return Settling(partial(_from_record, case, known), record.origin.step).outcome(case)
 
     def _under_new_profile(self, record: Record) -> Rollout:
         assert record.rollout

@@ -3,13 +3,15 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
+from unittest import mock
 
 from reward_server import rewards
 from reward_server.core.rows import Reading
 from reward_server.core.types import SHORT_GROUP, Rollout
+from reward_server.rewards.installed import kind_for
 from tests.simulation.oracle import Oracle, is_poisoned
 from tests.simulation.play import play
-from tests.simulation.scenario import AMPLE, draw
+from tests.simulation.scenario import AMPLE, Installed, draw
 
 
 class Violation(AssertionError):
@@ -23,6 +25,7 @@ def require(holds, law, text):
         raise Violation(law, text() if callable(text) else text)
 
 
+@mock.patch.dict(rewards.KINDS, installed=kind_for("installed", Installed))
 def run(seed):
     """Counts the results by kind of reward and status. Raises Violation, with the command that replays it."""
     try:

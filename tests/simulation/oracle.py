@@ -13,8 +13,14 @@ from tests.simulation import stand_ins
 _JUST_ABOVE_ZERO = 1e-9
 
 
+def breaks_its_reward(case):
+    return case.kind.name == "installed" and any(word in case.answer.text for word in ("Qspin", "Qcrash"))
+
+
 def is_poisoned(case):
     """Whether a judge or a check always fails on this case, asked about alone."""
+    if breaks_its_reward(case):
+        return True
     for question in case.kind.reward.ask([case], Limits())[0]:
         if isinstance(question, Question):
             if stand_ins.poison_in(question.message()):
@@ -25,7 +31,7 @@ def is_poisoned(case):
 
 
 def worst(case):
-    return min(case.profile.gate.reward, getattr(case.profile, "lowest_score", 0))
+    return min(case.profile.gate.reward, getattr(case.profile, "lowest_score", -(case.kind.name == "installed")))
 
 
 @dataclass
@@ -72,7 +78,7 @@ class Oracle:
 
     def _part(self, case, name):
         """None if the rollout's own text keeps it from a verdict."""
-        if case.answer.gate:
+        if case.answer.gate or breaks_its_reward(case):
             return None
         if case.profile.needs_whole_group:
             if self.is_short:

@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import dataclass, field
 
+from reward_server.api import JudgedReward
 from tests.support.builders import FOCUSES, NAMES, answer, plan
 
 TIMEOUT, AMPLE, TIGHT = 6, 400, 5.5
@@ -26,8 +27,26 @@ _CHECKS = [
 ]
 
 
+class Installed(JudgedReward):
+    """A user's own reward, with a fault in each of its methods."""
+
+    instructions, scale, score_range = "Count the marks.", (0, 20), (-1, 1)
+
+    def ask(self, row, response):
+        assert "Qspin" not in response
+        return super().ask(row, response)
+
+    def score(self, grade, row, response):
+        assert "Qcrash" not in response
+        return super().score(grade, row, response)
+
+
 def _parts(rng):
-    judged = [{"profile": "rank"}, *({"profile": "rubric_chat", "rubric": [word]} for word in WORDS[:4])]
+    judged = [
+        {"profile": "rank"},
+        {"profile": "installed"},
+        *({"profile": "rubric_chat", "rubric": [word]} for word in WORDS[:4]),
+    ]
     options = [*_CHECKS, *(judged if rng.random() < 0.85 else [{"profile": "rank"}, {"profile": "tm_only"}] * 2)]
     weights = [1, 0.6, 0.25, -0.5, -1]
     return {
@@ -46,6 +65,7 @@ PROFILES = {
     "rank": lambda rng: {"extends": "rank", "both_orders": rng.random() < 0.3},
     "check": lambda rng: rng.choice(_CHECKS),
     "parts": _parts,
+    "installed": lambda rng: {"extends": "installed"},
 }
 
 
@@ -113,7 +133,7 @@ class Scenario:
 
 def draw(seed):
     rng, scenario = random.Random(seed), Scenario(seed)
-    tasks = {f"own{n}": rng.choice([*PROFILES, "rank", "parts"]) for n in range(rng.randint(1, 3))}
+    tasks = {f"own{n}": rng.choice([*PROFILES, "rank", "parts", "check"]) for n in range(rng.randint(1, 3))}
     scenario.profiles = {name: PROFILES[task](rng) for name, task in tasks.items()}
     scenario.has_store = rng.random() < 0.4
     scenario.replicas = rng.choice([1, 2]) if scenario.has_store else 1

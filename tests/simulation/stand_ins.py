@@ -42,6 +42,8 @@ def poison_in(message):
 def verdict_on(message, model):
     """Judges differ from each other, and a ranking depends on its whole company."""
     call = Call.of({"messages": [{"content": ""}, {"content": message}]}, {})
+    if "<response>" in message:
+        return json.dumps({"verdict": {"score": message.count("!") + (model != "default") / 2}})
     if "<answer id=" in message:
         bias = len(call.items) / 100 + (model != "default") / 1000
         return json.dumps(

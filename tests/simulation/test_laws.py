@@ -23,13 +23,14 @@ from tests.simulation.scenario import PROFILES
 
 
 def test_every_registered_kind_of_reward_is_drawn():
-    assert set(PROFILES) == set(KINDS)
+    assert set(PROFILES) == {*KINDS, "installed"}
 
 
 @pytest.mark.parametrize("first", [0, 100, 200])
 def test_the_laws_hold_for_every_kind_of_reward(first):
     counts = sum(map(run, range(first, first + 100)), Counter())
-    assert all(counts[kind, "scored"] and counts[kind, "failed"] + counts[kind, "gated"] for kind in KINDS)
+    assert not [kind for kind in PROFILES if not counts[kind, "scored"]]
+    assert not [kind for kind in PROFILES if not counts[kind, "failed"] + counts[kind, "gated"]]
     assert counts["any", "zeroed"] and counts["any", "invalid"]
 
 

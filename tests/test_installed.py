@@ -1,0 +1,145 @@
+"""A user's own reward, from `reward_server.api`. The example is built and installed as a package of its own."""
+
+import json
+import re
+import subprocess
+import sys
+from importlib.metadata import EntryPoint
+
+import pytest
+
+from reward_server import rewards
+from reward_server.api import JudgedReward
+from reward_server.common.errors import UserError
+from reward_server.rewards import installed
+from tests.support.builders import write_rows
+from tests.support.fake_judge import says
+from tests.support.in_process import score_once
+from tests.support.processes import ROOT, Server, run_command, until
+
+
+def by_marks(call):
+    """Each exclamation mark earns 1."""
+    return "<response>" in call.user and says(
+        json.dumps({"verdict": {"reason": "Why.", "score": call.user.count("!")}})
+    )
+
+
+@pytest.fixture(autouse=True)
+def _grading(judge):
+    judge.script = by_marks
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("site")
+    options = "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", folder
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT / "examples/politeness"], check=True)
+    return {"PYTHONPATH": f"{folder}:{ROOT}"}
+
+
+def test_the_installed_example_is_served_cached_journalled_shown_and_replayed(judge, site, tmp_path):
+    row = {"complaint": "It is <broken>.", "max_words": 2}
+    rows = [row | {"response": text} for text in ("<think>!</think>Sorry!!!!!!!!", "We are so sorry!!!!!!!!", "No.")]
+    with Server(judge, "--profile", "politeness", "--journal", tmp_path, **site) as server:
+        first, again = (server.score(*rows, run="kind", step=step)["results"] for step in (1, 2))
+        assert [result["reward"] for result in first] == [result["reward"] for result in again] == [0.8, 0.4, 0]
+        assert len(judge.calls) == 3 and "<complaint>It is &lt;broken&gt;.</complaint>" in judge.calls[0].user
+        run = until(lambda: re.search(r"run\?run=(\w+)", server.http.get("/").text))[1]
+        link = until(
+            lambda: re.search(r'/console/rollout[^"]+', server.http.get(f"/console/step?run={run}&step=1").text)
+        )[0]
+        assert "Graded 8. Why." in server.http.get(link.replace("&amp;", "&")).text
+    report = json.loads(run_command("replay", tmp_path, "--json", **site).stdout)
+    assert (report["n"], report["changed"], report["advantages"]["groups"]) == (6, 0, 2)
+    assert '"politeness" is not installed here' in run_command("audit", tmp_path).stderr
+
+
+class Picky(JudgedReward):
+    instructions, scale, score_range = "Rate it.", (0, 4), (-1, 1)
+
+    def ask(self, row, response):
+        if "exit" in response:
+            sys.exit(1)
+        return None if "shapeless" in response else super().ask(row, response)
+
+    def score(self, grade, row, response):
+        odd = {"large": 2, "nan": float("nan"), "none": None}
+        return 1 / 0 if "divide" in response else odd.get(response, super().score(grade, row, response))
+
+
+@pytest.fixture
+def picky(monkeypatch):
+    monkeypatch.setitem(rewards.KINDS, "picky", installed.kind_for("picky", Picky))
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("exit", "picky.ask raised SystemExit"),
+        ("shapeless", "return a dictionary"),
+        ("divide", r"picky.score raised ZeroDivisionError.* at test_installed.py:\d+"),
+        ("large", "widen its score_range"),
+        ("nan", "gave nan"),
+        ("none", "TypeError"),
+    ],
+)
+def test_a_fault_in_it_gives_that_rollout_the_worst_and_spoils_no_other(judge, picky, text, cause):
+    bad, good = score_once(judge, *({"prompt": "Q", "response": one} for one in (text, "Good!!!")), profile="picky")
+    assert (bad.status, bad.reason, bad.reward, good.reward) == ("failed", "reward_error", -1, 0.5)
+    assert re.search(cause, bad.detail)
+
+
+def test_a_grade_off_the_scale_is_unusable_and_a_missing_column_is_invalid(judge, picky):
+    results = score_once(judge, {"prompt": "Q", "response": "!!!!!"}, {"response": "!"}, profile="picky")
+    assert [(r.reason, r.reward) for r in results] == [("judge_unusable", -1), ("no_question", 0)]
+
+
+def test_replay_scores_a_stored_verdict_once_the_reward_is_mended(judge, picky, command, monkeypatch, tmp_path):
+    score_once(judge, {"prompt": "Q", "response": "divide!!!!"}, profile="picky", REWARD_JOURNAL=tmp_path)
+    monkeypatch.delattr(Picky, "score")
+    report = command("replay", tmp_path, "--json").json()
+    assert (report["mean_before"], report["mean_after"], len(judge.calls)) == (-1, 1, 1)
+
+
+def test_it_can_be_extended_made_a_part_and_given_another_prompt(judge, picky, command, monkeypatch, tmp_path):
+    (tmp_path / "stern.md").write_text("---\ntask: picky\n---\nBe stern.")
+    (tmp_path / "sterner.toml").write_text('extends = "picky"\nprompt = "stern"')
+    (tmp_path / "both.toml").write_text(
+        'parts = [{name = "p", profile = "sterner", weight = -0.5}, {name = "right", check = "regex", pattern = "!"}]'
+    )
+    for name in ("REWARD_PROMPTS_DIR", "REWARD_PROFILES_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    rows = write_rows(tmp_path / "rows.jsonl", [{"prompt": "Q", "response": text} for text in ("!", "divide!")])
+    lines = command("score", rows, "--profile", "both").out.splitlines()
+    assert [json.loads(line)["reward"] for line in lines] == [1.25, 0.5]
+    assert re.match(r"Be stern\..*from 0 to 4", judge.calls[0].body["messages"][0]["content"], re.DOTALL)
+
+
+class Mute(JudgedReward):
+    pass
+
+
+class Forgetful(Picky):
+    columns = "complaint"
+
+
+class Upended(Picky):
+    scale = (10, 0)
+
+
+@pytest.mark.parametrize(
+    "name, target, fix",
+    [
+        ("own", "no_such_module:Own", "ModuleNotFoundError"),
+        ("own", "json:loads", "subclass"),
+        ("own", f"{__name__}:Mute", "`instructions`"),
+        ("own", f"{__name__}:Forgetful", "`columns`"),
+        ("own", f"{__name__}:Upended", "`scale`"),
+        ("rank", f"{__name__}:Picky", "has that name"),
+    ],
+)
+def test_one_that_cannot_be_served_is_refused_with_the_fix(monkeypatch, name, target, fix):
+    monkeypatch.setattr(installed, "entry_points", lambda group: [EntryPoint(name, target, group)])
+    with pytest.raises(UserError, match=f"{name} .*{fix}.* uninstall"):
+        installed.installed_kinds.__wrapped__()
