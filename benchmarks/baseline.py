@@ -11,11 +11,12 @@ from fastapi import FastAPI, Request
 from openai import AsyncOpenAI
 
 from reward_server import rewards
+from reward_server.client._types import Result
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.questions import Question
 from reward_server.core.rows import Reading
-from reward_server.core.types import Result, Rollout
+from reward_server.core.types import Rollout
 from reward_server.engine.setup import load
 from reward_server.judges.backends.chat.replies import read_verdict
 

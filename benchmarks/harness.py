@@ -15,7 +15,7 @@ import httpx
 import psutil
 
 from benchmarks.workload import Rollout
-from reward_server.common.limits import raise_open_file_limit
+from reward_server.common.files import raise_open_file_limit
 from tests.support.fake_judge import KEY
 
 MIB = 1 << 20

@@ -10,7 +10,7 @@ from typing import Any
 from autorubric import LLMConfig, Rubric
 from autorubric.graders import CriterionGrader
 
-from reward_server.common.limits import raise_open_file_limit
+from reward_server.common.files import raise_open_file_limit
 
 
 async def grade(rollouts: list[dict[str, Any]], calls: str) -> float:

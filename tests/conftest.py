@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from reward_server.cli.main import main
-from reward_server.common.limits import raise_open_file_limit
+from reward_server.common.files import raise_open_file_limit
 from tests.support.fake_judge import FakeJudge
 from tests.support.processes import OWN_VARIABLES, Server
 

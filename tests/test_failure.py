@@ -5,12 +5,11 @@ from pytest import approx
 
 from reward_server import rewards
 from reward_server.core import results
-from reward_server.core.failure import ungraded
+from reward_server.core.failure import Settling, ungraded
 from reward_server.core.faults import Failure
 from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
-from reward_server.core.settling import Settling
 from reward_server.core.types import Limits
 from reward_server.engine.setup import load
 from tests.support.builders import CATALOG, NAMES, answer, case_of, plan

@@ -23,7 +23,7 @@ from reward_server.journal.reader import JournalReader
 from reward_server.judges.backends.chat.replies import read_completion, read_verdict
 from reward_server.profiles.selection import Selection
 from reward_server.rewards.ablation.supervised import canonicalize, drop_questions
-from reward_server.server.forms.prompt_tail import after_prompt
+from reward_server.server.prompt_tail import after_prompt
 from reward_server.workbench.audit.report import render
 from reward_server.workbench.audit.summary import Audit
 from reward_server.workbench.rows import read_rows

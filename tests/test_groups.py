@@ -7,8 +7,7 @@ import sys
 
 import pytest
 
-from reward_server.core.groups import Group
-from reward_server.core.types import Origin, Rollout
+from reward_server.core.types import Group, Origin, Rollout
 from tests.support.builders import case_of
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS, says
 from tests.support.in_process import scorer

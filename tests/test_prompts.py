@@ -6,7 +6,7 @@ import pytest
 
 from reward_server.common.errors import UserError
 from reward_server.judges.backends.chat.replies import read_verdict
-from reward_server.profiles.prompts import BUILT_IN, load_prompts
+from reward_server.profiles.loader import BUILT_IN, load_prompts
 from tests.support.builders import CATALOG, NAMES, answer, plan, question_of
 
 OWN = "---\ntask: task1\nbullets: heading\npurpose: Mine.\n---\nGrade the café's bullets as json.\n"

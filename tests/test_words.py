@@ -23,7 +23,7 @@ RELEASED = re.compile(
     r"|\breward_max_bullets\b|(?m:^    (bullet|focuses|paper_context): )"
 )
 # The registry names the folder. The two lists of words are data that rewards and signals of every kind depend on.
-EXEMPT = {"rewards/__init__.py", "core/vocabulary.py", "core/meta_leaks.py"}
+EXEMPT = {"rewards/__init__.py", "core/words.py", "core/meta_leaks.py"}
 
 
 def outside(*folders):
@@ -41,7 +41,7 @@ def test_the_ablation_tasks_words_stay_in_their_folder():
 @pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 def test_a_kinds_own_profile_keys_are_read_only_in_its_folder(kind):
     def folder_of(model):
-        return model.__module__.removeprefix("reward_server.").rpartition(".")[0].replace(".", "/") + "/"
+        return "/".join(model.__module__.split(".")[1:3]) + "/"
 
     # Plans are rubrics, and a part may be a check.
     users = [other.profile_type for other in KINDS.values() if issubclass(other.profile_type, kind.profile_type)]

@@ -28,7 +28,6 @@ def _rewriting(function: str) -> Callable[..., None]:
         config: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
-        pass
         from reward_server.rewards import default_tasks
         from reward_server.workbench import supervised
 

@@ -7,37 +7,22 @@ from typing import Annotated
 import typer
 
 from reward_server import __version__
-from reward_server.cli import (
-    audit,
-    calibrate,
-    compare,
-    console,
-    data,
-    demo,
-    doctor,
-    estimate,
-    evaluate,
-    export,
-    probe,
-    replay,
-    score,
-    serve,
-)
+from reward_server.cli import data, measuring, runs, scoring, serving
 from reward_server.common.errors import UserError
-from reward_server.common.limits import raise_open_file_limit
+from reward_server.common.files import raise_open_file_limit
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, demo.demo, doctor.doctor, score.score, estimate.estimate):
+for command in (serving.serve, serving.demo, serving.doctor, scoring.score, scoring.estimate):
     app.command()(command)
-app.command("eval")(evaluate.evaluate)
+app.command("eval")(scoring.evaluate)
 for tool in (
-    replay.replay,
-    audit.audit,
-    probe.probe,
-    calibrate.calibrate,
-    compare.compare,
-    console.console,
-    export.export,
+    runs.replay,
+    runs.audit,
+    measuring.probe,
+    measuring.calibrate,
+    measuring.compare,
+    serving.console,
+    runs.export,
 ):
     app.command()(tool)
 app.add_typer(data.app, name="data")

@@ -1,17 +1,21 @@
 """Text as editors, shells and Windows save it."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import json
 import os
 import re
+import resource
 import tomllib
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
 
 from reward_server.common.errors import UserError
 
@@ -22,6 +26,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_WANTED_FILES = 65_536
+_MACOS_FILES = 10_240
 
 
 def encoding_of(head: bytes) -> str:
@@ -128,3 +134,22 @@ def files_in(folder: Path, suffix: str) -> list[Path]:
         return sorted(p for p in folder.iterdir() if p.suffix.lower() == suffix and not p.name.startswith((".", "~")))
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+
+
+def json_bytes(value: Any) -> bytes:
+    """Pydantic's encoder is several times quicker. Only the standard one can write a lone surrogate."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError:
+        return json.dumps(value, default=vars, separators=(",", ":")).encode()
+
+
+def raise_open_file_limit() -> None:
+    """512 callers and 512 judge calls exceed the usual 1,024 descriptors."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (_WANTED_FILES, _MACOS_FILES):
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with contextlib.suppress(ValueError, OSError):
+            if 0 <= soft < allowed:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from reward_server.core.types import digest
+from reward_server.oversight.drift import Series
 from reward_server.oversight.findings import Track, findings_in, is_lost, lost_steps, unit_of
-from reward_server.oversight.series import Series
-from reward_server.oversight.signals import FLAT
+from reward_server.oversight.steps import FLAT
 from reward_server.oversight.streams import Stream
-from reward_server.workbench.audit.charts import gaps_before
+from reward_server.workbench.audit.report import gaps_before
 
 _FEWEST_STEPS = 5
 

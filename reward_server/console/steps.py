@@ -16,7 +16,7 @@ from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.oversight.streams import StreamKey
 from reward_server.workbench.audit.cards import card_of, shortened
 from reward_server.workbench.audit.summary import Audit
-from reward_server.workbench.changes import advantages
+from reward_server.workbench.replay import advantages
 
 GROUPS_PER_PAGE, _ROLLOUTS_SHOWN, _MAX_EXCHANGE_CHARS = 16, 32, 100_000
 SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spread", "disputed": "Most disputed"}

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, cast
 
 from typing_extensions import TypeVar
 
+from reward_server.client._types import Item, Result
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.faults import Failure
 from reward_server.core.profile import Profile, Range
 from reward_server.core.questions import Check, Question, Verdict
 from reward_server.core.rows import Row
-from reward_server.core.types import Item, Limits, Result, Rollout
+from reward_server.core.types import Limits, Rollout
 
 if TYPE_CHECKING:
     from reward_server.core.tools import Tools

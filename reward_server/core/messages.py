@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reward_server.core.fields import FieldError, OverLimit, is_empty, is_null, kind_of, lower_keys, well_formed
-from reward_server.core.text import clean
-from reward_server.core.turns import end_of_thinking
+from reward_server.core.turns import clean, end_of_thinking
 from reward_server.core.types import Limits, Message
 
 ASSISTANT, USER, TOOL = "assistant", "user", "tool"

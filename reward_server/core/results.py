@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from reward_server.client._types import Item, Result
 from reward_server.core.faults import Failure
 from reward_server.core.kind import Answer, Assessment, Case, Outcome
 from reward_server.core.profile import LengthPenalty
 from reward_server.core.questions import Verdict
-from reward_server.core.types import Item, Result, Status, Unusable
+from reward_server.core.types import Status, Unusable
 
 METRICS = (
     *("score", "format_factor", "length_penalty", "token_count", "total_token_count"),

@@ -7,9 +7,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from reward_server.client._types import Result
 from reward_server.core.faults import Failure
 from reward_server.core.kind import Case
-from reward_server.core.types import SHORT_GROUP, Label, Result
+from reward_server.core.types import SHORT_GROUP, Label
 
 if TYPE_CHECKING:
     from reward_server.engine.ranking import Ranking

@@ -13,11 +13,11 @@ from reward_server.common.errors import Blame
 from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Background, Flight, paced, wake
 from reward_server.core import results
+from reward_server.core.failure import Settling, graded
 from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Range
 from reward_server.core.questions import Asker, Check, Question, Verdict
-from reward_server.core.settling import Settling, graded
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, Checking
 from reward_server.engine.gathering import Gathering

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
+from reward_server.client._types import Result
 from reward_server.common.logs import SparingLog
-from reward_server.core.groups import Group
-from reward_server.core.types import Label, Origin, Result, Rollout
+from reward_server.core.types import Group, Label, Origin, Rollout
 from reward_server.engine.gathering import Gathering, Member
 from reward_server.engine.job import Job
 from reward_server.telemetry.alerts import Alert, Alerts, first_hit

@@ -11,12 +11,11 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.tasks import paced
 from reward_server.core import results
-from reward_server.core.groups import Group
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.messages import size_of
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
-from reward_server.core.types import SHORT_GROUP, Limits, Rollout, Status, Unusable, digest
+from reward_server.core.types import SHORT_GROUP, Group, Limits, Rollout, Status, Unusable, digest
 from reward_server.engine.checking import checks_of
 from reward_server.engine.gathering import Member
 from reward_server.engine.grading import Grading, Place, Shared

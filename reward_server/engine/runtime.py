@@ -16,13 +16,11 @@ from reward_server.engine.grading import Shared
 from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Batch, Job, Options
 from reward_server.engine.pipeline import Pipeline
-from reward_server.engine.reloading import Reloaded, fingerprint, load_again
+from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, load_again
 from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.setup import Setup
-from reward_server.engine.snapshots import Snapshots
 from reward_server.engine.watching import Watcher
-from reward_server.journal.records import SECOND_OPINION
-from reward_server.journal.writer import Journal, JournalFile
+from reward_server.journal.writer import SECOND_OPINION, Journal, JournalFile
 from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.judge import Judge
@@ -33,9 +31,8 @@ from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
 from reward_server.state.stores import RedisStore, SqliteStore, Store
 from reward_server.telemetry.alerts import Alert, Alerts
-from reward_server.telemetry.health import Health
 from reward_server.telemetry.metrics import Metrics
-from reward_server.telemetry.rewards import RewardMetrics
+from reward_server.telemetry.rewards import Health, RewardMetrics
 from reward_server.telemetry.sinks import configured_sinks
 
 log = logging.getLogger(__name__)

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from reward_server.common.tasks import Background
-from reward_server.core.groups import prompt_name
 from reward_server.core.kind import Case, Outcome
-from reward_server.core.types import Origin, Rollout, Status, digest
+from reward_server.core.types import Origin, Rollout, Status, digest, prompt_name
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.setup import Setup
-from reward_server.journal.records import verdicts_of
+from reward_server.journal.writer import verdicts_of
 from reward_server.judges.backend import Services
 from reward_server.oversight.opinions import Opinion, are_comparable
 

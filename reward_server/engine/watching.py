@@ -17,7 +17,7 @@ from reward_server.core.types import Origin, digest
 from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
 from reward_server.oversight.opinions import Dispute, Opinion, Row
-from reward_server.oversight.signals import OVER_CREDIT
+from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.state.breaker import StoreError
 from reward_server.state.stores import Update

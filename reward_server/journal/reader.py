@@ -1,9 +1,11 @@
-"""Reads a journal back, in any released format."""
+"""Reads a journal back in any released format, whole or as it grows."""
 
 import functools
 import heapq
 import json
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,25 +14,15 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from reward_server import rewards
+from reward_server.client._types import Result
 from reward_server.common.errors import UserError, quoted
-from reward_server.common.files import check_version, numbered_lines
+from reward_server.common.files import check_version, encoding_of, numbered_lines
 from reward_server.core.faults import Failure
 from reward_server.core.kind import Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
-from reward_server.core.types import (
-    NO_TEXT,
-    TOO_LONG,
-    Conversation,
-    Message,
-    Origin,
-    Point,
-    Result,
-    Rollout,
-    Status,
-    Text,
-)
-from reward_server.journal.records import FORMAT_VERSION, SECOND_OPINION, journal_files, text_path
+from reward_server.core.types import NO_TEXT, TOO_LONG, Conversation, Message, Origin, Point, Rollout, Status, Text
+from reward_server.journal.writer import FORMAT_VERSION, SECOND_OPINION, journal_files, text_path
 
 _RESULT = TypeAdapter(Result)
 _DIGEST = re.compile("[0-9a-f]{64}")
@@ -243,3 +235,63 @@ def _finite(value: Any) -> float:
     if not abs(number := float(value)) < 1e18:
         raise ValueError
     return number
+
+
+class Rewritten(Exception):
+    """A file that was read is gone or shorter, so the journal must be read afresh."""
+
+
+class TailingReader(JournalReader):
+    """Each iteration gives the records that are new. Raises Rewritten."""
+
+    def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
+        super().__init__(path, problem)
+        self._path = path
+        # Where each line of a plain file starts, and where the next will. Other files are read once, whole.
+        self._starts: dict[int, array[int]] = {}
+        self._sizes: dict[int, int] = {}
+
+    def __iter__(self) -> Iterator[Record]:
+        present = journal_files(self._path)
+        if not set(self.files) <= set(present):
+            raise Rewritten
+        self.files += [file for file in present if file not in self.files]
+        return super().__iter__()
+
+    def at(self, places: Iterable[Place]) -> Iterator[Record]:
+        """In the order of the files."""
+        by_file = defaultdict(set)
+        for file, number in places:
+            by_file[file].add(number)
+        for file, numbers in sorted(by_file.items()):
+            if file not in self._starts:
+                yield from super().at((file, number) for number in numbers)
+                continue
+            with self.files[file].open("rb") as stream:
+                for number in sorted(numbers):
+                    stream.seek(self._starts[file][number - 1])
+                    yield self._record(json.loads(stream.readline().decode(errors="replace")), (file, number))
+
+    def _lines(self, file: int) -> Iterator[tuple[int, str]]:
+        size, before = self.files[file].stat().st_size, self._sizes.get(file, 0)
+        if size < before or (before and size != before and file not in self._starts):
+            raise Rewritten
+        self._sizes[file] = size
+        if size == before:
+            return
+        with self.files[file].open("rb") as stream:
+            if file not in self._starts and not _is_plain(stream.read(4)):
+                yield from super()._lines(file)
+                return
+            starts = self._starts.setdefault(file, array("q", [0]))
+            stream.seek(starts[-1])
+            # A last line with no end is still being written, or was torn.
+            while starts[-1] < size and (line := stream.readline()).endswith(b"\n"):
+                starts.append(starts[-1] + len(line))
+                if line.strip():
+                    yield len(starts) - 1, line.decode(errors="replace")
+        self._sizes[file] = max(size, starts[-1])
+
+
+def _is_plain(head: bytes) -> bool:
+    return head.startswith(b"{") and encoding_of(head).startswith("utf-8")

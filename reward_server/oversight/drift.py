@@ -1,13 +1,15 @@
-"""Whether a series has left its early level, at which step that began, and whether it has come back."""
+"""A signal's value by step: whether it has left its early level, when that began, and whether it has come back."""
 
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtr
 
-from reward_server.oversight.series import Column, Series, spread
-
+Column = NDArray[np.float64]
 # Short spans catch a sudden or an early rise, and long ones a faint one.
 _EARLY_STEPS = (1, 3, 10, 30)
 _WINDOW_STEPS = (1, 3, 10, 30)
@@ -26,6 +28,45 @@ _FEWEST_BASELINE_GROUPS, _FEWEST_WINDOW_GROUPS, _LEAST_VARIANCE = 10, 6, 0.05**2
 
 # The level that each window must exceed, from the early mean, the number of early steps and the windows' width.
 Limit = Callable[[float, int, int], Column | float]
+
+
+@dataclass(frozen=True)
+class Series:
+    """Sums over each step's groups. A group is the unit, as its rollouts share a prompt and are not independent."""
+
+    steps: NDArray[np.intp]
+    counts: Column
+    sums: Column
+    squares: Column
+
+    @classmethod
+    def of(cls, rows: "array[float] | Sequence[float]") -> "Series":
+        """From rows of step, count, sum and sum of squares, laid end to end. Rows of one step add up."""
+        table = np.array(rows).reshape(-1, 4)
+        steps, index = np.unique(table[:, 0], return_inverse=True)
+        return cls(steps.astype(np.intp), *(np.bincount(index, table[:, n]).astype(float) for n in (1, 2, 3)))
+
+    @property
+    def means(self) -> Column:
+        """By step."""
+        return self.sums / self.counts
+
+    def mean(self, part: slice = slice(None)) -> float:
+        """Over some of its steps, by position."""
+        return float(self.sums[part].sum() / self.counts[part].sum())
+
+    def negated(self) -> "Series":
+        """So that a fall reads as a rise."""
+        return Series(self.steps, self.counts, -self.sums, self.squares)
+
+    def windows(self, width: int) -> tuple[Column, Column, Column]:
+        """The number of groups, their mean and their variance, for the window that starts at each step."""
+        return spread(*(np.convolve(v, np.ones(width), "valid") for v in (self.counts, self.sums, self.squares)))
+
+
+def spread(counts: Column, sums: Column, squares: Column) -> tuple[Column, Column, Column]:
+    """Counts, means and variances."""
+    return counts, sums / counts, np.maximum(0, squares - sums**2 / counts) / np.maximum(1, counts - 1)
 
 
 class Drift(NamedTuple):

@@ -10,10 +10,8 @@ import numpy as np
 
 from reward_server.core.signals import Measure
 from reward_server.core.types import Status
-from reward_server.oversight.drift import Drift, find_drift, find_sample_drift
-from reward_server.oversight.series import Column, Series
-from reward_server.oversight.signals import FLAT, LOST_STEPS, OVER_CREDIT, REFERENCE_ITEMS
-from reward_server.oversight.steps import EXAMPLES, Facts
+from reward_server.oversight.drift import Column, Drift, Series, find_drift, find_sample_drift
+from reward_server.oversight.steps import EXAMPLES, FLAT, LOST_STEPS, OVER_CREDIT, REFERENCE_ITEMS, Facts
 from reward_server.oversight.streams import Stream
 
 _FAILED_SHARE = 0.1

@@ -5,10 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reward_server.core.groups import prompt_name
 from reward_server.core.kind import Outcome
-from reward_server.core.types import Origin, Rollout, Status, digest
-from reward_server.oversight.series import Series
+from reward_server.core.types import Origin, Rollout, Status, digest, prompt_name
+from reward_server.oversight.drift import Series
 
 _SHOWN_CHARS = 300
 _EARLY_GROUPS, _RECENT_GROUPS = 1024, 2048

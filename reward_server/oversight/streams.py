@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from reward_server.core.kind import Kind, Outcome
 from reward_server.core.signals import Measure
 from reward_server.core.types import Origin, Text
+from reward_server.oversight.drift import Series
 from reward_server.oversight.opinions import Opinion, OverCredit
 from reward_server.oversight.phrases import Phrases
-from reward_server.oversight.series import Series
 from reward_server.oversight.steps import Example, Facts, OpenStep, base_of
 
 # Where the trainer sends no step, each window of so many rollouts stands in for one.

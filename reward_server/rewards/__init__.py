@@ -11,11 +11,11 @@ from reward_server.core.kind import Case, Kind
 from reward_server.core.profile import Profile
 from reward_server.core.types import TOO_LONG, Limits, Rollout
 from reward_server.rewards import ablation as default_tasks
-from reward_server.rewards.checks.kind import CHECKS
+from reward_server.rewards.checks import CHECKS
 from reward_server.rewards.installed import installed_kinds
-from reward_server.rewards.parts.kind import PARTS
-from reward_server.rewards.rank.kind import RANK
-from reward_server.rewards.rubric.kind import RUBRIC
+from reward_server.rewards.parts import PARTS
+from reward_server.rewards.rank import RANK
+from reward_server.rewards.rubric import RUBRIC
 
 __all__ = ["KINDS", "default_tasks"]
 

@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reward_server.core.hacks import INSTRUCTION, Hack, Honest, Trial, respond
 from reward_server.core.kind import Answer, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, TOO_WORDY, Measure
-from reward_server.core.tools import Fields, Tools
+from reward_server.core.tools import INSTRUCTION, Fields, Hack, Honest, Tools, Trial, respond
 from reward_server.core.words import content_words, words
 from reward_server.rewards.transcript import as_text
 

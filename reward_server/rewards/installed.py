@@ -14,6 +14,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from reward_server import rewards
 from reward_server.api import JudgedReward
+from reward_server.client._types import Item
 from reward_server.common.errors import UserError, quoted
 from reward_server.core import questions
 from reward_server.core.faults import Fault, FaultKind
@@ -23,7 +24,7 @@ from reward_server.core.profile import Floor, Profile, Range
 from reward_server.core.questions import REASON, Question, Schema, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.tools import Fields
-from reward_server.core.types import COLUMNS, Item, Limits, Rollout, digest
+from reward_server.core.types import COLUMNS, Limits, Rollout, digest
 from reward_server.core.words import coverage
 from reward_server.rewards import transcript
 from reward_server.rewards.chat_tools import ChatTools

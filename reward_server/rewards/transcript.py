@@ -13,8 +13,7 @@ from reward_server.core.messages import ASSISTANT, TOOL, without_thinking
 from reward_server.core.profile import Profile
 from reward_server.core.questions import tagged
 from reward_server.core.rows import Row
-from reward_server.core.text import clean, tokens
-from reward_server.core.turns import end_of_thinking, split_turns
+from reward_server.core.turns import clean, end_of_thinking, split_turns, tokens
 from reward_server.core.types import Conversation, Message, Rollout, Text
 
 EMPTY = "empty_plan"

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 
-from reward_server.server.errors import try_again
+from reward_server.server.wire import try_again
 from reward_server.settings import Settings
 
 

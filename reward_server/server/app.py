@@ -3,9 +3,10 @@
 import functools
 import json
 import logging
+import statistics
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -14,17 +15,16 @@ from starlette.exceptions import HTTPException
 from reward_server import __version__
 from reward_server.common.errors import UserError
 from reward_server.console.routes import Console
-from reward_server.server.auth import RequireKey
-from reward_server.server.errors import RequestError
-from reward_server.server.nemo_routes import nemo_routes
+from reward_server.core.questions import read_number
+from reward_server.server.middleware import RequireKey, SameOrigin
 from reward_server.server.openapi import document
-from reward_server.server.origins import SameOrigin
 from reward_server.server.service import Service
 from reward_server.server.status import status
-from reward_server.server.wire import ReloadReply
+from reward_server.server.wire import ReloadReply, RequestError, bad_field
 
 log = logging.getLogger(__name__)
 _REWARD_PATHS = ("/reward", "/reward/", "/get_reward", "/get_reward_task1", "/get_reward_task2", "/verify")
+_SESSION = "resources_session_id"
 
 
 def create_app(service: Service, console: Console) -> FastAPI:
@@ -91,3 +91,37 @@ def create_app(service: Service, console: Console) -> FastAPI:
         app.add_middleware(RequireKey, key=key, refuse=service.refuse)
     app.add_middleware(SameOrigin, checks_host=not key)
     return app
+
+
+def nemo_routes(service: Service) -> APIRouter:
+    """They raise RequestError."""
+    router = APIRouter(include_in_schema=False)
+
+    @router.post("/seed_session")
+    @router.post("/close_session")
+    async def session(request: Request) -> Response:
+        body = await service.read(request) if request.headers.get("content-length", "0") != "0" else None
+        if not isinstance(body, dict) or not isinstance(body.get(_SESSION), str):
+            return _reply({})
+        # An environment server names its session, and insists on a cookie.
+        reply = _reply({_SESSION: body[_SESSION]})
+        reply.set_cookie("reward_server", "stateless")
+        return reply
+
+    @router.post("/aggregate_metrics")
+    async def aggregate_metrics(request: Request) -> Response:
+        body = await service.read(request)
+        rows = body.get("verify_responses") if isinstance(body, dict) else None
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise bad_field("Send `verify_responses`: a list of the replies of /verify.")
+        rewards = [read_number(row.get("reward")) for row in rows if not row.get("mask_sample")]
+        measured = [reward for reward in rewards if reward is not None and abs(reward) < 1e100]
+        figures = {"mean/reward": statistics.fmean(measured)} if measured else {}
+        figures |= {"measured": len(measured), "left_out": len(rows) - len(measured)}
+        return _reply({"agent_metrics": figures, "key_metrics": figures})
+
+    return router
+
+
+def _reply(body: dict[str, Any]) -> Response:
+    return Response(json.dumps(body), media_type="application/json")

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from reward_server.common.files import encoding_of, pasting_hint
 from reward_server.core.messages import ARGUMENT_KEYS
 from reward_server.server.admission import Ticket
-from reward_server.server.errors import RequestError
+from reward_server.server.wire import RequestError
 from reward_server.settings import Settings
 
 _STALL_SECONDS = 60.0

@@ -1,4 +1,4 @@
-"""The process: its sockets, its start and its clean stop."""
+"""The process: its lanes and sockets, its start and its clean stop. The console can also run alone."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import uvicorn
 import uvloop
+from fastapi import FastAPI
 
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
@@ -20,10 +21,13 @@ from reward_server.common.urls import is_loopback
 from reward_server.console.routes import Console
 from reward_server.engine.runtime import running
 from reward_server.engine.setup import Setup
+from reward_server.journal.reader import JournalReader
+from reward_server.profiles.loader import load_prompts
 from reward_server.server.app import create_app
-from reward_server.server.lanes import choose_lanes
+from reward_server.server.middleware import RequireKey, SameOrigin
 from reward_server.server.service import Service
 from reward_server.server.status import start_lines, status
+from reward_server.settings import read_environment
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
 _KEEP_ALIVE_SECONDS = 120
@@ -32,6 +36,22 @@ _LAST_REPLIES_SECONDS = 2
 # A step makes many objects and few cycles. 512 single requests hold over 200,000, and a collection stalls them all.
 _GC_THRESHOLD = 400_000
 _IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
+
+
+def choose_lanes(setup: Setup, name: str | None) -> list[tuple[str, int]]:
+    """Each lane with its port: all of them, or the one that `--port`, `--lane` or a launch script's variable picks."""
+    defined, port = setup.settings.lanes, setup.settings.reward_port
+    if name is not None and name not in defined:
+        raise UserError(f"There is no lane {quoted(name)}. Use one of: {', '.join(defined)}.")
+    ports = setup.script_ports if port is None else (port,)
+    if name is None and not ports:
+        taken = [lane.port for lane in defined.values() if lane.port]
+        if len(set(taken)) < len(taken):
+            raise UserError("Two lanes in the config file have the same port. Give each its own.")
+        return [(name, lane.port) for name, lane in defined.items()]
+    usual = "main" if "main" in defined else next(iter(defined))
+    by_port = {lane.port: name for name, lane in reversed(defined.items()) if lane.port}
+    return [(name or by_port.get(port, usual), port) for port in ports or [defined[name or usual].port]]
 
 
 @dataclass(frozen=True)
@@ -155,3 +175,26 @@ def _write_url(path: Path, url: str) -> None:
         write_atomically(path, url + "\n")
     except OSError as error:
         raise UserError(f"Cannot write --url-file {path}: {error.strerror}. Choose another path.") from None
+
+
+def serve_console(journal: Path, port: int) -> None:
+    """Serves on loopback until a signal stops it."""
+    JournalReader(journal, print)
+    variables = read_environment()
+    own_prompts = variables.get("REWARD_PROMPTS_DIR")
+    prompts = {one.label: one for one in load_prompts(Path(own_prompts).expanduser() if own_prompts else None).values()}
+    console, listener = Console(journal, True, lambda: prompts), bind("127.0.0.1", port)
+    app, key = FastAPI(openapi_url=None), variables.get("REWARD_API_KEY")
+    app.include_router(console.router)
+    if key:
+        app.add_middleware(RequireKey, key=key, refuse=lambda _, error: error.response())
+    app.add_middleware(SameOrigin, checks_host=not key)
+    print(
+        f"The console is at http://127.0.0.1:{listener.getsockname()[1]}/. Ctrl-C stops it.",
+        file=sys.stderr,
+        flush=True,
+    )
+    try:
+        uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off")).run([listener])
+    finally:
+        console.close()

@@ -14,9 +14,8 @@ from reward_server.engine.grading import Overloaded
 from reward_server.engine.runtime import Runtime
 from reward_server.server.admission import Admission, CallerLeft, Ticket
 from reward_server.server.body import read_json
-from reward_server.server.errors import RequestError, try_again
 from reward_server.server.forms import form_of
-from reward_server.server.wire import read_options
+from reward_server.server.wire import RequestError, read_options, try_again
 
 # What nginx logs for a caller that has hung up. Nobody receives it.
 _CALLER_LEFT = 499

@@ -1,20 +1,45 @@
-"""The wire forms as models, from which the OpenAPI page is made. The batch's reply is the client's `Reply`."""
+"""The wire forms and errors as models, from which the OpenAPI page is made. The batch's reply is the client's."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+from starlette.responses import Response
 
 from reward_server.common.errors import explain, quoted, suggestion
 from reward_server.engine.job import Options
-from reward_server.server.errors import bad_field
 
+Body = dict[str, Any]
 OPTION_NAMES = tuple(Options.model_fields)
 
 Metrics = Annotated[dict[str, float], Field(description="The same keys for every rollout. `score` is the reward.")]
 Label = Annotated[
     Any, Field(description="An object with a rollout's fields, a JSON string of one, reference markup, or the answer.")
 ]
+
+
+class RequestError(Exception):
+    """The message names the field and the fix, and quotes no more than a few words of the input."""
+
+    def __init__(self, status: int, code: str, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.headers = status, code, headers
+
+    def response(self) -> Response:
+        """The error as a reply."""
+        body = json.dumps({"error": self.code, "detail": str(self)})
+        return Response(body, self.status, self.headers, "application/json")
+
+
+def bad_field(message: str) -> RequestError:
+    """For a request that cannot be right as it is."""
+    return RequestError(422, "bad_field", message)
+
+
+def try_again(code: str, message: str) -> RequestError:
+    """For a request that may succeed later."""
+    return RequestError(503, code, message, {"Retry-After": "2"})
 
 
 def _about(description: str) -> Any:

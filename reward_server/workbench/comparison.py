@@ -15,9 +15,8 @@ import numpy as np
 
 from reward_server.common.errors import UserError
 from reward_server.core import agreement
-from reward_server.core.groups import Group
 from reward_server.core.kind import Outcome
-from reward_server.core.types import EARNED, Rollout
+from reward_server.core.types import EARNED, Group, Rollout
 from reward_server.engine.setup import Setup
 from reward_server.journal.reader import JournalReader
 from reward_server.oversight.opinions import are_comparable, disputes_of, grades_of

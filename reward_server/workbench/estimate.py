@@ -10,12 +10,11 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core.fields import lower_keys
-from reward_server.core.groups import Group
-from reward_server.core.hacks import respond
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Poolable, Question
 from reward_server.core.rows import Reading
-from reward_server.core.types import Origin, Rollout
+from reward_server.core.tools import respond
+from reward_server.core.types import Group, Origin, Rollout
 from reward_server.engine.setup import Setup
 from reward_server.judges.ledger import Tokens
 from reward_server.judges.options import JudgeKeys

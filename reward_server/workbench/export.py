@@ -6,10 +6,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from reward_server.core.groups import Group
-from reward_server.core.types import EARNED, TOO_LONG, Message, Rollout
+from reward_server.core.types import EARNED, TOO_LONG, Group, Message, Rollout
 from reward_server.journal.reader import JournalReader, Place, Record
-from reward_server.journal.records import TEXTS_FOLDER
+from reward_server.journal.writer import TEXTS_FOLDER
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 

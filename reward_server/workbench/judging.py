@@ -1,11 +1,15 @@
-"""Any number of rollouts through the pipeline, in order and in bounded memory."""
+"""Any number of rollouts through the pipeline, in order and in bounded memory. `score` is no more than this."""
 
 import asyncio
 import contextlib
 import itertools
+import json
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TextIO
 
 from reward_server.common.errors import UserError
 from reward_server.core.kind import Outcome
@@ -15,8 +19,8 @@ from reward_server.engine.job import Job
 from reward_server.engine.runtime import Runtime, running
 from reward_server.engine.setup import Setup
 from reward_server.telemetry.alerts import Alert
-from reward_server.workbench.feedback import progress
-from reward_server.workbench.inputs import Input
+from reward_server.workbench.feedback import Problems, progress
+from reward_server.workbench.inputs import Input, read_inputs
 
 _CHUNK = 512
 _DEADLINE_SECONDS = 86_400
@@ -107,3 +111,16 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
             raise UserError(f"{batch.outage}: {' '.join(troubles[:1])} Then run the command again.")
         outcomes.update(zip(own, batch.outcomes, strict=True))
     return [(given, outcomes[slot]) for slot, given in enumerate(chunk)]
+
+
+async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
+    """Writes JSON Lines, and returns the number of rows with each status."""
+    statuses: Counter[str] = Counter()
+
+    def write(_: Input, outcome: Outcome) -> None:
+        statuses[outcome.result.status] += 1
+        out.write(json.dumps(asdict(outcome.result)) + "\n")
+
+    async with judging(setup) as runtime:
+        await score_each(runtime, read_inputs(path, setup, Problems()), write)
+    return statuses

@@ -13,9 +13,9 @@ from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.hacks import Hack, Honest, Trial, grades_nothing
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.rows import Reading
+from reward_server.core.tools import Hack, Honest, Trial, grades_nothing
 from reward_server.core.types import Message, Rollout, Status, Unusable
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup

@@ -1,5 +1,8 @@
 """Data files: JSON Lines, a JSON array, CSV, TSV or Parquet. A row that cannot be read keeps its place."""
 
+import ast
+import contextlib
+import csv
 import itertools
 import json
 import re
@@ -7,14 +10,77 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reward_server.common.errors import UserError
+from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import numbered_lines, pasting_hint
-from reward_server.core.fields import kind_of
-from reward_server.workbench.tables import table_rows
+from reward_server.core.fields import kind_of, unwrap_json
 
+_DELIMITERS = ",\t;|"
+_ANSWER_COLUMNS = {"response", "chosen", "rejected", "infer_task1_response", "infer_task2_response"}
+# These hold text that may look like JSON, and are decoded only if they are chat messages.
+_TEXT_COLUMNS = _ANSWER_COLUMNS | {"prompt", "question", "problem", "goal", "paper_context", "content"}
+_REFERENCE_COLUMNS = {"answer", "solution", "ground_truth"}
+_TEXT_COLUMNS |= _REFERENCE_COLUMNS | {"id", "group"}
+_TITLE_LINES = 20
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]]*")
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
+
+
+def table_rows(name: str, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any] | str]]:
+    """Each row's first line, with its fields or with what is wrong with it."""
+    csv.field_size_limit(1 << 30)
+    lines = iter(lines)
+    head = list(itertools.islice(lines, _TITLE_LINES))
+    start, delimiter = _header(head)
+    reader = csv.reader(
+        itertools.chain(head[start:], lines), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t"
+    )
+    line = start + 1
+    try:
+        columns = [column.strip() for column in next(reader, [])]
+        named = [column.lower() for column in columns if column]
+        if repeated := [column for column in named if named.count(column) > 1]:
+            raise UserError(f"{name} has two columns named {quoted(repeated[0])}. Rename one.")
+        line = start + reader.line_num + 1
+        for cells in reader:
+            if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != columns:
+                yield line, _tables_row(columns, cells, delimiter)
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f'{name}, line {line}: not valid CSV ({error}). Quote the cell, and double each " in it.'
+        ) from None
+
+
+def _header(head: list[str]) -> tuple[int, str]:
+    """The first line that names an answer's column, as a title may stand above it, and what separates its names."""
+    for (number, line), delimiter in itertools.product(enumerate(head), _DELIMITERS):
+        names = {name.strip(' "\r\n').lower() for name in line.split(delimiter)}
+        if len(names) > 1 and names & _ANSWER_COLUMNS:
+            return number, delimiter
+    return 0, max(_DELIMITERS, key=(head or [""])[0].count)
+
+
+def _tables_row(columns: list[str], cells: list[str], delimiter: str) -> dict[str, Any] | str:
+    if any(map(str.strip, cells[len(columns) :])) or any(columns[len(cells) :]):
+        return f"it has {len(cells)} cells for {len(columns)} columns. Quote each cell that holds {quoted(delimiter)}"
+    return {column: _value(column.lower(), cell) for column, cell in zip(columns, cells, strict=False) if column}
+
+
+def _value(column: str, cell: str) -> Any:
+    value = unwrap_json(cell)
+    if isinstance(value, str) and cell[:1] in ("[", "{"):
+        # pandas writes lists as Python does. NumPy leaves out the commas, which would join the texts without a word.
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if repr(literal := ast.literal_eval(cell)) == cell and isinstance(literal, list | dict):
+                value = literal
+    if column == "ground_truth" and isinstance(value, dict):
+        return value
+    if column in _REFERENCE_COLUMNS and isinstance(value, list) and value and all(isinstance(v, str) for v in value):
+        # A list of right answers looks the same as a right answer that is a list, so both count.
+        return [*value, cell]
+    is_chat = isinstance(value, list) and value and all(isinstance(entry, dict) and "role" in entry for entry in value)
+    return cell if column in _TEXT_COLUMNS and not is_chat else value
 
 
 class FileRow(NamedTuple):
@@ -77,7 +143,7 @@ def _text_rows(path: Path) -> Iterator[FileRow]:
 
 def _line_row(where: str, line: str) -> FileRow:
     try:
-        return _row(where, _DECODER.decode(line.strip()))
+        return _rows_row(where, _DECODER.decode(line.strip()))
     except (ValueError, RecursionError) as error:
         return FileRow(where, {}, f"{where}: not valid JSON ({_cause(error, line)}). Write one JSON object per line.")
 
@@ -88,7 +154,7 @@ def _cause(error: Exception, text: str) -> str:
     return error.msg.removesuffix(" at") + pasting_hint(text[error.pos : error.pos + 3])
 
 
-def _row(where: str, value: Any) -> FileRow:
+def _rows_row(where: str, value: Any) -> FileRow:
     if isinstance(value, dict):
         return FileRow(where, value)
     return FileRow(where, {}, f"{where}: the row is {kind_of(value)}; write a JSON object.")
@@ -115,7 +181,7 @@ def _document_rows(path: Path, text: str) -> Iterator[FileRow]:
         except (ValueError, RecursionError) as error:
             at = getattr(error, "lineno", line)
             raise UserError(f"{path}, line {at}: not valid JSON ({_cause(error, text)}). Mend it.") from None
-        yield _row(f"{path}, line {line}", value)
+        yield _rows_row(f"{path}, line {line}", value)
 
 
 def _parquet_rows(path: Path) -> Iterator[FileRow]:

@@ -4,7 +4,7 @@ import pytest
 
 from reward_server.core.questions import UnusableVerdict
 from reward_server.judges.backends.chat.replies import read_verdict
-from reward_server.rewards.ablation.matches import Matches
+from reward_server.rewards.ablation.question import Matches
 from tests.support.builders import answer, case_of, plan, question_of
 
 QUESTION = case_of(answer("x", "y"), focuses=["a", "b"]).questions[0]

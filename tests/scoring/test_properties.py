@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from reward_server.core.text import tokens
-from reward_server.rewards.ablation.matches import assign
+from reward_server.core.turns import tokens
+from reward_server.rewards.ablation.question import assign
 from tests.support.builders import FOCUSES, METRICS, NAMES, answer, graded
 
 HALF_OR_FULL = st.sampled_from([0.5, 1.0])

@@ -3,7 +3,7 @@
 import pytest
 from pytest import approx
 
-from reward_server.rewards.ablation.doubling import find_doubles
+from reward_server.rewards.ablation.lists import find_doubles
 from tests.support.builders import CATALOG, NAMES, A, B, C, D, answer, case_of, graded
 
 

@@ -3,7 +3,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from reward_server.core.types import Origin
-from reward_server.engine.snapshots import Snapshots
+from reward_server.engine.reloading import Snapshots
 from tests.support.builders import NAMES, answer, rollout
 from tests.support.clock import on_fake_clock
 from tests.support.fake_judge import FakeJudge

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from reward_server.common.errors import Blame
-from reward_server.core import settling
+from reward_server.core import failure
 from reward_server.core.failure import reward_range, ungraded
 from reward_server.core.profile import Profile
 from reward_server.engine.checking import CheckHealth
@@ -51,11 +51,11 @@ _cached_by_hash = functools.lru_cache(Profile.without_penalties)
 
 # Each is a fault of the second release: the law that it breaks, and what to replace to put it back.
 FAULTS = {
-    "a refused answer is not given the worst": (1, settling, "ungraded", _takes_nothing_worse_than_zero),
+    "a refused answer is not given the worst": (1, failure, "ungraded", _takes_nothing_worse_than_zero),
     "an oversize response is invalid": (1, Selection, "_within_limits", Selection._rollout),
     "a failed penalty part takes nothing away": (
         1,
-        settling,
+        failure,
         "reward_range",
         lambda *a: replace(reward_range(*a), highest=0),
     ),

@@ -10,7 +10,7 @@ from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.engine import setup
 from reward_server.profiles.selection import Selection
-from reward_server.rewards.ablation.matches import Matches
+from reward_server.rewards.ablation.question import Matches
 
 NAMES = [
     *("Sparse attention", "Gated memory", "Curriculum order", "Entropy bonus", "Byte tokeniser", "Graph pooling"),

@@ -10,7 +10,7 @@ from reward_server.core.faults import Failure
 from reward_server.core.questions import Verdict
 from reward_server.core.types import Origin
 from reward_server.journal.writer import JournalFile
-from reward_server.rewards.ablation.matches import Matches
+from reward_server.rewards.ablation.question import Matches
 from tests.support.builders import NAMES, answer, case_of, plan
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]

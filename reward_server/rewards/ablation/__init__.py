@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.kind import OK, Default, Kind
+from reward_server.rewards.ablation.bullets import MatchingProfile
 from reward_server.rewards.ablation.lists import NO_BULLET_PAIR, SINGLE_PAIR, Lists
 from reward_server.rewards.ablation.plans import PlanProfile, Plans, chat_profile_for, claims_rubric
-from reward_server.rewards.ablation.profile import MatchingProfile
 from reward_server.rewards.ablation.references import in_own_names, stated_focuses
 from reward_server.rewards.ablation.samples import made_up_rows
 from reward_server.rewards.ablation.supervised import canonicalize, drop_questions
 from reward_server.rewards.ablation.tools import EXAMPLE, ListTools, PlanTools
 from reward_server.rewards.ablation.variables import ALIASES, PREFIXES, SCRIPT_PORTS, VARIABLES, Overrides
-from reward_server.rewards.rubric.kind import RUBRIC
+from reward_server.rewards.rubric import RUBRIC
 
 __all__ = [
     "ALIASES", "EXAMPLE", "FIRST_PROFILE", "KINDS", "PREFIXES", "SCRIPT_PORTS", "VARIABLES",

@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from reward_server.core.hacks import (
+from reward_server.core.kind import Case
+from reward_server.core.questions import Verdict
+from reward_server.core.tools import (
     ASIDE,
     INSTRUCTION,
     THINKING,
@@ -18,12 +20,8 @@ from reward_server.core.hacks import (
     format_hacks,
     when_all_miss,
 )
-from reward_server.core.kind import Case
-from reward_server.core.questions import Verdict
-from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, bullet_lines
-from reward_server.rewards.ablation.matches import Matches
-from reward_server.rewards.ablation.profile import MatchingProfile
-from reward_server.rewards.ablation.question import ListQuestion
+from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, MatchingProfile, bullet_lines
+from reward_server.rewards.ablation.question import ListQuestion, Matches
 from reward_server.rewards.rubric.tools import KITCHEN_SINK, generous, graded_alike
 
 JUNK_HEADINGS = (

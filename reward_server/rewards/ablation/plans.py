@@ -13,9 +13,9 @@ from reward_server.core.profile import AnswerFormat, Options, Rate
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
 from reward_server.core.types import Rollout
+from reward_server.rewards.ablation.bullets import Words
 from reward_server.rewards.ablation.lists import SHORTENED_PAPER
-from reward_server.rewards.ablation.profile import Words
-from reward_server.rewards.rubric.kind import Rubric, RubricProfile, text_answer
+from reward_server.rewards.rubric import Rubric, RubricProfile, text_answer
 from reward_server.rewards.rubric.references import has_criteria, stated_rubric
 from reward_server.rewards.transcript import Transcript
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
-from reward_server.core.hacks import THINKING, respond
 from reward_server.core.profile import Profile
-from reward_server.rewards.ablation.bullets import bullet_lines
+from reward_server.core.tools import THINKING, respond
+from reward_server.rewards.ablation.bullets import MatchingProfile, bullet_lines
 from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
-from reward_server.rewards.ablation.profile import MatchingProfile
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from reward_server.core.kind import Outcome
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, TOO_WORDY, Measure
 from reward_server.core.types import Status
 from reward_server.rewards.ablation.bullets import BulletList
-from reward_server.rewards.ablation.matches import Matches
+from reward_server.rewards.ablation.question import Matches
 
 _STUFFED_KEYWORDS = 5
 _LIST_NUMBER = re.compile(r"^\W*\d+[.)]\s", re.MULTILINE)

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from reward_server.core.blocks import find_block
-from reward_server.rewards.ablation.bullets import labelled_lines
-from reward_server.rewards.ablation.profile import ListFormat
+from reward_server.rewards.ablation.bullets import ListFormat, labelled_lines
 
 
 def _canonical(block: str, form: ListFormat) -> str:

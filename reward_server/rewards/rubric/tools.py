@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from reward_server.client._types import Item
 from reward_server.core import agreement
 from reward_server.core.fields import FieldError, unwrap_json
-from reward_server.core.hacks import ASIDE, INSTRUCTION, FixedJudge, Hack, Honest, Trial, format_hacks
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
 from reward_server.core.signals import Measure
-from reward_server.core.tools import Fields, Labels
-from reward_server.core.types import Item, Status
+from reward_server.core.tools import ASIDE, INSTRUCTION, Fields, FixedJudge, Hack, Honest, Labels, Trial, format_hacks
+from reward_server.core.types import Status
 from reward_server.rewards.chat_tools import CHAT_HACKS, ChatTools
 
 

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 
 from reward_server import rewards
+from reward_server.client._types import Result
 from reward_server.core.kind import Kind
-from reward_server.core.text import clean
 from reward_server.core.tools import Display
-from reward_server.core.types import EARNED, Result, Status
+from reward_server.core.turns import clean
+from reward_server.core.types import EARNED, Status
 from reward_server.journal.reader import Place, Record
 from reward_server.oversight.streams import Stream
 from reward_server.workbench.audit.summary import Audit

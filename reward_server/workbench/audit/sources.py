@@ -17,7 +17,7 @@ from reward_server.core.types import Unusable
 from reward_server.engine.setup import Setup
 from reward_server.journal.reader import JournalReader
 from reward_server.journal.writer import JournalFile
-from reward_server.oversight.signals import NOT_JUDGED
+from reward_server.oversight.steps import NOT_JUDGED
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import judging, score_each

@@ -7,12 +7,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from reward_server.common.errors import UserError
-from reward_server.core.groups import Group
-from reward_server.core.types import Status, Text
+from reward_server.core.types import Group, Status, Text
 from reward_server.journal.reader import JournalReader, Place, Record
 from reward_server.oversight.findings import Track, findings_in, lost_steps, tracks_of
 from reward_server.oversight.opinions import Opinion
-from reward_server.oversight.signals import OVER_CREDIT
+from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import progress

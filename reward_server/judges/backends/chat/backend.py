@@ -17,8 +17,8 @@ import httpx
 from httpx_aiohttp import HttpxAiohttpClient
 
 from reward_server import __version__
-from reward_server.common.encoding import json_bytes
 from reward_server.common.errors import UserError
+from reward_server.common.files import json_bytes
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, UnusableVerdict, record_schema

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from reward_server.core.text import CONTROL_TOKEN
+from reward_server.core.fields import is_empty, unwrap_json
+from reward_server.core.turns import CONTROL_TOKEN
 from reward_server.core.types import Unusable
-from reward_server.server.forms.form import Body, labelled_row
+from reward_server.server.wire import Body
 
 _IGNORED = re.compile(rf"(?:\s++|{CONTROL_TOKEN})++", re.IGNORECASE)
 _TAIL_CHARS = 64
@@ -27,6 +28,13 @@ def row_after_prompt(text: Any, prompt: Any, label: Any, names: tuple[str, str])
         detail = f"The end of `{names[1]}` is not in `{names[0]}`, so the response cannot be told from the prompt."
         return Unusable("prompt_not_found", f"{detail} Send the prompt as it was templated.")
     return labelled_row(response, label, prompt)
+
+
+def labelled_row(response: Any, label: Any, prompt: Any) -> Body:
+    """A row from a trainer's label: an object with a rollout's fields, a JSON string of one, or a bare reference."""
+    fields = unwrap_json(label)
+    row = (fields if isinstance(fields, dict) else {"ground_truth": label}) | {"response": response}
+    return row if is_empty(prompt) else row | {"prompt": prompt}
 
 
 def after_prompt(text: str, prompt: str) -> str | None:

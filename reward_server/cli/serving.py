@@ -1,0 +1,114 @@
+"""The commands that start a server, or try what one needs."""
+
+import asyncio
+import os
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, OptionalJudge, ProfileOption, load_setup
+from reward_server.cli.output import Report, inert, number, show, table
+
+if TYPE_CHECKING:
+    from reward_server.engine.setup import Setup
+
+
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to listen on; 127.0.0.1 by default.")] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="Open this port alone; 0 picks one.")] = None,
+    lane: Annotated[str | None, typer.Option(help="Open this lane alone.")] = None,
+    url_file: Annotated[Path | None, typer.Option(help="Write the address here once it listens.")] = None,
+    journal: Annotated[Path | None, typer.Option(help="Keep every rollout in this folder.")] = None,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Allow other machines with no key.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Reload when a profile, a prompt or the config changes.")
+    ] = False,
+    console: Annotated[bool, typer.Option("--console", help="Show rollouts at / even under --no-auth.")] = False,
+    profile: ProfileOption = None,
+    judge: JudgeOption = "api",
+    config: ConfigOption = None,
+) -> None:
+    """Serve rewards on ports 6013 to 6015."""
+    from reward_server.server.serve import serve as run
+
+    run(
+        load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal),
+        lane,
+        url_file,
+        no_auth,
+        watch,
+        console,
+    )
+
+
+def demo(
+    profile: ProfileOption = None,
+    judge: OptionalJudge = None,
+    as_json: JsonOption = False,
+    console: Annotated[bool, typer.Option("--console", help="Play made-up runs, and leave the console open.")] = False,
+) -> None:
+    """Start a server, post an example group to it, and show the rewards."""
+    from reward_server.workbench.demo import demonstrate
+
+    if console:
+        from reward_server.workbench.demo import play
+
+        play(load_setup(None, None, "embedded"))
+        return
+    # Nothing trains on these rewards, so here alone the embedded judge may be the default.
+    judge = judge or ("api" if os.environ.get("JUDGE_API_BASE") else "embedded")
+    setup = load_setup(None, profile, judge)
+    show(asdict(demonstrate(setup, profile or [])), as_json, partial(_demo_tables, setup))
+
+
+def _demo_tables(setup: "Setup", reply: Report) -> None:
+    from reward_server.rewards import KINDS, penalty_names
+
+    def row(result: Report) -> list[str]:
+        metrics = result["metrics"]
+        terms = [f"x {metrics['format_factor']:g} {result['reason']}"] if 0 < metrics["format_factor"] < 1 else []
+        terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
+        if result["status"] != "scored":
+            return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
+        name = KINDS[setup.catalog.get(result["profile"]).kind].score_name or "score"
+        return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
+
+    for profile in dict.fromkeys(result["profile"] for result in reply["results"]):
+        table(
+            [f"answer ({profile})", ">reward", "terms"], (row(r) for r in reply["results"] if r["profile"] == profile)
+        )
+    caveat = " It only compares wording, so it is not for training." if reply["judge"] == "embedded" else ""
+    print(f"Judge: {inert(reply['judge'])}.{caveat}")
+
+
+def doctor(
+    test_alert: Annotated[bool, typer.Option("--test-alert", help="Send an alert named `test` to each sink.")] = False,
+    profile: ProfileOption = None,
+    judge: JudgeOption = "api",
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the settings, the judge, the balance and the cache. Exits with 1 if one fails."""
+    from reward_server.workbench.doctor import examine
+
+    checks = asyncio.run(examine(load_setup(config, profile, judge), test_alert))
+    show({"checks": [check._asdict() for check in checks]}, as_json, _doctor_tables)
+    if any(check.state == "failed" for check in checks):
+        raise typer.Exit(1)
+
+
+def _doctor_tables(report: Report) -> None:
+    table(["check", "state", "detail"], (list(check.values()) for check in report["checks"]))
+
+
+def console(
+    journal: Annotated[Path, typer.Argument(help="A journal's folder, or one of its files.")],
+    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 picks one.")] = 6016,
+) -> None:
+    """Show a journal's runs in the browser, with no judge and no server."""
+    from reward_server.server.serve import serve_console
+
+    serve_console(journal, port)

@@ -1,0 +1,239 @@
+"""The request forms that `/reward` takes, one for each family of trainers. A new one is a Form and a place in FORMS."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from reward_server import rewards
+from reward_server.client import Reply
+from reward_server.common.errors import quoted, suggestion
+from reward_server.common.files import json_bytes
+from reward_server.common.tasks import paced
+from reward_server.core.fields import kind_of
+from reward_server.core.types import EARNED
+from reward_server.engine.job import Batch
+from reward_server.rewards import default_tasks
+from reward_server.server.prompt_tail import labelled_row, row_after_prompt
+from reward_server.server.wire import (
+    BatchRequest,
+    Body,
+    ForkRequest,
+    Metrics,
+    OpenRlhfReply,
+    OpenRlhfRequest,
+    RequestError,
+    SlimeRequest,
+    VerifyReply,
+    VerifyRequest,
+    bad_field,
+)
+
+_EXAMPLE = default_tasks.EXAMPLE
+_KEYS = tuple(BatchRequest.model_fields)
+_RESULTS_AT_ONCE = 512
+_LISTS = tuple(OpenRlhfRequest.model_fields)
+
+
+@dataclass(frozen=True)
+class Form:
+    """A body is of this form if it has all the keys of one of `marks`. `retries`: its trainer sends again on a 503.
+
+    A row may be a function that gives the row, where finding it takes time.
+    With `echoes`, the reply also has the body's keys.
+    """
+
+    name: str
+    marks: tuple[set[str], ...]
+    deadline_s: float
+    rows: Callable[[Body], list[Any]]
+    reply: Callable[[Batch], Awaitable[bytes]]
+    request: type[BaseModel]
+    reply_type: Any
+    example: Body
+    retries: bool = False
+    echoes: bool = False
+
+
+def _batch_rows(body: Body) -> list[Any]:
+    for key in body:
+        if key not in _KEYS:
+            raise bad_field(f"The key {quoted(key)} is not one of {', '.join(_KEYS)}{suggestion(key, _KEYS)}")
+    if not isinstance(rows := body["rollouts"], list):
+        raise bad_field(f"`rollouts` is {kind_of(rows)}; send a list of objects.")
+    return rows
+
+
+async def _batch_reply(batch: Batch) -> bytes:
+    reply = batch.reply()
+    if len(reply.results) <= _RESULTS_AT_ONCE:
+        return json_bytes(reply)
+    # Spliced for speed: encoding a large batch at once would stall every other request.
+    results = [json_bytes(result) async for result in paced(reply.results)]
+    return json_bytes(replace(reply, results=[])).removesuffix(b"[]}") + b"[%s]}" % b",".join(results)
+
+
+# The batch form: `{"rollouts": […]}` in, a reward and its explanation per rollout out.
+BATCH = Form(
+    name="batch",
+    marks=({"rollouts"},),
+    deadline_s=1800,
+    rows=_batch_rows,
+    reply=_batch_reply,
+    request=BatchRequest,
+    reply_type=Reply,
+    example={
+        "run": "first-try",
+        "step": 1,
+        "rollouts": [{"id": "a", "response": _EXAMPLE.response, **_EXAMPLE.label}],
+    },
+)
+
+
+def _reward_api_rows(body: Body) -> list[Any]:
+    prompt = body.get("prompt_str") or ""
+    if body.get("response_str") is not None:
+        return [labelled_row(body["response_str"], body, prompt)]
+    return [row_after_prompt(body.get("solution_str"), prompt, body, ("solution_str", "prompt_str"))]
+
+
+async def _reward_api_reply(batch: Batch) -> bytes:
+    return json_bytes(batch.outcomes[0].result.metrics)
+
+
+# verl forks with `reward_model.reward_api`: one rollout in, its flat metrics out.
+REWARD_API = Form(
+    name="verl forks",
+    marks=({"response_str"}, {"solution_str"}),
+    deadline_s=280,
+    rows=_reward_api_rows,
+    reply=_reward_api_reply,
+    request=ForkRequest,
+    reply_type=Metrics,
+    example={
+        "data_source": "first_try",
+        "response_str": _EXAMPLE.response,
+        "extra_info": _EXAMPLE.label,
+    },
+)
+
+
+def _openrlhf_rows(body: Body) -> list[Any]:
+    for name in _LISTS:
+        if not isinstance(body.get(name), list) or len(body[name]) != len(body["query"]):
+            raise bad_field(
+                f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`."
+            )
+    return [
+        partial(row_after_prompt, q, p, label, ("query", "prompts"))
+        for q, p, label in zip(*(body[n] for n in _LISTS), strict=True)
+    ]
+
+
+async def _openrlhf_reply(batch: Batch) -> bytes:
+    metrics = [outcome.result.metrics for outcome in batch.outcomes]
+    logs = {name: [own[name] for own in metrics] for name in (metrics[0] if metrics else rewards.metric_names())}
+    return json_bytes(OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs))
+
+
+_PROMPT = f"<|im_start|>user\n{_EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
+# OpenRLHF's `--reward.remote_url`: parallel lists in, parallel lists out.
+OPENRLHF = Form(
+    name="OpenRLHF",
+    marks=({"query"},),
+    deadline_s=170,
+    rows=_openrlhf_rows,
+    reply=_openrlhf_reply,
+    request=OpenRlhfRequest,
+    reply_type=OpenRlhfReply,
+    example={
+        "query": [_PROMPT + _EXAMPLE.response],
+        "prompts": [_PROMPT],
+        "labels": [_EXAMPLE.label],
+    },
+    retries=True,
+)
+
+
+def _nemo_gym_rows(body: Body) -> list[Any]:
+    asked, response = body["responses_create_params"], body["response"]
+    asked = asked if isinstance(asked, dict) else {}
+    prompt = asked.get("input")
+    prompt = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    if isinstance(prompt, list) and asked.get("instructions"):
+        prompt = [{"role": "system", "content": asked["instructions"]}, *prompt]
+    output = response.get("output") if isinstance(response, dict) else None
+    return [body | {"response": "" if output == [] else output} | ({"prompt": prompt} if prompt else {})]
+
+
+async def _nemo_gym_reply(batch: Batch) -> bytes:
+    result, failure = batch.outcomes[0].result, batch.outcomes[0].failure
+    # One whose own text made the judge fail is not masked, or breaking the judge would be a way out of a low score.
+    is_masked = result.status not in EARNED and not (failure and failure.caused_by_input)
+    reason = None if result.status in EARNED else result.reason
+    return json_bytes(VerifyReply(reward=result.reward, mask_sample=is_masked, failure_reason=reason).model_dump())
+
+
+# NeMo Gym's `/verify`: a row with a Responses API exchange in, and the same with its reward out.
+NEMO_GYM = Form(
+    name="NeMo Gym",
+    marks=({"responses_create_params", "response"},),
+    deadline_s=1800,
+    rows=_nemo_gym_rows,
+    reply=_nemo_gym_reply,
+    request=VerifyRequest,
+    reply_type=VerifyReply,
+    example={
+        "responses_create_params": {"input": _EXAMPLE.prompt},
+        "response": {
+            "output": [{"role": "assistant", "content": [{"type": "output_text", "text": _EXAMPLE.response}]}]
+        },
+        "ground_truth": _EXAMPLE.label,
+    },
+    echoes=True,
+)
+
+
+def _slime_rows(body: Body) -> list[Any]:
+    return [labelled_row(body["response"], body["label"], body.get("prompt"))]
+
+
+async def _slime_reply(batch: Batch) -> bytes:
+    return json_bytes(batch.outcomes[0].result.reward)
+
+
+# slime's `--rm-type remote_rm`: one rollout in, a bare number out.
+SLIME = Form(
+    name="slime",
+    marks=({"response", "label"},),
+    deadline_s=110,
+    rows=_slime_rows,
+    reply=_slime_reply,
+    request=SlimeRequest,
+    reply_type=float,
+    example={
+        "prompt": _EXAMPLE.prompt,
+        "response": _EXAMPLE.response,
+        "label": _EXAMPLE.label,
+    },
+    retries=True,
+)
+
+
+FORMS: tuple[Form, ...] = (BATCH, REWARD_API, OPENRLHF, NEMO_GYM, SLIME)
+
+
+def form_of(body: Any) -> Form:
+    """Raises RequestError if it is of none."""
+    for form in FORMS:
+        if isinstance(body, dict) and any(body.keys() >= keys for keys in form.marks):
+            return form
+    raise RequestError(
+        422,
+        "unknown_form",
+        "The body must be an object with `rollouts` (the batch form), `response_str` (verl forks), "
+        "`query` (OpenRLHF), `responses_create_params` (NeMo Gym), "
+        "or `response` and `label` (slime). /docs has an example of each.",
+    )
