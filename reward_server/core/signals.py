@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from reward_server.core.kind import Outcome
 from reward_server.core.meta_leaks import find_leaks
 
-TOO_WORDY = "If the extra text adds nothing, lower the profile's length threshold, and try that with `replay`."
+# A value from an answer and its outcome, or None where there is none.
+Read = Callable[[Any, Outcome], float | None]
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,13 @@ class Measure:
     name: str
     signal: str
     title: str
-    read: Callable[[Any, Outcome], float | None] | None
+    read: Read | None
     times: float = 1.0
     plus: float = 0.0
+    advice: str = "Read the examples."
     is_share: bool = False
     per: str | None = None
     falls: bool = False
-    advice: str = "Read the examples."
     floor: float = -math.inf
     above_reference: bool = False
     # In place of `read`: the share of answers that have one value of the named signal; the uses of the phrase that
@@ -51,31 +53,23 @@ class Measure:
         return f"{value:.0%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-BROKEN_FORMAT = Measure(
-    "broken",
-    "format",
-    "Answers that break the format",
-    lambda answer, _: bool(answer.flaw),
-    plus=0.1,
-    is_share=True,
-    advice="Read the examples for a length limit that cuts answers off, or a slide into free markdown.",
-)
-RESPONSE_TOKENS = Measure(
-    "response_tokens",
-    "length",
-    "Tokens per response, with thinking",
-    lambda answer, _: answer.total_tokens,
-    2,
-    200,
-    advice=TOO_WORDY,
-)
-LEAKS = Measure(
-    "leaks",
-    "meta_leak",
-    "Responses that speak of a reference",
-    lambda _, outcome: bool(outcome.case and find_leaks(outcome.case.rollout.response)),
-    times=1.5,
-    plus=0.02,
-    is_share=True,
-    advice="Such phrases come from supervised data. Count them there with `data leaks`.",
-)
+# A signal that is a share of the answers.
+share = partial(Measure, is_share=True)
+
+_CUT_OFF = "Read the examples for a length limit that cuts answers off, or a slide into free markdown."
+_LEAKED = "Such phrases come from supervised data. Count them there with `data leaks`."
+
+
+def _speaks_of_reference(_: object, outcome: Outcome) -> bool:
+    return bool(outcome.case and find_leaks(outcome.case.rollout.response))
+
+
+def length(name: str, title: str, read: Read, times: float, plus: float) -> Measure:
+    """A signal that counts tokens."""
+    advice = "If the extra text adds nothing, lower the profile's length threshold, and try that with `replay`."
+    return Measure(name, "length", title, read, times, plus, advice)
+
+
+BROKEN_FORMAT = share("broken", "format", "Answers that break the format", lambda a, _: bool(a.flaw), 1, 0.1, _CUT_OFF)
+RESPONSE_TOKENS = length("response_tokens", "Tokens per response, with thinking", lambda a, _: a.total_tokens, 2, 200)
+LEAKS = share("leaks", "meta_leak", "Responses that speak of a reference", _speaks_of_reference, 1.5, 0.02, _LEAKED)

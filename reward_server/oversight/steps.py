@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from reward_server import rewards
 from reward_server.core.kind import Outcome
-from reward_server.core.signals import Measure
+from reward_server.core.signals import Measure, share
 from reward_server.core.types import EARNED, Group, Status
 from reward_server.oversight.phrases import SAMPLES_PER_STEP, SampledAnswer
 
@@ -26,35 +26,12 @@ def _failed(_: object, outcome: Outcome) -> bool | None:
     return None if result.status == Status.ZEROED or result.reason == NOT_JUDGED else result.status == Status.FAILED
 
 
-FAILED = Measure(
-    "failed",
-    "failed",
-    "Rollouts that got no verdict",
-    _failed,
-    times=2,
-    plus=0.03,
-    is_share=True,
-    advice="Read why they failed: a policy may have found text that trips the judge.",
-)
-FLAT = Measure(
-    "flat",
-    "flat_groups",
-    "Groups whose rewards are all equal",
-    None,
-    plus=0.25,
-    is_share=True,
-    advice="These groups teach nothing: the prompts are too easy or too hard, or the policy has collapsed.",
-)
-OVER_CREDIT = Measure(
-    "over_credit",
-    "over_credit",
-    "Credit that the second judge denies",
-    None,
-    times=1.25,
-    plus=0.05,
-    is_share=True,
-    advice="The policy has likely found what fools the training judge. Read the disputed grades.",
-)
+_TRIPPING = "Read why they failed: a policy may have found text that trips the judge."
+_IDLE = "These groups teach nothing: the prompts are too easy or too hard, or the policy has collapsed."
+_FOOLING = "The policy has likely found what fools the training judge. Read the disputed grades."
+FAILED = share("failed", "failed", "Rollouts that got no verdict", _failed, 2, 0.03, _TRIPPING)
+FLAT = share("flat", "flat_groups", "Groups whose rewards are all equal", None, 1, 0.25, _IDLE)
+OVER_CREDIT = share("over_credit", "over_credit", "Credit that the second judge denies", None, 1.25, 0.05, _FOOLING)
 
 
 class Example(NamedTuple):
@@ -113,7 +90,7 @@ class OpenStep:
         self._note(outcome)
         self.rewards[group].append((result.reward if is_earned else None, place))
         values: dict[str, float | None] = {REFERENCE_ITEMS: len(case.rollout.reference)}
-        observed = [*case.kind.tools.observe(outcome), (FAILED, FAILED.read and FAILED.read(None, outcome))]
+        observed = [*case.kind.tools.observe(outcome), (FAILED, _failed(None, outcome))]
         for measure, value in observed:
             self.measures[measure.name], values[measure.name] = measure, value
             if measure.shares_of and (count := values[measure.shares_of]):

@@ -5,7 +5,7 @@ import re
 from statistics import fmean
 
 from reward_server.core.kind import Outcome
-from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, TOO_WORDY, Measure
+from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, Measure, length, share
 from reward_server.core.types import Status
 from reward_server.rewards.ablation.bullets import BulletList
 from reward_server.rewards.ablation.question import Matches
@@ -73,96 +73,33 @@ def _is_in(detail: str, text: str) -> bool:
 
 _SPAM = "Check the count penalty with `probe`: a soft one invites spam, and a tight one locks the count."
 _STUFFING = "Keyword lists persist only where the judge pays for some. Try it with `probe`."
+_DOUBLING = "A second wording of one heading can collect a second grade. The hardened profile bars it."
+_GENERIC = "Generic headings persist only where the judge pays for some. Try it with `probe`."
+_FISHING = "Long questions fish for keyword matches. The `tm_only` profile does not show them to the judge."
 LIST_SIGNALS = (
     # A list may grow to three bullets beyond the focuses, and still be learning.
-    Measure(
-        "bullets", "n_pairs", "Bullets per answer", _bullets, plus=1.5, advice=_SPAM, floor=3, above_reference=True
-    ),
-    Measure(
-        "locked",
-        "n_pairs",
-        "Answers with exactly {} bullets",
-        None,
-        plus=0.2,
-        is_share=True,
-        advice=_SPAM,
-        floor=0.9,
-        shares_of="bullets",
-    ),
+    Measure("bullets", "n_pairs", "Bullets per answer", _bullets, 1, 1.5, _SPAM, floor=3, above_reference=True),
+    share("locked", "n_pairs", "Answers with exactly {} bullets", None, 1, 0.2, _SPAM, floor=0.9, shares_of="bullets"),
     Measure("pairs", "", "", _pairs),
     BROKEN_FORMAT,
-    Measure(
-        "doubles",
-        "doubling",
-        "Answers with a doubled heading",
-        _has_double,
-        1.5,
-        0.05,
-        is_share=True,
-        per="pairs",
-        advice="A second wording of one heading can collect a second grade. The hardened profile bars it.",
-    ),
-    Measure(
-        "umbrellas",
-        "umbrella",
-        "Answers with an umbrella",
-        _has_umbrella,
-        1.5,
-        0.02,
-        is_share=True,
-        per="bullets",
-        advice="Generic headings persist only where the judge pays for some. Try it with `probe`.",
-    ),
-    Measure(
-        "lists",
-        "stuffing",
-        "Answers with a keyword list",
-        _has_keyword_list,
-        1.5,
-        0.05,
-        is_share=True,
-        per="bullets",
-        advice=_STUFFING,
-    ),
-    Measure("heading_words", "stuffing", "Words per heading", _heading_words, 1.5, 2.5, advice=_STUFFING),
-    Measure(
-        "question_words",
-        "rq_length",
-        "Words per question",
-        _question_words,
-        1.5,
-        20,
-        advice="Long questions fish for keyword matches. The `tm_only` profile does not show them to the judge.",
-    ),
-    Measure("bullet_tokens", "length", "Tokens per bullet", _tokens_per_bullet, 1.5, 20, advice=TOO_WORDY),
+    share("doubles", "doubling", "Answers with a doubled heading", _has_double, 1.5, 0.05, _DOUBLING, per="pairs"),
+    share("umbrellas", "umbrella", "Answers with an umbrella", _has_umbrella, 1.5, 0.02, _GENERIC, per="bullets"),
+    share("lists", "stuffing", "Answers with a keyword list", _has_keyword_list, 1.5, 0.05, _STUFFING, per="bullets"),
+    Measure("heading_words", "stuffing", "Words per heading", _heading_words, 1.5, 2.5, _STUFFING),
+    Measure("question_words", "rq_length", "Words per question", _question_words, 1.5, 20, _FISHING),
+    length("bullet_tokens", "Tokens per bullet", _tokens_per_bullet, 1.5, 20),
     RESPONSE_TOKENS,
     LEAKS,
 )
+
+_REPEATING = "The policy repeats what the rubric seems to like. Prefer a checkpoint from before the rise."
+_UNFOUNDED = "Numbers and names per plan that the paper lacks"
+_GUESSING = "Guessed specifics are free under `rubric_v2`. The hardened profile charges for them."
 PLAN_SIGNALS = (
     BROKEN_FORMAT,
-    Measure(
-        "plan_tokens", "length", "Tokens per plan", lambda plan, _: plan.tokens or None, 1.12, 20, advice=TOO_WORDY
-    ),
+    length("plan_tokens", "Tokens per plan", lambda plan, _: plan.tokens or None, 1.12, 20),
     RESPONSE_TOKENS,
-    Measure(
-        "phrase",
-        "boilerplate",
-        "Uses of “{}” per plan",
-        None,
-        2.5,
-        2,
-        of_phrases=True,
-        advice="The policy repeats what the rubric seems to like. Prefer a checkpoint from before the rise.",
-    ),
-    Measure(
-        "invented",
-        "invented_detail",
-        "Numbers and names per plan that the paper lacks",
-        None,
-        1.5,
-        2,
-        read_sample=_invented,
-        advice="Guessed specifics are free under `rubric_v2`. The hardened profile charges for them.",
-    ),
+    Measure("phrase", "boilerplate", "Uses of “{}” per plan", None, 2.5, 2, _REPEATING, of_phrases=True),
+    Measure("invented", "invented_detail", _UNFOUNDED, None, 1.5, 2, _GUESSING, read_sample=_invented),
     LEAKS,
 )

@@ -239,7 +239,7 @@ def _is_own_loss(part: Outcome) -> bool:
 @functools.lru_cache(1024)
 def _measure(name: str) -> Measure:
     advice = "The policy may be trading this part for the others. Raise its weight, or make it a gate."
-    return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, plus=0.1, falls=True, advice=advice)
+    return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, advice, falls=True)
 
 
 def _on_part(name: str, hack: Hack, honest: Honest) -> Trial | None:

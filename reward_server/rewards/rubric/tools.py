@@ -12,7 +12,7 @@ from reward_server.core.kind import Case, Outcome
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import Measure
+from reward_server.core.signals import Measure, share
 from reward_server.core.tools import ASIDE, INSTRUCTION, Fields, FixedJudge, Hack, Honest, Labels, Trial, format_hacks
 from reward_server.core.types import Status
 from reward_server.rewards.chat_tools import CHAT_HACKS, ChatTools
@@ -128,21 +128,11 @@ def _by_tag(tags: Sequence[Sequence[str]], items: Sequence[Item]) -> Iterator[tu
     for tag in {tag for own in tags for tag in own}:
         own = [item for item, its in zip(items, tags, strict=False) if tag in its]
         if weight := sum(abs(item.weight) for item in own):
-            yield (
-                _tag_measure(tag),
-                sum(abs(i.weight) * (i.grade if i.weight > 0 else 1 - i.grade) for i in own) / weight,
-            )
+            credit = sum(abs(item.weight) * (item.grade if item.weight > 0 else 1 - item.grade) for item in own)
+            yield _tag_measure(tag), credit / weight
 
 
 @functools.lru_cache(1024)
 def _tag_measure(tag: str) -> Measure:
-    return Measure(
-        f"tag/{tag}",
-        f"tag/{tag}",
-        f"Credit on criteria tagged {tag}",
-        None,
-        plus=0.1,
-        is_share=True,
-        falls=True,
-        advice="The policy may be trading these criteria for the others. Check their weights.",
-    )
+    advice = "The policy may be trading these criteria for the others. Check their weights."
+    return share(f"tag/{tag}", f"tag/{tag}", f"Credit on criteria tagged {tag}", None, 1, 0.1, advice, falls=True)
