@@ -7,7 +7,6 @@ import statistics
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
@@ -16,7 +15,7 @@ from reward_server import __version__
 from reward_server.common.errors import UserError
 from reward_server.console.routes import Console
 from reward_server.core.questions import read_number
-from reward_server.server.middleware import RequireKey, SameOrigin
+from reward_server.server.middleware import Guard
 from reward_server.server.openapi import document
 from reward_server.server.service import Service
 from reward_server.server.status import status
@@ -47,24 +46,22 @@ def create_app(service: Service, console: Console) -> FastAPI:
     for path in _REWARD_PATHS:
         app.add_route(path, reward, methods=["POST"])
 
-    @app.post(
-        "/reload", summary="Take up changed profiles, prompts, routes, judges and budgets", response_model=ReloadReply
-    )
+    @app.post("/reload", summary="Take up changed profiles, prompts, judges and budgets", response_model=ReloadReply)
     async def reload() -> Response:
         """A broken file is a 422 that names it, and the old set stays. A step that has begun keeps its profile."""
         try:
             found = await runtime.reload()
         except UserError as error:
             return RequestError(422, "bad_config", str(error)).response()
-        return JSONResponse(ReloadReply(changed=found.changed, needs_restart=found.needs_restart).model_dump())
+        return _reply(ReloadReply(changed=found.changed, needs_restart=found.needs_restart).model_dump())
 
     @app.get("/health", summary="200 while the process serves, outage or not")
     async def health() -> Response:
-        return Response('{"status": "ok"}', media_type="application/json")
+        return _reply({"status": "ok"})
 
     @app.get("/status", summary="The lane, profiles, judge, cache, watchdog, spend and alerts")
     async def show_status(request: Request) -> Response:
-        return Response(json.dumps(status(runtime, service.lane_of(request))), media_type="application/json")
+        return _reply(status(runtime, service.lane_of(request)))
 
     text_reply: dict[int | str, dict[str, Any]] = {200: {"content": {"text/plain": {}}}}
 
@@ -76,9 +73,7 @@ def create_app(service: Service, console: Console) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         message = "There is no such route. POST rollouts to /reward, or GET /, /health, /status, /metrics or /docs."
-        return service.refuse(
-            request.method, RequestError(error.status_code, "no_route", message, dict(error.headers or {}))
-        )
+        return await refused(request, RequestError(error.status_code, "no_route", message, dict(error.headers or {})))
 
     @app.exception_handler(RequestError)
     async def refused(request: Request, error: RequestError) -> Response:
@@ -87,14 +82,12 @@ def create_app(service: Service, console: Console) -> FastAPI:
     app.include_router(nemo_routes(service))
     app.include_router(console.router)
     app.openapi = functools.cache(lambda: document(app))  # type: ignore[method-assign]
-    if key := runtime.setup.settings.reward_api_key:
-        app.add_middleware(RequireKey, key=key, refuse=service.refuse)
-    app.add_middleware(SameOrigin, checks_host=not key)
+    app.add_middleware(Guard, runtime.setup.settings.reward_api_key, service.refuse)
     return app
 
 
 def nemo_routes(service: Service) -> APIRouter:
-    """They raise RequestError."""
+    """The routes that NeMo Gym calls beside `/verify`."""
     router = APIRouter(include_in_schema=False)
 
     @router.post("/seed_session")

@@ -130,7 +130,5 @@ def _deeper_than(data: Any, limit: int) -> bool:
     for _ in range(limit):
         if not level:
             break
-        level = [
-            v for held in level for v in (held.values() if type(held) is dict else held) if type(v) in (dict, list)
-        ]
+        level = [v for one in level for v in (one.values() if type(one) is dict else one) if type(v) in (dict, list)]
     return bool(level)

@@ -1,6 +1,6 @@
 """The request forms that `/reward` takes, one for each family of trainers. A new one is a Form and a place in FORMS."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -34,6 +34,7 @@ from reward_server.server.wire import (
 _EXAMPLE = default_tasks.EXAMPLE
 _KEYS = tuple(BatchRequest.model_fields)
 _RESULTS_AT_ONCE = 512
+_LABEL_HINT = "OpenRLHF needs a label key for `labels`."
 _LISTS = tuple(OpenRlhfRequest.model_fields)
 
 
@@ -41,15 +42,15 @@ _LISTS = tuple(OpenRlhfRequest.model_fields)
 class Form:
     """A body is of this form if it has all the keys of one of `marks`. `retries`: its trainer sends again on a 503.
 
-    A row may be a function that gives the row, where finding it takes time.
-    With `echoes`, the reply also has the body's keys.
+    A row may be a function that gives the row, where finding it takes time. `reply` gives a value to send as JSON,
+    which with `echoes` also gets the body's keys.
     """
 
     name: str
     marks: tuple[set[str], ...]
     deadline_s: float
     rows: Callable[[Body], list[Any]]
-    reply: Callable[[Batch], Awaitable[bytes]]
+    reply: Callable[[Batch], Any]
     request: type[BaseModel]
     reply_type: Any
     example: Body
@@ -66,29 +67,16 @@ def _batch_rows(body: Body) -> list[Any]:
     return rows
 
 
-async def _batch_reply(batch: Batch) -> bytes:
-    reply = batch.reply()
-    if len(reply.results) <= _RESULTS_AT_ONCE:
-        return json_bytes(reply)
-    # Spliced for speed: encoding a large batch at once would stall every other request.
-    results = [json_bytes(result) async for result in paced(reply.results)]
-    return json_bytes(replace(reply, results=[])).removesuffix(b"[]}") + b"[%s]}" % b",".join(results)
-
-
 # The batch form: `{"rollouts": […]}` in, a reward and its explanation per rollout out.
 BATCH = Form(
     name="batch",
     marks=({"rollouts"},),
     deadline_s=1800,
     rows=_batch_rows,
-    reply=_batch_reply,
+    reply=Batch.reply,
     request=BatchRequest,
     reply_type=Reply,
-    example={
-        "run": "first-try",
-        "step": 1,
-        "rollouts": [{"id": "a", "response": _EXAMPLE.response, **_EXAMPLE.label}],
-    },
+    example={"run": "first-try", "step": 1, "rollouts": [{"id": "a", "response": _EXAMPLE.response, **_EXAMPLE.label}]},
 )
 
 
@@ -99,43 +87,31 @@ def _reward_api_rows(body: Body) -> list[Any]:
     return [row_after_prompt(body.get("solution_str"), prompt, body, ("solution_str", "prompt_str"))]
 
 
-async def _reward_api_reply(batch: Batch) -> bytes:
-    return json_bytes(batch.outcomes[0].result.metrics)
-
-
 # verl forks with `reward_model.reward_api`: one rollout in, its flat metrics out.
 REWARD_API = Form(
     name="verl forks",
     marks=({"response_str"}, {"solution_str"}),
     deadline_s=280,
     rows=_reward_api_rows,
-    reply=_reward_api_reply,
+    reply=lambda batch: batch.outcomes[0].result.metrics,
     request=ForkRequest,
     reply_type=Metrics,
-    example={
-        "data_source": "first_try",
-        "response_str": _EXAMPLE.response,
-        "extra_info": _EXAMPLE.label,
-    },
+    example={"data_source": "first_try", "response_str": _EXAMPLE.response, "extra_info": _EXAMPLE.label},
 )
 
 
 def _openrlhf_rows(body: Body) -> list[Any]:
     for name in _LISTS:
         if not isinstance(body.get(name), list) or len(body[name]) != len(body["query"]):
-            raise bad_field(
-                f"`{name}` must be a list with one entry per query. OpenRLHF needs a label key for `labels`."
-            )
-    return [
-        partial(row_after_prompt, q, p, label, ("query", "prompts"))
-        for q, p, label in zip(*(body[n] for n in _LISTS), strict=True)
-    ]
+            raise bad_field(f"`{name}` must be a list with one entry per query. {_LABEL_HINT}")
+    columns = zip(*(body[name] for name in _LISTS), strict=True)
+    return [partial(row_after_prompt, query, prompt, label, ("query", "prompts")) for query, prompt, label in columns]
 
 
-async def _openrlhf_reply(batch: Batch) -> bytes:
+def _openrlhf_reply(batch: Batch) -> OpenRlhfReply:
     metrics = [outcome.result.metrics for outcome in batch.outcomes]
     logs = {name: [own[name] for own in metrics] for name in (metrics[0] if metrics else rewards.metric_names())}
-    return json_bytes(OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs))
+    return OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs)
 
 
 _PROMPT = f"<|im_start|>user\n{_EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
@@ -148,11 +124,7 @@ OPENRLHF = Form(
     reply=_openrlhf_reply,
     request=OpenRlhfRequest,
     reply_type=OpenRlhfReply,
-    example={
-        "query": [_PROMPT + _EXAMPLE.response],
-        "prompts": [_PROMPT],
-        "labels": [_EXAMPLE.label],
-    },
+    example={"query": [_PROMPT + _EXAMPLE.response], "prompts": [_PROMPT], "labels": [_EXAMPLE.label]},
     retries=True,
 )
 
@@ -168,12 +140,12 @@ def _nemo_gym_rows(body: Body) -> list[Any]:
     return [body | {"response": "" if output == [] else output} | ({"prompt": prompt} if prompt else {})]
 
 
-async def _nemo_gym_reply(batch: Batch) -> bytes:
+def _nemo_gym_reply(batch: Batch) -> Body:
     result, failure = batch.outcomes[0].result, batch.outcomes[0].failure
     # One whose own text made the judge fail is not masked, or breaking the judge would be a way out of a low score.
     is_masked = result.status not in EARNED and not (failure and failure.caused_by_input)
     reason = None if result.status in EARNED else result.reason
-    return json_bytes(VerifyReply(reward=result.reward, mask_sample=is_masked, failure_reason=reason).model_dump())
+    return VerifyReply(reward=result.reward, mask_sample=is_masked, failure_reason=reason).model_dump()
 
 
 # NeMo Gym's `/verify`: a row with a Responses API exchange in, and the same with its reward out.
@@ -196,28 +168,16 @@ NEMO_GYM = Form(
 )
 
 
-def _slime_rows(body: Body) -> list[Any]:
-    return [labelled_row(body["response"], body["label"], body.get("prompt"))]
-
-
-async def _slime_reply(batch: Batch) -> bytes:
-    return json_bytes(batch.outcomes[0].result.reward)
-
-
 # slime's `--rm-type remote_rm`: one rollout in, a bare number out.
 SLIME = Form(
     name="slime",
     marks=({"response", "label"},),
     deadline_s=110,
-    rows=_slime_rows,
-    reply=_slime_reply,
+    rows=lambda body: [labelled_row(body["response"], body["label"], body.get("prompt"))],
+    reply=lambda batch: batch.outcomes[0].result.reward,
     request=SlimeRequest,
     reply_type=float,
-    example={
-        "prompt": _EXAMPLE.prompt,
-        "response": _EXAMPLE.response,
-        "label": _EXAMPLE.label,
-    },
+    example={"prompt": _EXAMPLE.prompt, "response": _EXAMPLE.response, "label": _EXAMPLE.label},
     retries=True,
 )
 
@@ -237,3 +197,12 @@ def form_of(body: Any) -> Form:
         "`query` (OpenRLHF), `responses_create_params` (NeMo Gym), "
         "or `response` and `label` (slime). /docs has an example of each.",
     )
+
+
+async def encoded(reply: Any) -> bytes:
+    """A form's reply as JSON."""
+    if not isinstance(reply, Reply) or len(reply.results) <= _RESULTS_AT_ONCE:
+        return json_bytes(reply)
+    # Spliced for speed: encoding a large batch at once would stall every other request.
+    results = [json_bytes(result) async for result in paced(reply.results)]
+    return json_bytes(replace(reply, results=[])).removesuffix(b"[]}") + b"[%s]}" % b",".join(results)

@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -16,30 +17,14 @@ from reward_server.server.wire import RequestError
 OPEN_ROUTES = ("/health", "/metrics")
 
 
-def _offered_key(authorization: str) -> bytes:
-    scheme, _, value = authorization.strip().partition(" ")
+def _offered_key(headers: Headers) -> bytes:
+    scheme, _, value = headers.get("authorization", "").strip().partition(" ")
     if scheme.lower() == "basic":
         try:
             return base64.b64decode(value).partition(b":")[2]
         except ValueError:
             return b""
     return value.strip().encode() if scheme.lower() == "bearer" else b""
-
-
-class RequireKey:
-    """Middleware that takes the key as a bearer token, or as the password of basic auth."""
-
-    def __init__(self, app: ASGIApp, key: str, refuse: Callable[[str, RequestError], Response]) -> None:
-        self._app, self._key, self._refuse = app, key.encode(), refuse
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        offered = _offered_key(Headers(scope=scope).get("authorization", ""))
-        if scope["path"] in OPEN_ROUTES or hmac.compare_digest(offered, self._key):
-            await self._app(scope, receive, send)
-            return
-        message = "Send the server's REWARD_API_KEY as a bearer token, or as the password in http://user:KEY@host/."
-        error = RequestError(401, "unauthorized", message, {"WWW-Authenticate": 'Basic realm="reward-server"'})
-        await self._refuse(scope["method"], error)(scope, receive, send)
 
 
 def _is_own_name(host: str) -> bool:
@@ -51,21 +36,32 @@ def _is_own_name(host: str) -> bool:
         return False
 
 
-class SameOrigin:
-    """Middleware. Trainers send no Origin, and may call the server by any name."""
+@dataclass
+class Guard:
+    """Middleware that turns away other web pages, and callers without the key if there is one.
 
-    def __init__(self, app: ASGIApp, checks_host: bool) -> None:
-        self._app, self._checks_host = app, checks_host
+    The key comes as a bearer token, or as the password of basic auth. Trainers send no Origin, and may use any name.
+    """
+
+    app: ASGIApp
+    key: str = field(repr=False)
+    refuse: Callable[[str, RequestError], Response]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
+        await (self._refusal(scope) or self.app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers, path = Headers(scope=scope), scope["path"]
         origin, host = headers.get("origin"), headers.get("host", "")
-        is_browser = origin is not None or scope["path"] == "/" or scope["path"].startswith("/console")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
             problem = "Requests from other web pages are refused. Behind a proxy, pass the Host header on."
-        elif is_browser and self._checks_host and not _is_own_name(host):
+            return RequestError(403, "forbidden", problem).response()
+        if not self.key:
+            is_browser = origin is not None or path == "/" or path.startswith("/console")
             problem = "With no key, open this by its IP address or as localhost. Set REWARD_API_KEY to use any name."
-        else:
-            await self._app(scope, receive, send)
-            return
-        await RequestError(403, "forbidden", problem).response()(scope, receive, send)
+            return RequestError(403, "forbidden", problem).response() if is_browser and not _is_own_name(host) else None
+        if path in OPEN_ROUTES or hmac.compare_digest(_offered_key(headers), self.key.encode()):
+            return None
+        message = "Send the server's REWARD_API_KEY as a bearer token, or as the password in http://user:KEY@host/."
+        challenge = {"WWW-Authenticate": 'Basic realm="reward-server"'}
+        return self.refuse(scope["method"], RequestError(401, "unauthorized", message, challenge))

@@ -24,7 +24,7 @@ from reward_server.engine.setup import Setup
 from reward_server.journal.reader import JournalReader
 from reward_server.profiles.loader import load_prompts
 from reward_server.server.app import create_app
-from reward_server.server.middleware import RequireKey, SameOrigin
+from reward_server.server.middleware import Guard
 from reward_server.server.service import Service
 from reward_server.server.status import start_lines, status
 from reward_server.settings import read_environment
@@ -146,9 +146,7 @@ async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None
         )
         server = _Server(service, console, settings.reward_shutdown_grace)
         with server.capture_signals():
-            print(
-                *start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr, flush=True
-            )
+            print(*start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr)
             if url_file:
                 await asyncio.to_thread(_write_url, url_file, listeners[0].url)
             gc.freeze()
@@ -184,16 +182,10 @@ def serve_console(journal: Path, port: int) -> None:
     own_prompts = variables.get("REWARD_PROMPTS_DIR")
     prompts = {one.label: one for one in load_prompts(Path(own_prompts).expanduser() if own_prompts else None).values()}
     console, listener = Console(journal, True, lambda: prompts), bind("127.0.0.1", port)
-    app, key = FastAPI(openapi_url=None), variables.get("REWARD_API_KEY")
+    app = FastAPI(openapi_url=None)
     app.include_router(console.router)
-    if key:
-        app.add_middleware(RequireKey, key=key, refuse=lambda _, error: error.response())
-    app.add_middleware(SameOrigin, checks_host=not key)
-    print(
-        f"The console is at http://127.0.0.1:{listener.getsockname()[1]}/. Ctrl-C stops it.",
-        file=sys.stderr,
-        flush=True,
-    )
+    app.add_middleware(Guard, variables.get("REWARD_API_KEY", ""), lambda _, error: error.response())
+    print(f"The console is at http://127.0.0.1:{listener.getsockname()[1]}/. Ctrl-C stops it.", file=sys.stderr)
     try:
         uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, lifespan="off")).run([listener])
     finally:

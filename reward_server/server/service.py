@@ -14,7 +14,7 @@ from reward_server.engine.grading import Overloaded
 from reward_server.engine.runtime import Runtime
 from reward_server.server.admission import Admission, CallerLeft, Ticket
 from reward_server.server.body import read_json
-from reward_server.server.forms import form_of
+from reward_server.server.forms import encoded, form_of
 from reward_server.server.wire import RequestError, read_options, try_again
 
 # What nginx logs for a caller that has hung up. Nobody receives it.
@@ -82,9 +82,7 @@ class Service:
         if form.retries and job.waits and (batch.outage or batch.late):
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")
-        reply = await form.reply(batch)
-        if echoed:
-            reply = json.dumps(echoed | json.loads(reply)).encode()
+        reply = json.dumps(echoed | form.reply(batch)).encode() if echoed else await encoded(form.reply(batch))
         runtime.record(job, batch, clock() - started)
         return Response(reply, media_type="application/json")
 

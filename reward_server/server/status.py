@@ -44,13 +44,9 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
         yield f"Cache: {runtime.judge.cache.describe()['store']}"
     if runtime.budgets.is_set:
         limits = {"in all": settings.reward_budget, "a run": settings.reward_run_budget}
-        lasting = (
-            ""
-            if runtime.budgets.ledger.breaker
-            else ". Without REDIS_URL or REWARD_CACHE_FILE, a restart forgets the spend"
-        )
+        caveat = ". Without REDIS_URL or REWARD_CACHE_FILE, a restart forgets the spend"
         amounts = ", ".join(f"{limit:g} {name}" for name, limit in limits.items() if limit is not None)
-        yield f"Budget: {amounts}{lasting}"
+        yield f"Budget: {amounts}{'' if runtime.budgets.ledger.breaker else caveat}"
     yield f"Console: {next(iter(lanes))}/"
     if settings.reward_journal:
         yield f"Journal: {settings.reward_journal}"

@@ -146,9 +146,7 @@ def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> Options:
         if name not in OPTION_NAMES:
             known = ", ".join(OPTION_NAMES)
             raise bad_field(f"The query parameter {quoted(name)} is not one of {known}{suggestion(name, OPTION_NAMES)}")
-    given = {
-        name: source[name] for source in (query, body) for name in OPTION_NAMES if source.get(name) not in (None, "")
-    }
+    given = {name: part[name] for part in (query, body) for name in OPTION_NAMES if part.get(name) not in (None, "")}
     try:
         return Options.model_validate(given)
     except ValidationError as error:

@@ -6,6 +6,7 @@ import json
 import re
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from reward_server.core.faults import Fault, FaultKind
@@ -16,7 +17,10 @@ _MAX_DELAY_SECONDS = 3600.0
 
 
 class Rule(NamedTuple):
-    """`field` is `message`, `limit_source`, or `code`, which stands for an error's type, code and status alike."""
+    """A pattern that gives an error away. It applies under any status, unless `statuses` are listed.
+
+    `field` is `message`, `limit_source`, or `code`, which stands for an error's type, code and status alike.
+    """
 
     kind: FaultKind
     field: str
@@ -24,79 +28,59 @@ class Rule(NamedTuple):
     statuses: tuple[int, ...] = ()
 
 
+_throttled, _out_of_funds = partial(Rule, FaultKind.THROTTLED), partial(Rule, FaultKind.OUT_OF_FUNDS)
+_overflow, _refused = partial(Rule, FaultKind.OVERFLOW), partial(Rule, FaultKind.REFUSED)
+_rejected = partial(Rule, FaultKind.REJECTED)
 _CLIENT_ERRORS = (200, 400, 403, 413, 422)
 _OVERLOADED = r"overload|queue is full|\bbusy\b|high demand|over capacity|at capacity|too many (pending )?requests|繁忙"
+_EMPTY_ACCOUNT = (
+    "enforced_spend_limit_reached",  # Anthropic
+    "budget_exceeded",  # LiteLLM
+    "arrearage",  # DashScope
+    r"allocationquota\.freetieronly",  # DashScope
+    "exceeded_current_quota_error",  # Moonshot
+)
+_TOO_LONG = (
+    r"maximum context length|context[ _](length|size|window)|(prompt|input) is too long|range of input length"
+    r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length"
+    r"|exceeds the maximum allowed length"
+)
 # The first rule that fits decides, so the look-alikes come first. A message fits under any status, since proxies such
 # as LiteLLM pass on an upstream's words under a status of their own.
 RULES = (
-    Rule(FaultKind.THROTTLED, "message", LOW_BALANCE_HINT),  # DeepSeek
-    Rule(
-        FaultKind.OVERFLOW, "message", r"request too large for", (429,)
-    ),  # OpenAI: over the per-minute tokens by itself
-    Rule(
-        FaultKind.THROTTLED, "code", r"\b(rate_limit_exceeded|rate_limit_reached_error)\b", (429,)
-    ),  # OpenAI, Moonshot
-    Rule(FaultKind.THROTTLED, "limit_source", r"^openrouter_in_flight_budget$"),
-    Rule(FaultKind.THROTTLED, "message", r"#token-limit"),  # DashScope
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient balance"),  # DeepSeek
-    Rule(FaultKind.OUT_OF_FUNDS, "code", r"\binsufficient_quota\b"),  # OpenAI; Gemini's quota has the same message only
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient_quota|openaiexception\W+you exceeded your current quota"),
-    Rule(FaultKind.OUT_OF_FUNDS, "limit_source", r"_(budget|limit)$", (403,)),  # OpenRouter
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"insufficient credits"),  # OpenRouter
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"credit balance is too low|api usage limits"),  # Anthropic
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"prepayment credits are depleted"),  # Gemini
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"crossed budget|budget has been exceeded"),  # LiteLLM
-    Rule(FaultKind.OUT_OF_FUNDS, "message", r"account balance is insufficient"),  # SiliconFlow
-    Rule(
-        FaultKind.OUT_OF_FUNDS, "message", r"余额不足|欠费|额度不足|额度已用[尽完]|余额已用[尽完]|无可用资源包|请充值"
-    ),
-    Rule(FaultKind.OUT_OF_FUNDS, "code", r"\b1113\b", (429,)),  # Zhipu
-    *(
-        Rule(FaultKind.OUT_OF_FUNDS, field, rf"\b{code}\b")
-        for field in ("code", "message")
-        for code in (
-            "enforced_spend_limit_reached",  # Anthropic
-            "budget_exceeded",  # LiteLLM
-            "arrearage",  # DashScope
-            r"allocationquota\.freetieronly",  # DashScope
-            "exceeded_current_quota_error",  # Moonshot
-        )
-    ),
+    _throttled("message", LOW_BALANCE_HINT),  # DeepSeek
+    _overflow("message", r"request too large for", (429,)),  # OpenAI: over the per-minute tokens by itself
+    _throttled("code", r"\b(rate_limit_exceeded|rate_limit_reached_error)\b", (429,)),  # OpenAI, Moonshot
+    _throttled("limit_source", r"^openrouter_in_flight_budget$"),
+    _throttled("message", r"#token-limit"),  # DashScope
+    _out_of_funds("message", r"insufficient balance"),  # DeepSeek
+    _out_of_funds("code", r"\binsufficient_quota\b"),  # OpenAI; Gemini's quota has the same message only
+    _out_of_funds("message", r"insufficient_quota|openaiexception\W+you exceeded your current quota"),
+    _out_of_funds("limit_source", r"_(budget|limit)$", (403,)),  # OpenRouter
+    _out_of_funds("message", r"insufficient credits"),  # OpenRouter
+    _out_of_funds("message", r"credit balance is too low|api usage limits"),  # Anthropic
+    _out_of_funds("message", r"prepayment credits are depleted"),  # Gemini
+    _out_of_funds("message", r"crossed budget|budget has been exceeded"),  # LiteLLM
+    _out_of_funds("message", r"account balance is insufficient"),  # SiliconFlow
+    _out_of_funds("message", r"余额不足|欠费|额度不足|额度已用[尽完]|余额已用[尽完]|无可用资源包|请充值"),
+    _out_of_funds("code", r"\b1113\b", (429,)),  # Zhipu
+    *(_out_of_funds(field, rf"\b{code}\b") for field in ("code", "message") for code in _EMPTY_ACCOUNT),
     # After the rules on funds, as a proxy may give an empty account one of these statuses.
-    Rule(FaultKind.THROTTLED, "message", _OVERLOADED, (200, 503, 529)),  # Anthropic, Gemini, DeepSeek, SGLang, Ollama
-    Rule(FaultKind.THROTTLED, "code", r"\b(overloaded_error|server_is_overloaded|slow_down)\b"),
-    Rule(FaultKind.REJECTED, "code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
-    Rule(
-        FaultKind.REJECTED, "message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)
-    ),
-    Rule(FaultKind.OVERFLOW, "code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
-    Rule(
-        FaultKind.OVERFLOW,
-        "message",
-        r"maximum context length|context[ _](length|size|window)|(prompt|input) is too long|range of input length"
-        r"|input token count.{0,40}exceeds|exceeded model token limit|maximum model length"
-        r"|exceeds the maximum allowed length",
-        _CLIENT_ERRORS,
-    ),
-    Rule(FaultKind.REFUSED, "code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
-    Rule(
-        FaultKind.REFUSED,
-        "message",
-        r"content exists risk|content (management )?policy|flagged|敏感内容",
-        _CLIENT_ERRORS,
-    ),
+    _throttled("message", _OVERLOADED, (200, 503, 529)),  # Anthropic, Gemini, DeepSeek, SGLang, Ollama
+    _throttled("code", r"\b(overloaded_error|server_is_overloaded|slow_down)\b"),
+    _rejected("code", r"\b(model_not_found|invalid_api_key)\b", (400, 403, 422)),
+    _rejected("message", r"model not exist|not a valid model|invalid model name|api key not valid", (400,)),
+    _overflow("code", r"context_length_exceeded|exceed_context_size|context_window_exceeded"),
+    _overflow("message", _TOO_LONG, _CLIENT_ERRORS),
+    _refused("code", r"content_filter|content_policy|data_?inspection_?failed|invalid_prompt"),
+    _refused("message", r"content exists risk|content (management )?policy|flagged|敏感内容", _CLIENT_ERRORS),
 )
 _BY_STATUS = {
-    200: FaultKind.SERVER_ERROR,
-    401: FaultKind.REJECTED,
+    **dict.fromkeys((408, 409), FaultKind.SERVER_ERROR),
+    **dict.fromkeys((401, 404, 405), FaultKind.REJECTED),
+    **dict.fromkeys((429, 529), FaultKind.THROTTLED),
     402: FaultKind.OUT_OF_FUNDS,
-    404: FaultKind.REJECTED,
-    405: FaultKind.REJECTED,
-    408: FaultKind.SERVER_ERROR,
-    409: FaultKind.SERVER_ERROR,
     413: FaultKind.OVERFLOW,
-    429: FaultKind.THROTTLED,
-    529: FaultKind.THROTTLED,
 }
 _BY_HUNDRED = {3: FaultKind.REJECTED, 4: FaultKind.BAD_REQUEST}
 
@@ -153,10 +137,8 @@ def _fields(error: dict[str, Any]) -> dict[str, str]:
 
 
 def _retry_after(headers: Mapping[str, str], error: dict[str, Any]) -> float | None:
-    details = error.get("details")
-    delays = (
-        [d["retryDelay"] for d in details if isinstance(d, dict) and "retryDelay" in d] if type(details) is list else []
-    )
+    details = error["details"] if type(error.get("details")) is list else []
+    delays = [detail["retryDelay"] for detail in details if isinstance(detail, dict) and "retryDelay" in detail]
     readers = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),
