@@ -89,7 +89,8 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Rescore a journal under another profile, at no judge cost."""
-    from reward_server.workbench.replay import Filter, Replay
+    from reward_server.journal.reader import Filter
+    from reward_server.workbench.replay import Replay
 
     work = Replay(load_setup(config, profile, judge), journal, Filter(run, lane), rejudge)
     show(asyncio.run(work.report()), as_json, _replay_tables)
@@ -147,7 +148,7 @@ def export(
     """Write a journal's rollouts as data."""
     from reward_server.common.files import write_output
     from reward_server.core.types import Status
-    from reward_server.journal.reader import JournalReader
+    from reward_server.journal.reader import Filter, JournalReader
     from reward_server.workbench import export as forms
     from reward_server.workbench.feedback import Problems
 
@@ -155,7 +156,7 @@ def export(
         raise UserError(f"--status is one of {', '.join(Status)}.")
     reader = JournalReader(journal, problems := Problems())
     write = {Form.ROWS: forms.rows, Form.PAIRS: forms.pairs, Form.BEST: forms.best}[form]
-    rows = write(reader, forms.Wanted(run, step, status, worst), problems)
+    rows = write(reader, Filter(run, None, step, status), worst, problems)
     if (first := next(rows, None)) is None:
         raise UserError(f"{journal} has no {form} that pass the filters. Check --run, --step and --status.")
     every = (row for part in ([first], rows) for row in part)

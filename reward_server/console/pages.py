@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-
 from reward_server.common.errors import UserError
 from reward_server.console import steps
 from reward_server.console.corrections import Corrections
@@ -19,7 +17,7 @@ from reward_server.core.types import Prompt, Status
 from reward_server.journal.reader import Rewritten, TailingReader
 from reward_server.oversight.findings import findings_in
 from reward_server.rewards import KINDS
-from reward_server.workbench.audit.cards import shortened
+from reward_server.workbench.audit.report import templates
 from reward_server.workbench.audit.summary import Audit
 
 _POLL_SECONDS, _RECORDS_AT_ONCE = 0.5, 128
@@ -94,16 +92,8 @@ class Page(NamedTuple):
     html: str
 
 
-@functools.cache
-def _templates() -> Environment:
-    loader = ChoiceLoader([PackageLoader("reward_server.console"), PackageLoader("reward_server.workbench.audit")])
-    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    found.filters["shortened"] = shortened
-    return found
-
-
 def _page(template: str, ask: Ask, index: Index | None, status: int = 200, **values: Any) -> Page:
-    return Page(status, _templates().get_template(f"{template}.html").render(ask=ask, index=index, **values))
+    return Page(status, templates(__package__).get_template(f"{template}.html").render(ask=ask, index=index, **values))
 
 
 def message(ask: Ask, status: int, text: str, index: Index | None = None) -> Page:
@@ -111,9 +101,7 @@ def message(ask: Ask, status: int, text: str, index: Index | None = None) -> Pag
     return _page("message", ask, index, status, text=text)
 
 
-@functools.cache
-def _index_of(journal: Path) -> Index:
-    return Index(journal)
+_index_of = functools.cache(Index)
 
 
 def from_journal(journal: Path, ask: Ask) -> Page:
@@ -144,9 +132,8 @@ def render(ask: Ask, runs: Sequence[Run], index: Index | None = None) -> Page:
         summaries = [run.summary() for run in chosen]
         return _page("run", ask, index, runs=summaries, charts=charts_of(chosen), disputes=disputes, opens=bool(audit))
     if not ask.shows_rollouts:
-        return message(
-            ask, 403, "Other machines can reach this server. To show rollouts, set REWARD_API_KEY or pass --console."
-        )
+        fix = "To show rollouts, set REWARD_API_KEY or pass --console."
+        return message(ask, 403, f"Other machines can reach this server. {fix}")
     if not (index and audit):
         return message(ask, 404, "Rollouts are kept only in a journal. Start the server with --journal FOLDER.")
     run, step = chosen[0], _number(ask, "step", -1)
@@ -167,10 +154,7 @@ def _step(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]
     paging = {"start": start, "kept": len(kept), "total": len(groups), "size": steps.GROUPS_PER_PAGE}
     around = [at for at in known if at < step][-1:], [at for at in known if at > step][:1]
     shown = kept[start : start + steps.GROUPS_PER_PAGE]
-    choices: dict[str, Any] = {
-        "sorts": steps.SORTS,
-        "statuses": [status for status in Status if status != Status.INVALID],
-    }
+    choices: dict[str, Any] = {"sorts": steps.SORTS, "statuses": [one for one in Status if one != Status.INVALID]}
     return _page("step", ask, index, run=run, step=step, groups=shown, paging=paging, around=around, **choices)
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -70,6 +70,19 @@ class Record:
         return Outcome(
             self.result, rewards.parsed(rollout), tuple(self.verdicts.values()), judge_scope=self.judge_scope
         )
+
+
+class Filter(NamedTuple):
+    """The records that a command is to read. A field that is None lets every record pass."""
+
+    run: str | None = None
+    lane: str | None = None
+    step: int | None = None
+    status: str | None = None
+
+    def has(self, record: Record) -> bool:
+        own = record.origin.run, record.origin.lane, record.origin.step, record.result.status
+        return all(wanted in (None, value) for wanted, value in zip(self, own, strict=True))
 
 
 class JournalReader:

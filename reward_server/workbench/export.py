@@ -1,44 +1,31 @@
-"""`export`: a journal as rows, as preference pairs, or as each group's best answer."""
+"""`export`: a journal as rows, as preference pairs, or as each group's best answer.
+
+`worst` keeps only so many rows, or groups, with the lowest rewards.
+"""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
 
+from reward_server.core.tools import Fields
 from reward_server.core.types import EARNED, TOO_LONG, Group, Message, Rollout
-from reward_server.journal.reader import JournalReader, Place, Record
+from reward_server.journal.reader import Filter, JournalReader, Place, Record
 from reward_server.journal.writer import TEXTS_FOLDER
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 
-Row = dict[str, Any]
 
-
-class Wanted(NamedTuple):
-    """None is any. `worst` keeps so many rows, or groups, with the lowest rewards."""
-
-    run: str | None = None
-    step: int | None = None
-    status: str | None = None
-    worst: int | None = None
-
-    def has(self, record: Record) -> bool:
-        """Whether a record passes the filters."""
-        own = record.origin.run, record.origin.step, record.result.status
-        return all(wanted in (None, value) for wanted, value in zip(self[:3], own, strict=True))
-
-
-def messages_of(messages: Sequence[Message]) -> list[Row]:
+def messages_of(messages: Sequence[Message]) -> list[Fields]:
     """In the chat form of OpenAI and TRL."""
-    found: list[Row] = []
+    found: list[Fields] = []
     for message in messages:
         calls = [{"type": "function", "function": {"name": n, "arguments": a}} for n, a in message.calls]
         found.append({"role": message.role, "content": message.text} | ({"tool_calls": calls} if calls else {}))
     return found
 
 
-def row_of(rollout: Rollout) -> Row:
+def row_of(rollout: Rollout) -> Fields:
     """A whole rollout as the server reads it."""
     row = {
         "prompt": messages_of(rollout.conversation.messages),
@@ -51,21 +38,21 @@ def row_of(rollout: Rollout) -> Row:
     return {name: value for name, value in row.items() if value} | {"response": response}
 
 
-def rows(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+def rows(journal: JournalReader, wanted: Filter, worst: int | None, problems: Problems) -> Iterator[Fields]:
     """Each rollout with its result."""
     records: Iterator[Record] | list[Record] = (record for record in journal if wanted.has(record))
-    if wanted.worst:
+    if worst:
         # A reward that a fault gave says nothing of the answer.
         earned = (record for record in records if wanted.status or record.result.status in EARNED)
-        records = heapq.nsmallest(wanted.worst, earned, key=lambda record: record.result.reward)
+        records = heapq.nsmallest(worst, earned, key=lambda record: record.result.reward)
     for record in records:
         whole = _whole(journal, record, problems) if record.rollout else None
         yield asdict(record.origin) | (row_of(whole) if whole else {}) | asdict(record.result)
 
 
-def pairs(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+def pairs(journal: JournalReader, wanted: Filter, worst: int | None, problems: Problems) -> Iterator[Fields]:
     """The best and the worst answer of each group whose rewards differ."""
-    groups = [(max(own), min(own)) for own in _groups(journal, wanted) if max(own)[0] - min(own)[0] > 1e-9]
+    groups = [(max(own), min(own)) for own in _groups(journal, wanted, worst) if max(own)[0] - min(own)[0] > 1e-9]
     records = {record.place: record for record in journal.at(place for pair in groups for _, place in pair)}
     for (high, best_place), (low, worst_place) in groups:
         chosen, rejected = (_whole(journal, records[place], problems) for place in (best_place, worst_place))
@@ -74,14 +61,14 @@ def pairs(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterato
             yield {"prompt": _prompt(chosen), **answers, "chosen_reward": high, "rejected_reward": low}
 
 
-def best(journal: JournalReader, wanted: Wanted, problems: Problems) -> Iterator[Row]:
+def best(journal: JournalReader, wanted: Filter, worst: int | None, problems: Problems) -> Iterator[Fields]:
     """Each group's best answer."""
-    for record in journal.at([max(own)[1] for own in _groups(journal, wanted)]):
+    for record in journal.at([max(own)[1] for own in _groups(journal, wanted, worst)]):
         if whole := _whole(journal, record, problems):
             yield {"messages": _prompt(whole) + _answer(whole), "reward": record.result.reward}
 
 
-def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Place]]]:
+def _groups(journal: JournalReader, wanted: Filter, worst: int | None) -> list[list[tuple[float, Place]]]:
     groups: defaultdict[Hashable, list[tuple[float, Place]]] = defaultdict(list)
     for record in journal:
         # The journal keeps only the start of a response that was too long.
@@ -90,7 +77,7 @@ def _groups(journal: JournalReader, wanted: Wanted) -> list[list[tuple[float, Pl
             # Rewards of two profiles or judges cannot be compared.
             key = Group.of(record.origin, record.rollout), record.rollout.profile.digest, record.judge_scope
             groups[key].append((record.result.reward, record.place))
-    return heapq.nsmallest(wanted.worst, groups.values(), key=min) if wanted.worst else list(groups.values())
+    return heapq.nsmallest(worst, groups.values(), key=min) if worst else list(groups.values())
 
 
 def _whole(journal: JournalReader, record: Record, problems: Problems) -> Rollout | None:
@@ -100,10 +87,10 @@ def _whole(journal: JournalReader, record: Record, problems: Problems) -> Rollou
     return whole
 
 
-def _prompt(rollout: Rollout) -> list[Row]:
+def _prompt(rollout: Rollout) -> list[Fields]:
     asked = "\n\n".join(filter(None, (rollout.context.text, rollout.goal)))
     return messages_of(rollout.conversation.messages or [Message("user", asked)])
 
 
-def _answer(rollout: Rollout) -> list[Row]:
+def _answer(rollout: Rollout) -> list[Fields]:
     return messages_of(rollout.turns or [Message("assistant", rollout.response)])

@@ -3,7 +3,7 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from reward_server.core.questions import Check
 from reward_server.core.types import EARNED, Group, Rollout, Status
 from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
-from reward_server.journal.reader import JournalReader, Place, Record
+from reward_server.journal.reader import Filter, JournalReader, Place, Record
 from reward_server.oversight.streams import WINDOW
 from reward_server.rewards import KINDS, penalty_names
 from reward_server.workbench.feedback import Problems, progress
@@ -121,33 +121,6 @@ class Changes:
         return counts | {"mean_move": total / max(1, counts["rollouts"]), "largest_move": largest}
 
 
-@dataclass(frozen=True)
-class Filter:
-    """The run and the lane to replay. None is any."""
-
-    run: str | None = None
-    lane: str | None = None
-
-    def has(self, record: Record) -> bool:
-        """Whether a record is of both."""
-        return self.run in (None, record.origin.run) and self.lane in (None, record.origin.lane)
-
-
-class Steps:
-    """Where the trainer sent no step, each window of a run's rollouts stands in for one."""
-
-    def __init__(self) -> None:
-        self._seen: Counter[Hashable] = Counter()
-
-    def of(self, record: Record) -> int:
-        """Call once for each record, in order."""
-        if record.origin.step is not None:
-            return record.origin.step
-        key = record.origin, record.rollout and record.rollout.split
-        self._seen[key] += 1
-        return (self._seen[key] - 1) // WINDOW
-
-
 def _from_record(case: Case, record: Record, part: Case) -> Outcome | Failure:
     """What the journal knows of a case, or of one of its parts. Raises KeyError if that is not enough."""
     name = next((name for name, own in case.parts.items() if own is part), "")
@@ -203,12 +176,16 @@ class Replay:
         return self._setup.catalog.profiles.get(own.name, own)
 
     def _use_stored_verdicts(self) -> None:
-        steps = Steps()
+        seen = Counter[Hashable]()
         cohorts: dict[str, list[tuple[Record, int]]] = {}
         with progress("Replaying") as advance:
             for record in self._journal:
                 advance()
-                step, rollout = steps.of(record), record.rollout
+                step, rollout = record.origin.step, record.rollout
+                if step is None:
+                    # Each window of a run's rollouts stands in for a step.
+                    step = seen[key := (record.origin, rollout and rollout.split)] // WINDOW
+                    seen[key] += 1
                 if not self._wanted.has(record):
                     self._left_out["not_selected"] += 1
                 elif not rollout or not (record.result.status in EARNED or record.is_own_failure):
@@ -225,12 +202,6 @@ class Replay:
             self._rescore(cohort)
 
     def _rescore(self, group: Sequence[tuple[Record, int]]) -> None:
-        try:
-            self._rescore_together(group)
-        except FieldError as error:
-            self._left_out[error.reason] += len(group)
-
-    def _rescore_together(self, group: Sequence[tuple[Record, int]]) -> None:
         rollouts = [self._under_new_profile(record) for record, _ in group]
         profile, first = rollouts[0].profile, group[0][0].result
         self._used[profile.name] = None
@@ -243,19 +214,20 @@ class Replay:
         # A member that made the judge fail was left out of the question on the others.
         together = [n for n, (record, _) in enumerate(group) if not record.was_left_out]
         limits = self._setup.settings.limits
-        cases = dict(
-            zip(together, rewards.prepare([rollouts[n] for n in together], limits) if together else (), strict=True)
-        )
         try:
+            prepared = rewards.prepare([rollouts[n] for n in together], limits) if together else []
+            cases = dict(zip(together, prepared, strict=True))
             outcomes = [
                 self._settled(cases.get(n) or rewards.prepare([rollouts[n]], limits)[0], record)
                 for n, (record, _) in enumerate(group)
             ]
         except KeyError:
             self._steps_to_judge |= {record.place: step for record, step in group}
-            return
-        for (record, step), outcome in zip(group, outcomes, strict=True):
-            self._changes.add(record, step, outcome.result)
+        except FieldError as error:
+            self._left_out[error.reason] += len(group)
+        else:
+            for (record, step), outcome in zip(group, outcomes, strict=True):
+                self._changes.add(record, step, outcome.result)
 
     def _settled(self, case: Case, record: Record) -> Outcome:
         """By the engine's own rules, with the journal in the place of the judge."""

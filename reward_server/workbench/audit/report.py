@@ -1,17 +1,18 @@
 """The audit as one HTML page, with its charts drawn in, and no script and nothing to fetch."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from reward_server.oversight.drift import Column, Drift, Series
 from reward_server.oversight.findings import Track, is_lost
 from reward_server.oversight.streams import Stream
-from reward_server.workbench.audit.cards import Group, chosen_groups
+from reward_server.workbench.audit.cards import Group, chosen_groups, shortened
 from reward_server.workbench.audit.summary import Audit, describe_stream
 
 WIDTH, HEIGHT = 360, 150
@@ -119,20 +120,20 @@ def _finding(audit: Audit, finding: Track, groups: list[Group]) -> dict[str, Any
     }
 
 
+@functools.cache
+def templates(*packages: str) -> Environment:
+    """The report's templates, after those of these packages. They escape every value."""
+    loader = ChoiceLoader([PackageLoader(package) for package in (*packages, "reward_server.workbench.audit")])
+    found = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    found.filters["shortened"] = shortened
+    return found
+
+
 def render(audit: Audit, name: str) -> str:
     """The page."""
     groups = chosen_groups(audit)
     findings = [_finding(audit, finding, groups) for finding in audit.drifts]
-    findings += [
-        loss | {"chart": None, "examples": [], "before_anchor": None, "disputes": []} for loss in audit.losses()
-    ]
+    findings += [one | {"chart": None, "examples": [], "before_anchor": None, "disputes": []} for one in audit.losses()]
     streams = [describe_stream(s, audit.tracks[s.key]) | {"charts": _stream_charts(audit, s)} for s in audit.shown()]
-    templates = Environment(
-        loader=PackageLoader("reward_server.workbench.audit"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("report.html")
+    page = templates().get_template("report.html")
     return page.render(name=name, findings=findings, streams=streams, groups=groups, invalid=audit.invalid, box=_BOX)
