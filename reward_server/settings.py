@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationError, create_model
 
-from reward_server.common.errors import UserError, explain, quoted, suggestion
+from reward_server.common.errors import UserError, explain, first_problem, quoted, suggestion
 from reward_server.common.files import read_toml
 from reward_server.common.options import Amount, Key, Positive, SettingsGroup
 from reward_server.core.types import Limits
@@ -111,14 +111,8 @@ class Settings(_JudgeVariables, AlertSettings):
 _TABLES = ("lanes", "judges", "second_opinion")
 NAMES = [name.upper() for name in Settings.model_fields if name not in _TABLES]
 _PATHS = ("reward_prompts_dir", "reward_profiles_dir", "reward_journal", "reward_cache_file")
-_KNOWN = {
-    "REWARD_CONFIG",
-    "REWARD_SERVER_URL",
-    *NAMES,
-    *default_tasks.VARIABLES,
-    *default_tasks.SCRIPT_PORTS,
-    *(alias for aliases in default_tasks.ALIASES.values() for alias in aliases),
-}
+_KNOWN = {"REWARD_CONFIG", "REWARD_SERVER_URL", *NAMES, *default_tasks.VARIABLES, *default_tasks.SCRIPT_PORTS}
+_KNOWN.update(*default_tasks.ALIASES.values())
 
 
 def read_environment(environment: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -133,20 +127,16 @@ def read_settings(config: Path | None, variables: Mapping[str, str], flags: Mapp
     try:
         layered = Settings.model_validate((_from_file(config) if config else {}) | _own_variables(variables) | given)
     except ValidationError as error:
-        problem = error.errors()[0]
-        variable = str(problem["loc"][0]).upper()
+        variable = str(error.errors()[0]["loc"][0]).upper()
         where = variable if variable in variables else "The command line"
-        raise UserError(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
+        raise UserError(f"{where}: {first_problem(error)}.") from None
     return layered.model_copy(update={key: path.expanduser() for key in _PATHS if (path := getattr(layered, key))})
 
 
 def script_ports(variables: Mapping[str, str]) -> tuple[int, ...]:
     """The ports that launch scripts post to."""
-    return tuple(
-        dict.fromkeys(
-            _parsed("reward_port", name, variables[name]) for name in default_tasks.SCRIPT_PORTS if name in variables
-        )
-    )
+    stated = (name for name in default_tasks.SCRIPT_PORTS if name in variables)
+    return tuple(dict.fromkeys(_parsed("reward_port", name, variables[name]) for name in stated))
 
 
 def warn_of_unknown(variables: Mapping[str, str], settings: Settings) -> None:
@@ -154,17 +144,14 @@ def warn_of_unknown(variables: Mapping[str, str], settings: Settings) -> None:
     keys = {variable for table in settings.judges.values() for variable in table.api_key_env}
     for name in variables:
         if name.startswith((*default_tasks.PREFIXES, "JUDGE_", "REWARD_")) and name not in _KNOWN | keys:
-            log.warning(
-                "%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, sorted(_KNOWN))
-            )
+            log.warning("%s is not a known variable, and has no effect%s", quoted(name), suggestion(name, _KNOWN))
 
 
 def _from_file(path: Path) -> dict[str, Any]:
     table = read_toml(path, FORMAT_VERSION)
     if unknown := [key for key in table if key not in Settings.model_fields]:
-        raise UserError(
-            f"{path}: unknown key {quoted(unknown[0])}{suggestion(unknown[0].lower(), Settings.model_fields)}"
-        )
+        ending = suggestion(unknown[0].lower(), Settings.model_fields)
+        raise UserError(f"{path}: unknown key {quoted(unknown[0])}{ending}")
     try:
         settings = Settings.model_validate(table)
     except ValidationError as error:
@@ -180,12 +167,10 @@ def _own_variables(variables: Mapping[str, str]) -> dict[str, Any]:
             continue
         first, *others = (_parsed(name.lower(), spelling, variables[spelling]) for spelling in spellings)
         if others and others[0] != first:
+            problem = f"{' and '.join(spellings)} differ, but both tasks share one judge."
             if isinstance(first, dict):
-                raise UserError(f"{' and '.join(spellings)} differ, but both tasks share one judge. Set {name} alone.")
-            first = max(first, *others)
-            log.warning(
-                "%s differ, but both tasks share one judge. The larger, %s, holds.", " and ".join(spellings), first
-            )
+                raise UserError(f"{problem} Set {name} alone.")
+            log.warning("%s The larger, %s, holds.", problem, first := max(first, *others))
         values[name.lower()] = first
     return values
 
@@ -194,4 +179,4 @@ def _parsed(field: str, variable: str, text: str) -> Any:
     try:
         return getattr(Settings.model_validate({field: text}), field)
     except ValidationError as error:
-        raise UserError(f"{variable}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+        raise UserError(f"{variable}: {first_problem(error)}.") from None

@@ -131,15 +131,12 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a judge and a prompt against labelled matches, grades or preferences."""
+    from reward_server.engine.setup import profile_name
     from reward_server.workbench import calibration
 
-    setup, names = load_setup(config, None, judge, more_profiles=profile or ()), [_name(one) for one in profile or ()]
+    setup, names = load_setup(config, None, judge, more_profiles=profile or ()), [*map(profile_name, profile or ())]
     work = calibration.calibrate(setup, file, names or [None], prompt or [], [mode.value for mode in pooling or ()])
     show(asyncio.run(work), as_json, _calibrate_tables)
-
-
-def _name(profile: str) -> str:
-    return Path(profile).stem if profile.lower().endswith(".toml") else profile
 
 
 def _calibrate_tables(report: Report) -> None:

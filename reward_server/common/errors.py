@@ -3,7 +3,6 @@
 import difflib
 import json
 from collections.abc import Iterable
-from enum import IntEnum
 
 from pydantic import ValidationError
 
@@ -36,9 +35,6 @@ def explain(error: ValidationError) -> str:
     return "; ".join(problems)
 
 
-class Blame(IntEnum):
-    """SUSPECT: the call hangs while later ones are answered. INPUT: nine in ten of the other recent ones were."""
-
-    NONE = 0
-    SUSPECT = 1
-    INPUT = 2
+def first_problem(error: ValidationError) -> str:
+    """What is wrong with a single value, without the value."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ")

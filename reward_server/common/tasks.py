@@ -7,9 +7,8 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, Generic, TypeVar
-
-from reward_server.common.errors import Blame
 
 log = logging.getLogger(__name__)
 SLICE_SECONDS = 0.004
@@ -128,6 +127,14 @@ class Turns:
                 turn.set_result(None)
         if self._waiting:
             asyncio.get_running_loop().call_soon(self._release)
+
+
+class Blame(IntEnum):
+    """SUSPECT: the call hangs while later ones are answered. INPUT: nine in ten of the other recent ones were."""
+
+    NONE = 0
+    SUSPECT = 1
+    INPUT = 2
 
 
 @dataclass(slots=True, eq=False)

@@ -79,6 +79,10 @@ class Outcome:
     # For a late rollout, whether it had peers whose mean score it could take.
     has_peers: bool = False
 
+    @property
+    def is_for_training(self) -> bool:
+        return self.case is not None and self.case.rollout.split == "train"
+
     def with_parts(self) -> "list[Outcome]":
         """This outcome and its parts'."""
         return [self, *self.parts.values()]

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
-from reward_server.common.errors import Blame, UserError
-from reward_server.common.tasks import Background, Changes, Flight, Flights
+from reward_server.common.errors import UserError
+from reward_server.common.tasks import Background, Blame, Changes, Flight, Flights
 from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict

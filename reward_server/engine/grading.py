@@ -9,9 +9,8 @@ from typing import Any, cast
 
 from cachetools import LRUCache
 
-from reward_server.common.errors import Blame
 from reward_server.common.logs import SparingLog
-from reward_server.common.tasks import Background, Flight, paced, wake
+from reward_server.common.tasks import Background, Blame, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.failure import Settling, graded
 from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
@@ -71,7 +70,7 @@ class Grading:
         places: Mapping[Case, Place],
         checked: Mapping[str, Verdict] | None = None,
     ) -> None:
-        self._shared, self._job, self._needs, self._places = shared, job, needs, places
+        self._shared, self._job, self.needs, self._places = shared, job, needs, places
         self._checked, self._services, self._loop = checked, shared.router.services, asyncio.get_running_loop()
         grace = _RETRY_GRACE_SECONDS * job.waits
         self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, grace, optional=checked is not None)
@@ -95,7 +94,7 @@ class Grading:
         """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
         self._wholes = {part: (case, name) for case in cases for name, part in case.parts.items()}
         self._news, unfinished, final = dict.fromkeys(cases), dict.fromkeys(cases), dict[Case, Outcome]()
-        self._needs.require()
+        self.needs.require()
         while True:
             while news := [case for case in self._news if case in unfinished]:
                 self._news, wanted = {}, []
@@ -105,7 +104,7 @@ class Grading:
                     elif not self._is_held(case):
                         del unfinished[case]
                         final |= self._completed(case)
-                self._needs.require()
+                self.needs.require()
                 await self._start([part for part in wanted if part not in self._pending])
             if not unfinished or self._job.seconds_left() <= 0:
                 break
@@ -120,7 +119,7 @@ class Grading:
         return [self._ranked_by.get(part) or self._judge(part) for part in parts if part.profile.prompt]
 
     def _judge(self, part: Case) -> Judge:
-        return self._needs.judges[self._job.setup.judge_of(part.profile)]
+        return self.needs.judges[self._job.setup.judge_of(part.profile)]
 
     def _judge_if_any(self, part: Case) -> Judge | None:
         return self._judge(part) if part.profile.prompt else None
@@ -213,17 +212,15 @@ class Grading:
             if ranking:
                 ranking.task.cancel()
             # The members end together, or some would get scores and others none.
-            due = gathering.deadline or self._job.deadline
+            asker = replace(self._asker, due=gathering.deadline or self._job.deadline)
             members, limits = members_in(gathering.cases, name, part), self._job.setup.settings.limits
-            ranking = gathering.rankings[name] = Ranking(
-                members, self._judge(part), replace(self._asker, due=due), limits
-            )
+            ranking = gathering.rankings[name] = Ranking(members, self._judge(part), asker, limits)
             ranking.task = self._shared.background.start(ranking.run())
         self._await(part, ranking.task)
 
     def _is_stale(self, ranking: Ranking, gathering: Gathering) -> bool:
         if ranking.ended_at is None:
-            return ranking.judge not in self._needs.judges.values() and bool(self._needs.outage_of(ranking.judge))
+            return ranking.judge not in self.needs.judges.values() and bool(self.needs.outage_of(ranking.judge))
         kinds = {one.kind for one in ranking.found.values() if isinstance(one, Fault) and not one.caused_by_input}
         may_try_again = bool(kinds) and ranking.ended_at <= self._began_at and not gathering.has_tied
         return ranking.task.cancelled() or FaultKind.DROPPED in kinds or may_try_again
@@ -308,8 +305,8 @@ class Grading:
             self._look_at = self._loop.time() + job.span / _LOOKS
             self._news |= dict.fromkeys(self._whole(part)[0] for part in self._awaited)
             ranked = (part for part, future in self._awaited.items() if isinstance(future, asyncio.Task))
-            self._needs.check_on(self._judge_if_any(p) for p in (*self._pending, *ranked) if p not in self._found)
-        self._needs.require()
+            self.needs.check_on(self._judge_if_any(p) for p in (*self._pending, *ranked) if p not in self._found)
+        self.needs.require()
 
     async def _end_at_deadline(self, cases: Sequence[Case], waited_out: Alert | None) -> None:
         # The members that a group lacks may have been turned away in that outage, and be on their way back.
@@ -326,4 +323,4 @@ class Grading:
                     self._keep(part, part, [self._finding(part, one) for one in self._pending.get(part, ())] or unasked)
             self._completed(case)
         failed = ((part, found) for part, found in self._found.items() if isinstance(found, Failure))
-        self._needs.require_at_deadline((self._judge_if_any(part), failure) for part, failure in failed)
+        self.needs.require_at_deadline((self._judge_if_any(part), failure) for part, failure in failed)

@@ -11,10 +11,10 @@ from cachetools import TTLCache
 
 from reward_server.client._types import Result
 from reward_server.common.logs import SparingLog
-from reward_server.core.types import Group, Label, Origin, Rollout
+from reward_server.core.types import Group, Label, Rollout
 from reward_server.engine.gathering import Gathering, Member
 from reward_server.engine.job import Job
-from reward_server.telemetry.alerts import Alert, Alerts, first_hit
+from reward_server.telemetry.alerts import Alert, Alerts, first_hit, run_named
 
 KEPT_SECONDS, _LONGEST_STEP_SECONDS = 600.0, 3600.0
 _MAX_GROUPS, _MAX_MEMBERS, _MAX_SCORES = 100_000, 4096, 256
@@ -214,7 +214,7 @@ class Groups:
             while self._strays.get(key) and gathering.count < gathering.size:
                 if (stray := self._strays[key].pop()).waiting or stray.is_delivered:
                     gathering.add(stray)
-        self._grew_at[_run(held.job.origin)] = self._loop.time()
+        self._grew_at[run_named(held.job.origin.run)] = self._loop.time()
         if gathering.count >= gathering.size:
             self._close(gathering)
         else:
@@ -238,14 +238,14 @@ class Groups:
             self._close(gathering, forget_ids=True)
         elif any(member.waiting for member in members):
             self._watch(gathering)
-            run = _run(job.origin)
+            run = run_named(job.origin.run)
             if self._loop.time() - self._grew_at.get(run, 0.0) >= 0.99 * job.span / 10:
                 self._stalled[run].add(gathering)
                 self._alerts.fire(Alert.GROUPS_STALLED, _stall_text(len(self._held), job), subject=run)
 
     def _close(self, gathering: Gathering, detail: str | None = None, forget_ids: bool = False) -> None:
         held = self._held.pop(gathering)
-        state, run = held.state, _run(held.job.origin)
+        state, run = held.state, run_named(held.job.origin.run)
         if held.timer:
             held.timer.cancel()
         if state.gathering is gathering:
@@ -271,10 +271,6 @@ class Groups:
 
 def _stray_key(job: Job, label: Label, question: str) -> Hashable:
     return job.origin, job.group_size, job.selection.named and job.selection.named.name, label, question
-
-
-def _run(origin: Origin) -> str:
-    return "an unnamed run" if origin.run is None else f"run {origin.run}"
 
 
 def _stall_text(held: int, job: Job) -> str:

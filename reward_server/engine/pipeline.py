@@ -169,9 +169,9 @@ class Pipeline:
             else:
                 # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
                 if not (waited_out and any(map(_missed_deadline, outcomes))):
-                    return await self._batch(request, grading, needs, dict(zip(cases, outcomes, strict=True)))
+                    return await self._batch(request, grading, dict(zip(cases, outcomes, strict=True)))
             if not await needs.are_back(cases):
-                return await self._batch(request, Grading(self._shared, job, needs, {}), needs, {}, waited_out)
+                return await self._batch(request, Grading(self._shared, job, needs, {}), waited_out)
             for member in request.members.values() if not job.group_size else ():
                 assert member.gathering
                 member.gathering.rankings.clear()
@@ -180,27 +180,22 @@ class Pipeline:
         """A request with no usable row still hears of an outage of the first judge."""
         setup = request.job.setup
         wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, Case)}
-        profiles = [part for whole in wholes.values() for part in whole.with_parts()]
-        names = [setup.judge_of(profile) for profile in profiles if profile.prompt]
-        for name in names:
+        for name in (names := setup.judges_of(*wholes.values())):
             setup.require_judge(name)
         samples = checks_of(wholes.values()) if request.checked is None else ()
         checks = [self._shared.checking.health(check, setup.catalog.code) for _, check in samples]
-        wanted = [setup.judges[name] for name in (dict.fromkeys(names) if wholes else list(setup.judges)[:1])]
+        wanted = [setup.judges[name] for name in (names if wholes else list(setup.judges)[:1])]
         return Needs(self._router, request.job, wanted, checks)
 
-    async def _batch(
-        self,
-        request: _Request,
-        grading: Grading,
-        needs: Needs,
-        graded: Mapping[Case, Outcome],
-        outage: Alert | None = None,
-    ) -> Batch:
+    async def _batch(self, request: _Request, grading: Grading, graded: Mapping[Case, Outcome] | Alert) -> Batch:
+        """The reply to a request, from its cases' outcomes or from the outage that kept them from any."""
+        outage = graded if isinstance(graded, Alert) else None
         blank, outcomes, repeats = request.job.selection.blank_metrics, list[Outcome](), set[int]()
         async for entry in paced(request.entries):
-            if outage or isinstance(entry, Unusable):
-                outcome = results.zeroed(entry, outage) if outage else results.invalid(entry)
+            if isinstance(graded, Alert):
+                outcome = results.zeroed(entry, graded)
+            elif isinstance(entry, Unusable):
+                outcome = results.invalid(entry)
             elif kept := request.members[entry].result if entry in request.members else None:
                 repeats.add(len(outcomes))
                 outcomes.append(Outcome(replace(kept, id=entry.rollout.id), entry))
@@ -221,7 +216,7 @@ class Pipeline:
             outcomes.append(
                 Outcome(result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure)
             )
-        model = next((judge.model for judge in needs.judges.values()), "none")
+        model = next((judge.model for judge in grading.needs.judges.values()), "none")
         groups = [place.state if (place := request.places.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
         return Batch(outcomes, model, outage, late, groups, repeats, request.job.selection.unused_metrics)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
 
-from reward_server.common.errors import Blame
-from reward_server.common.tasks import Flight
+from reward_server.common.tasks import Blame, Flight
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.kind import Answer, Case
 from reward_server.core.questions import Asker, Check, Question, Verdict

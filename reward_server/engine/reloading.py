@@ -14,15 +14,9 @@ from reward_server.common.errors import UserError
 from reward_server.core.types import Origin
 from reward_server.engine.setup import Setup
 
-_TAKEN_UP = (
-    "judge",
-    "lanes",
-    "second_opinion",
-    "reward_budget",
-    "reward_run_budget",
-    "reward_prompts_dir",
-    "reward_profiles_dir",
-)
+# The starts of the names of the settings that need no restart.
+_TAKEN_UP = ("judge", "lanes", "second_opinion", "reward_budget", "reward_run_budget")
+_FOLDERS = ("reward_prompts_dir", "reward_profiles_dir")
 _MAX_RUNS = 10_000
 _IDLE_SECONDS = 3600.0
 # Only a run's last steps are kept, so that one which goes back to a checkpoint gets the new setup.
@@ -43,13 +37,11 @@ def load_again(old: Setup, lanes: Sequence[str | None]) -> Reloaded:
     """Reads the files again. Raises UserError if any is broken."""
     new = old.load_again()
     differing = [name for name, value in new.settings if value != getattr(old.settings, name)]
-    later = [name for name in differing if not name.startswith(_TAKEN_UP)]
+    later = [name for name in differing if not name.startswith(_TAKEN_UP + _FOLDERS)]
     new = replace(new, settings=new.settings.model_copy(update={name: getattr(old.settings, name) for name in later}))
     for lane in lanes:
         if lane and lane not in new.settings.lanes:
-            raise UserError(
-                f"The config file no longer has the lane {lane}, which is being served. Put it back, or restart."
-            )
+            raise UserError(f"The config file no longer has the lane {lane}, which is served. Put it back, or restart.")
         new.require_judges(new.selection(lane))
     if _ports(new) != _ports(old):
         later.append("the lanes' ports")
@@ -66,7 +58,7 @@ def load_again(old: Setup, lanes: Sequence[str | None]) -> Reloaded:
 
 def fingerprint(setup: Setup) -> list[tuple[str, int, int]]:
     """Changes when a file that a reload reads does."""
-    folders = filter(None, (setup.settings.reward_prompts_dir, setup.settings.reward_profiles_dir))
+    folders = filter(None, (getattr(setup.settings, name) for name in _FOLDERS))
     found = []
     for path in [*setup.files, *(p for folder in folders for p in sorted(folder.glob("[!.]*")) if p.suffix != ".pyc")]:
         with contextlib.suppress(OSError):

@@ -46,21 +46,16 @@ class Runtime:
 
     def __init__(self, setup: Setup, router: Router, journal: Journal | None, lanes: Sequence[str | None]) -> None:
         self.router, self._journal, self._lanes = router, journal, lanes
-        self.metrics, self.alerts, self.budgets = (
-            router.services.metrics,
-            router.services.alerts,
-            router.services.budgets,
-        )
+        services = router.services
+        self.metrics, self.alerts, self.budgets = services.metrics, services.alerts, services.budgets
         self._snapshots, self._reloading = Snapshots(setup), asyncio.Lock()
         self.reward_metrics = RewardMetrics(self.metrics)
-        self.groups = Groups(
-            self.alerts, lambda old: self.reward_metrics.count_group(old.group.origin.lane, old.rewards)
-        )
-        self.shared = Shared(router, Checking(self.alerts, router.services.changes), self.groups)
+        self.groups = Groups(self.alerts, lambda old: self.reward_metrics.count_group(old.group, old.rewards))
+        self.shared = Shared(router, Checking(self.alerts, services.changes), self.groups)
         self.pipeline = Pipeline(self.shared)
         self.health = Health(self.metrics, self.alerts)
-        self.watcher = Watcher(router.services, setup.settings.reward_drift_alerts)
-        self.second_opinion = SecondOpinion(self.pipeline, router.services, self._hear)
+        self.watcher = Watcher(services, self.shared.background, setup.settings.reward_drift_alerts)
+        self.second_opinion = SecondOpinion(self.pipeline, self.shared, self._hear)
 
     @property
     def setup(self) -> Setup:
@@ -140,12 +135,11 @@ class Runtime:
         """A group that comes one rollout at a time is counted when the registry forgets it."""
         earned: defaultdict[GroupState, list[float]] = defaultdict(list)
         for slot, (state, outcome) in enumerate(zip(batch.groups, batch.outcomes, strict=True)):
-            is_earned = outcome.case and outcome.case.rollout.split == "train" and outcome.result.status in EARNED
-            if state and is_earned and slot not in batch.repeats:
+            if state and outcome.is_for_training and outcome.result.status in EARNED and slot not in batch.repeats:
                 earned[state].append(outcome.result.reward)
         for state, own in earned.items():
             if len(own) > 1:
-                self.reward_metrics.count_group(state.group.origin.lane, own)
+                self.reward_metrics.count_group(state.group, own)
             else:
                 state.rewards = (min(both), max(both)) if len(both := (*state.rewards, *own)) > 1 else both
 
@@ -194,7 +188,5 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         stack.callback(runtime.groups.close)
         stack.push_async_callback(runtime.shared.checking.close)
         stack.push_async_callback(runtime.shared.background.stop)
-        stack.push_async_callback(runtime.watcher.close)
-        stack.push_async_callback(runtime.second_opinion.close)
         await runtime.require_checks(setup)
         yield runtime

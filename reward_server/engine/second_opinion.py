@@ -5,15 +5,13 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from reward_server.common.tasks import Background
 from reward_server.core.kind import Case, Outcome
 from reward_server.core.types import Origin, Rollout, Status, digest, prompt_name
-from reward_server.engine.grading import Overloaded
+from reward_server.engine.grading import Overloaded, Shared
 from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.setup import Setup
 from reward_server.journal.writer import verdicts_of
-from reward_server.judges.backend import Services
 from reward_server.oversight.opinions import Opinion, are_comparable
 
 MAX_BACKLOG = 4096
@@ -36,11 +34,10 @@ def _as_asked(outcome: Outcome) -> Case:
 class SecondOpinion:
     """`take` hears of each rollout that both judges graded."""
 
-    def __init__(self, pipeline: Pipeline, services: Services, take: Callable[[Opinion], None]) -> None:
-        self._pipeline, self._take = pipeline, take
-        self._count = services.metrics.second_opinions.labels
+    def __init__(self, pipeline: Pipeline, shared: Shared, take: Callable[[Opinion], None]) -> None:
+        self._pipeline, self._background, self._take = pipeline, shared.background, take
+        self._count = shared.router.services.metrics.second_opinions.labels
         self._backlog = 0
-        self._background = Background()
 
     def offer(self, setup: Setup, origin: Origin, outcomes: Sequence[Outcome]) -> None:
         """Takes its share of a batch's groups, to grade in the background."""
@@ -63,10 +60,6 @@ class SecondOpinion:
             deadline = asyncio.get_running_loop().time() + _DEADLINE_SECONDS
             job = Job(replace(setup, sole_judge=table.judge), setup.selection(), origin, deadline)
             self._background.start(self._grade(sample, job))
-
-    async def close(self) -> None:
-        """Drops the backlog."""
-        await self._background.stop()
 
     async def _grade(self, sample: Sequence[Outcome], job: Job) -> None:
         graded = 0

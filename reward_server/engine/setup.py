@@ -1,6 +1,6 @@
 """Everything that the settings point to, loaded and checked. A request sees one such snapshot throughout."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,9 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from reward_server import rewards
-from reward_server.common.errors import UserError, quoted
+from reward_server.common.errors import UserError, first_problem, quoted
 from reward_server.common.files import files_in
-from reward_server.common.options import Key, SettingsGroup
 from reward_server.core.profile import Profile
 from reward_server.core.types import Prompt
 from reward_server.judges.options import DEFAULT, EMBEDDED, JudgeKeys, JudgeOptions, JudgeTable
@@ -73,6 +72,10 @@ class Setup:
         """The name of the judge that a profile's questions go to."""
         return self.sole_judge or profile.judge or DEFAULT
 
+    def judges_of(self, *profiles: Profile) -> list[str]:
+        """The names of the judges that these profiles and their parts ask, each once."""
+        return list(dict.fromkeys(self.judge_of(part) for one in profiles for part in one.with_parts() if part.prompt))
+
     def with_judge_keys(self, **keys: Any) -> "Setup":
         """A copy in which every judge has these settings."""
         return replace(self, judges={name: judge.model_copy(update=keys) for name, judge in self.judges.items()})
@@ -86,19 +89,16 @@ class Setup:
         profiles = list(selection.reachable())
         if all(KINDS[task].default for task in selection.chosen) and not (selection.named or selection.routes):
             profiles += selection.by_task().values()
-        for profile in profiles:
-            for part in profile.with_parts():
-                if part.prompt:
-                    self.require_judge(self.judge_of(part))
+        for name in self.judges_of(*profiles):
+            self.require_judge(name)
 
     def require_judge(self, name: str) -> None:
         """Raises UserError unless there is a judge of this name."""
         if name in self.judges:
             return
         if name != DEFAULT:
-            raise UserError(
-                f"There is no judge {quoted(name)}. Use one of: {', '.join([API, *self.judges, EMBEDDED])}."
-            )
+            known = ", ".join([API, *self.judges, EMBEDDED])
+            raise UserError(f"There is no judge {quoted(name)}. Use one of: {known}.")
         missing = [key.upper() for key in ("judge_api_base", "judge_model") if not getattr(self.settings, key)]
         raise UserError(
             f"Set {' and '.join(missing)} for an OpenAI-compatible judge, and JUDGE_API_KEY if it needs a key. "
@@ -125,57 +125,42 @@ def load(
     files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
     catalog = Catalog(prompts, default_tasks.Overrides.read(variables), in_folder + files)
-    names = [Path(name).stem if name.lower().endswith(".toml") else name for name in profiles]
     sole_judge = None if judge == API else judge
     judges = read_judges(settings, variables, sole_judge == EMBEDDED)
-    for profile in (part for whole in catalog.profiles.values() for part in whole.with_parts()):
+    parts = [part for whole in catalog.profiles.values() for part in whole.with_parts()]
+    for profile in parts:
         if profile.judge not in ("", DEFAULT) and not sole_judge:
             require_defined(profile.judge, judges, f"The profile {profile.name}")
     if (second := settings.second_opinion) and sole_judge != EMBEDDED:
         require_defined(second.judge, judges, "[second_opinion]")
-        in_use = {sole_judge or DEFAULT, *(own.fallback for own in judges.values())}
-        in_use |= {part.judge for whole in catalog.profiles.values() for part in whole.with_parts()}
+        in_use = {sole_judge or DEFAULT, *(own.fallback for own in judges.values()), *(part.judge for part in parts)}
         if second.judge == (sole_judge or DEFAULT) == DEFAULT and len(judges) == 1:
             raise UserError("[second_opinion] needs another judge than the one that trains. Define one under [judges].")
         judges[second.judge] = judges[second.judge].model_copy(update={"advises": second.judge not in in_use})
     again = partial(load, config, profiles, judge, variables, more_profiles, **flags)
-    sources = (*filter(None, [config]), *files)
-    return Setup(
-        settings,
-        prompts,
-        catalog,
-        _by_task(catalog, names),
-        judges,
-        again,
-        sources,
-        sole_judge,
-        script_ports(variables),
-    )
+    chosen, sources = _by_task(catalog, map(profile_name, profiles)), (*filter(None, [config]), *files)
+    return Setup(settings, prompts, catalog, chosen, judges, again, sources, sole_judge, script_ports(variables))
 
 
-def _by_task(catalog: Catalog, names: Sequence[str]) -> dict[str, Profile]:
+def profile_name(stated: str) -> str:
+    """The name of the profile that `--profile` gives, by its name or as a file."""
+    return Path(stated).stem if stated.lower().endswith(".toml") else stated
+
+
+def _by_task(catalog: Catalog, names: Iterable[str]) -> dict[str, Profile]:
     chosen: dict[str, Profile] = {}
     for profile in map(catalog.get, names):
         if (other := chosen.setdefault(profile.task, profile)) is not profile:
             raise UserError(f"{other.name} and {profile.name} are both profiles for {profile.task}. Give one per task.")
     if len(general := [profile.name for task, profile in chosen.items() if not KINDS[task].default]) > 1:
-        raise UserError(
-            f"{' and '.join(general)} would each take every row. Give one, and use a lane's `routes` to mix."
-        )
+        raise UserError(f"{' and '.join(general)} would each take every row. Give one, or mix by a lane's `routes`.")
     return chosen
-
-
-class _Keyed(SettingsGroup):
-    key: Key
 
 
 def read_judges(settings: Settings, variables: Mapping[str, str], embedded: bool) -> dict[str, JudgeOptions]:
     """The default one comes first, if it has an address and a model. Raises UserError."""
-    stated = {
-        key: getattr(settings, f"judge_{key}")
-        for key in JudgeKeys.model_fields
-        if f"judge_{key}" in settings.model_fields_set
-    }
+    given = settings.model_fields_set
+    stated = {key: getattr(settings, f"judge_{key}") for key in JudgeKeys.model_fields if f"judge_{key}" in given}
     tables = {DEFAULT: JudgeTable()} | settings.judges
     if embedded:
         return {EMBEDDED: JudgeOptions(**stated | {"api_base": ()}, name=EMBEDDED, priced=True)}
@@ -200,23 +185,21 @@ def read_judges(settings: Settings, variables: Mapping[str, str], embedded: bool
 def require_defined(name: str, judges: Mapping[str, JudgeOptions], where: str) -> None:
     """Raises UserError unless a setting names a judge that exists."""
     if name not in judges:
-        known = f"Use one of {', '.join(judges)}, or define" if judges else "Define"
-        raise UserError(
-            f"{where} names the judge {quoted(name)}, which is unknown. {known} it under [judges] in the config file."
-        )
+        fix = f"Use one of {', '.join(judges)}, or define" if judges else "Define"
+        problem = f"{where} names the judge {quoted(name)}, which is unknown."
+        raise UserError(f"{problem} {fix} it under [judges] in the config file.")
 
 
 def _key(judge: str, variable: str, variables: Mapping[str, str]) -> str:
     # The variable's name is not shown if it is unset and could be a key that was pasted in its place.
     if variable not in variables:
         shown = f"{variable}, which" if variable.isupper() and len(variable) < 32 else "a variable that"
-        raise UserError(
-            f"[judges.{judge}]: `api_key_env` names {shown} is unset. Set it, and give its name, never the key."
-        )
+        fix = "Set it, and give its name, never the key."
+        raise UserError(f"[judges.{judge}]: `api_key_env` names {shown} is unset. {fix}")
     try:
-        return _Keyed(key=variables[variable]).key
+        return Settings.model_validate({"judge_api_key": variables[variable]}).judge_api_key
     except ValidationError as error:
-        raise UserError(f"{variable}: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
+        raise UserError(f"{variable}: {first_problem(error)}.") from None
 
 
 def _check_fallbacks(judges: Mapping[str, JudgeOptions]) -> None:
@@ -225,18 +208,14 @@ def _check_fallbacks(judges: Mapping[str, JudgeOptions]) -> None:
         while fallback := judges[chain[-1]].fallback:
             require_defined(fallback, judges, f"`fallback` of [judges.{chain[-1]}]")
             if fallback in chain:
-                raise UserError(
-                    f"The judges' fallbacks form a loop: {' → '.join([*chain, fallback])}. Remove one `fallback`."
-                )
+                loop = " → ".join([*chain, fallback])
+                raise UserError(f"The judges' fallbacks form a loop: {loop}. Remove one `fallback`.")
             chain.append(fallback)
 
 
 def _check_prices(judges: Mapping[str, JudgeOptions]) -> None:
     is_all_free = not any(judge.price_input or judge.price_output for judge in judges.values())
     for name in (name for name, judge in judges.items() if is_all_free or not judge.priced):
-        fix = (
-            "JUDGE_PRICE_INPUT and JUDGE_PRICE_OUTPUT"
-            if name == DEFAULT
-            else f"price_input and price_output in [judges.{name}]"
-        )
+        keys = f"price_input and price_output in [judges.{name}]"
+        fix = "JUDGE_PRICE_INPUT and JUDGE_PRICE_OUTPUT" if name == DEFAULT else keys
         raise UserError(f"A budget needs prices. Set {fix}, per million tokens. A judge that is free may have 0.")

@@ -21,7 +21,7 @@ from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.state.breaker import StoreError
 from reward_server.state.stores import Update
-from reward_server.telemetry.alerts import Alert
+from reward_server.telemetry.alerts import Alert, run_named
 
 MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
 # The work waits for a pause in the requests, but not for long.
@@ -56,15 +56,14 @@ class _Watched:
 class Watcher:
     """Whoever reads the streams holds `lock`."""
 
-    def __init__(self, services: Services, drift_alerts: bool) -> None:
+    def __init__(self, services: Services, background: Background, drift_alerts: bool) -> None:
         self._services, self._drift_alerts = services, drift_alerts
         self.lock = threading.Lock()
         self._watched: dict[StreamKey, _Watched] = {}
         self._waiting: list[tuple[Origin, Outcome] | Opinion] = []
         self._name = uuid.uuid4().hex[:12]
         self._news = asyncio.Event()
-        self._background = Background()
-        self._background.keep(self._follow)
+        background.keep(self._follow)
 
     def tracks(self) -> list[tuple[Stream, list[Track]]]:
         """Each stream, with its tracks as last tested."""
@@ -80,10 +79,6 @@ class Watcher:
         """Returns at once."""
         self._waiting.append(opinion)
         self._news.set()
-
-    async def close(self) -> None:
-        """Stops."""
-        await self._background.stop()
 
     async def _follow(self) -> None:
         while True:
@@ -126,9 +121,8 @@ class Watcher:
                 own.stream.settle()
                 own.stream.trim(_MAX_STEPS)
             spare = len(self._watched) - MAX_STREAMS
-            old = [
-                k for n, (k, own) in enumerate(self._watched.items()) if n < spare or now - own.heard_at > _IDLE_SECONDS
-            ]
+            idle_since = now - _IDLE_SECONDS
+            old = [key for n, (key, own) in enumerate(self._watched.items()) if n < spare or own.heard_at < idle_since]
             forgotten = [self._watched.pop(key) for key in old]
             return [own for key, own in touched.items() if key in self._watched], forgotten
 
@@ -161,12 +155,11 @@ class Watcher:
 
     def _report(self, watched: _Watched, findings: Sequence[Track]) -> None:
         key, unit, firing = watched.stream.key, unit_of(watched.stream), set()
-        run = "an unnamed run" if key.run is None else f"run {key.run}"
         for found in (finding.describe() for finding in findings):
             if found["recovered"] is not None:
                 continue
             alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.signal else Alert.REWARD_DRIFT
-            subject = f"{run}, {found['signal']}, {key.lane}/{key.split}/{found['kind']}"
+            subject = f"{run_named(key.run)}, {found['signal']}, {key.lane}/{key.split}/{found['kind']}"
             text = f"{found['detail']} It began at {unit} {found['step']}."
             if found["last_clean_step"] is not None:
                 text += f" The last clean {unit} is {found['last_clean_step']}."

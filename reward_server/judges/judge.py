@@ -11,8 +11,7 @@ from typing import Any, cast
 
 from cachetools import TTLCache
 
-from reward_server.common.errors import Blame
-from reward_server.common.tasks import Background, Flight, Flights, Turns, paced
+from reward_server.common.tasks import Background, Blame, Flight, Flights, Turns, paced
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.questions import Asker, Poolable, Question, Verdict

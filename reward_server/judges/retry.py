@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_none, wait_random_exponential
 from tenacity.wait import wait_base
 
-from reward_server.common.errors import Blame
+from reward_server.common.tasks import Blame
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.questions import Poolable, Verdict
 from reward_server.judges.backend import Call, JudgeResult, Response

@@ -16,8 +16,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from reward_server.common.errors import Blame
-from reward_server.common.tasks import wait_for
+from reward_server.common.tasks import Blame, wait_for
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.types import Origin
 from reward_server.telemetry.alerts import Alert

@@ -32,15 +32,15 @@ class CircuitBreaker:
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
         """The value of each key, if it has one."""
-        return await self._read(lambda: self.store.get_many(keys))
+        return await self._guarded(lambda: self.store.get_many(keys), writes=False)
 
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
         """Keeps the values for so many seconds."""
-        await self._write(lambda: self.store.put_many(values, seconds))
+        await self._guarded(lambda: self.store.put_many(values, seconds), writes=True)
 
     async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
         """All the fields of a table, after the update if there is one."""
-        return await (self._write if update else self._read)(lambda: self.store.table(name, update))
+        return await self._guarded(lambda: self.store.table(name, update), writes=bool(update))
 
     async def check(self) -> None:
         """A write, since a store that is full or read-only still answers a ping."""
@@ -52,31 +52,19 @@ class CircuitBreaker:
         with contextlib.suppress(StoreError):
             await self._in_time(self.store.close)
 
-    async def _read(self, work: Callable[[], Awaitable[T]]) -> T:
-        if not self._readable:
+    async def _guarded(self, work: Callable[[], Awaitable[T]], writes: bool) -> T:
+        if not (self.available.is_set() if writes else self._readable):
             raise StoreError
         try:
             return await self._in_time(work)
         except StoreError as error:
-            self._readable = False
-            self._trip(error)
+            self._readable &= writes
+            if self.available.is_set():
+                self.available.clear()
+                text = f"{self.store.name} is failing ({error}). Scoring goes on from the in-process cache. "
+                self._alerts.fire(Alert.CACHE_UNAVAILABLE, text + "Bring it back, and it is picked up by itself.")
+                self._background.start(self._wait_for_return())
             raise
-
-    async def _write(self, work: Callable[[], Awaitable[T]]) -> T:
-        if not self.available.is_set():
-            raise StoreError
-        try:
-            return await self._in_time(work)
-        except StoreError as error:
-            self._trip(error)
-            raise
-
-    def _trip(self, error: StoreError) -> None:
-        if self.available.is_set():
-            self.available.clear()
-            text = f"{self.store.name} is failing ({error}). Scoring goes on from the in-process cache. "
-            self._alerts.fire(Alert.CACHE_UNAVAILABLE, text + "Bring it back, and it is picked up by itself.")
-            self._background.start(self._wait_for_return())
 
     async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
         try:

@@ -69,9 +69,8 @@ class RedisStore:
             # Options are checked only when a connection is built, which does no I/O.
             pool.make_connection()  # type: ignore[no-untyped-call]
         except Exception:
-            raise UserError(
-                "REDIS_URL has an unusable option. Give a URL such as redis://127.0.0.1:6379/0, or rediss:// for TLS."
-            ) from None
+            fix = "Give a URL such as redis://127.0.0.1:6379/0, or rediss:// for TLS."
+            raise UserError(f"REDIS_URL has an unusable option. {fix}") from None
         self._node = Redis.from_pool(pool)
         self._redis: Any = self._node
 
@@ -137,9 +136,7 @@ class SqliteStore:
             self._db = sqlite3.connect(path, timeout=self.patience, check_same_thread=False)
             self._prepare(str(path))
         except (sqlite3.Error, OSError) as error:
-            raise UserError(
-                f"Cannot use {path} as the cache: {error}. Set REWARD_CACHE_FILE to another file."
-            ) from None
+            raise UserError(f"Cannot use {path} as the cache: {error}. Choose another REWARD_CACHE_FILE.") from None
 
     def _prepare(self, where: str) -> None:
         if version := self._db.execute("PRAGMA user_version").fetchone()[0]:

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import partial
-from typing import Protocol
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
@@ -45,17 +45,8 @@ class Alert(StrEnum):
 
 
 # These lose no reward, and a released alert command may stop a job on any alert that it hears.
-ADVISORY = frozenset(
-    {
-        Alert.ADDRESS_DOWN,
-        Alert.BUDGET_LOW,
-        Alert.RELOAD_FAILED,
-        Alert.REWARD_DRIFT,
-        Alert.JUDGE_EXPLOITED,
-        Alert.GROUPS_STALLED,
-    }
-)
-
+ADVISORY = {Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED, Alert.GROUPS_STALLED}
+ADVISORY |= {Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED}
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?
 Claim = Callable[[str], Awaitable[bool]]
@@ -83,15 +74,20 @@ class DeliveryError(Exception):
     """The message is safe to log."""
 
 
-class Sink(Protocol):
+class Sink(ABC):
     """A place that alerts go to. One that `forgets` is told again while an alert fires."""
 
     name: str
-    forgets: bool
-    shared_by_replicas: bool
-    takes_advisory: bool
+    forgets = shared_by_replicas = False
+    takes_advisory = True
 
-    async def send(self, notice: Notice) -> None: ...
+    @abstractmethod
+    async def send(self, notice: Notice) -> None:
+        """Raises DeliveryError."""
+
+
+def run_named(run: str | None) -> str:
+    return "an unnamed run" if run is None else f"run {run}"
 
 
 def first_hit(origin: Origin | None) -> str:

@@ -32,13 +32,9 @@ class Metrics:
         self.out_of_funds = self._gauge("judge_out_of_funds", "1 while the judge's account is empty.", "judge")
         self.outage = self._gauge("judge_outage", "1 while the judge is in an outage of any cause.", "judge")
         self.balance = self._gauge("judge_balance", "The judge's balance at the last poll.", "judge", "currency")
-        self.budget_used = self._gauge(
-            "budget_used", "The share that is spent: in all, or by the fullest run.", "budget"
-        )
+        self.budget_used = self._gauge("budget_used", "The share spent: in all, or by the fullest run.", "budget")
         self.second_opinions = self._counter("second_opinions", "Sampled rollouts, graded again or dropped.", "result")
-        self.over_credit = self._counter(
-            "second_opinion_weight", "Weight that was credited, and that was denied.", "kind"
-        )
+        self.over_credit = self._counter("second_opinion_weight", "Weight credited, and weight denied.", "kind")
         self.alerts = self._gauge("alert_active", "1 while an alert of the server's own is firing.", "alert")
         self.journal_dropped = self._counter("journal_dropped", "Rollouts that the journal could not keep.")
         self._judges: dict[str, JudgeMetrics] = {}

@@ -9,7 +9,7 @@ from cachetools import TTLCache
 from reward_server.common.logs import SparingLog
 from reward_server.core.kind import Kind, Outcome
 from reward_server.core.profile import Profile
-from reward_server.core.types import EARNED, SHORT_GROUP, TOO_LONG, Origin, Status
+from reward_server.core.types import EARNED, SHORT_GROUP, TOO_LONG, Group, Origin, Status
 from reward_server.rewards import KINDS
 from reward_server.telemetry.alerts import Alert, Alerts, first_hit
 from reward_server.telemetry.metrics import Metrics
@@ -53,19 +53,18 @@ class RewardMetrics:
             metrics.rollouts.labels(lane, *labels).inc(count)
         by_format: defaultdict[tuple[Kind, str], list[Outcome]] = defaultdict(list)
         for outcome in outcomes:
-            case, result = outcome.case, outcome.result
-            if case and case.rollout.split == "train" and result.status in EARNED:
-                by_format[case.kind, result.reason].append(outcome)
+            if outcome.case and outcome.is_for_training and outcome.result.status in EARNED:
+                by_format[outcome.case.kind, outcome.result.reason].append(outcome)
         for (kind, form), alike in by_format.items():
             metrics.answers.labels(lane, kind.task, form).inc(len(alike))
             for term, total in _totals(kind, alike).items():
                 if total:
                     metrics.terms.labels(lane, kind.task, term).inc(total)
 
-    def count_group(self, lane: str, rewards: Sequence[float]) -> None:
+    def count_group(self, group: Group, rewards: Sequence[float]) -> None:
         """Takes the earned rewards of one group."""
         if len(rewards) > 1:
-            self._metrics.groups.labels(lane, "true" if min(rewards) == max(rewards) else "false").inc()
+            self._metrics.groups.labels(group.origin.lane, "true" if min(rewards) == max(rewards) else "false").inc()
 
 
 def _totals(kind: Kind, outcomes: list[Outcome]) -> dict[str, float]:
@@ -94,15 +93,11 @@ class Health:
     def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
         """Takes a request's outcomes."""
         # A validation rollout often comes alone, and is never held for a group.
-        outcomes = [
-            o for o in outcomes if o.result.reason != SHORT_GROUP or (o.case and o.case.rollout.split == "train")
-        ]
+        outcomes = [one for one in outcomes if one.result.reason != SHORT_GROUP or one.is_for_training]
         results = [outcome.result for outcome in outcomes]
         if invalid := [result for result in results if result.status == Status.INVALID or result.reason == SHORT_GROUP]:
-            problem = (
-                f"{len(invalid)} of {len(results)} rollouts cannot be scored: {invalid[0].detail}{first_hit(origin)}"
-            )
-            self._report_invalid(invalid[0].reason, problem)
+            problem = f"{len(invalid)} of {len(results)} rollouts cannot be scored: {invalid[0].detail}"
+            self._report_invalid(invalid[0].reason, problem + first_hit(origin))
         judged = [r for r in results if r.status in (Status.SCORED, Status.FAILED) or r.reason == TOO_LONG]
         if failed := [result for result in judged if result.status != Status.SCORED]:
             self._log.warning(failed[0].reason, f"{len(failed)} of {len(results)} rollouts failed: {failed[0].detail}")

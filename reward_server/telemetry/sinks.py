@@ -64,16 +64,13 @@ def _chat_body(url: str, text: str) -> dict[str, Any] | None:
     return None
 
 
-class Webhook:
+class Webhook(Sink):
     """A POST to a chat service, or to anything else."""
 
-    forgets = False
-    takes_advisory = True
     shared_by_replicas = True
 
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
-        self._http, self._url = http, url
-        self.name = f"the webhook at {origin(url)}"
+        self._http, self._url, self.name = http, url, f"the webhook at {origin(url)}"
 
     async def send(self, notice: Notice) -> None:
         # Chat services read <!channel> and <url|label> as markup, and run names come from users.
@@ -81,12 +78,10 @@ class Webhook:
         await _post(self._http, self._url, _chat_body(self._url, text) or notice.to_json() | {"text": text})
 
 
-class Alertmanager:
+class Alertmanager(Sink):
     """Alertmanager's API."""
 
     forgets = True
-    takes_advisory = True
-    shared_by_replicas = False
 
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
         self._http = http
@@ -105,11 +100,9 @@ class Alertmanager:
         await _post(self._http, self._url, [alert])
 
 
-class Command:
+class Command(Sink):
     """A program that gets the notice on its input."""
 
-    forgets = False
-    shared_by_replicas = False
     name = "REWARD_ALERT_COMMAND"
 
     def __init__(self, command: str, takes_advisory: bool) -> None:

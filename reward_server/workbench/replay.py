@@ -239,7 +239,7 @@ class Replay:
         return replace(record.rollout, profile=self._profile_for(record.rollout) or record.rollout.profile)
 
     def _same_judge(self, record: Record, profile: Profile) -> bool:
-        asked = [self._setup.judge_of(part) for part in profile.with_parts() if part.prompt]
+        asked = self._setup.judges_of(profile)
         if not (self._runtime and asked and (judge := self._runtime.router.judges.get(asked[0]))):
             return True
         if record.judge_scope:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from reward_server.common.errors import Blame
+from reward_server.common.tasks import Blame
 from reward_server.core import failure
 from reward_server.core.failure import reward_range, ungraded
 from reward_server.core.profile import Profile
