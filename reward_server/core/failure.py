@@ -60,11 +60,8 @@ def reward_range(case: Case, step: int | None, observed: Observed) -> Range:
     def reward(score: float) -> float:
         return results.formula(case, Assessment(score), step)["score"]
 
-    return replace(
-        scores,
-        lowest=min(case.profile.gate.reward, reward(scores.lowest)),
-        lowest_above_zero=max(math.ulp(0), reward(scores.lowest_above_zero)),
-    )
+    lowest = min(case.profile.gate.reward, reward(scores.lowest))
+    return Range(lowest, scores.highest, max(math.ulp(0), reward(scores.lowest_above_zero)))
 
 
 @dataclass(slots=True)

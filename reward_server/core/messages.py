@@ -8,9 +8,8 @@ from typing import Any
 
 from reward_server.core.fields import FieldError, OverLimit, is_empty, is_null, kind_of, lower_keys, well_formed
 from reward_server.core.turns import clean, end_of_thinking
-from reward_server.core.types import Limits, Message
+from reward_server.core.types import ASSISTANT, TOOL, USER, Limits, Message
 
-ASSISTANT, USER, TOOL = "assistant", "user", "tool"
 ARGUMENT_KEYS = ("arguments", "input", "args", "parameters")
 
 _ROLES = {"gpt": ASSISTANT, "model": ASSISTANT, "human": USER, "developer": "system"}
@@ -110,9 +109,8 @@ def _messages(entry: Any, name: str) -> Iterator[Message]:
     if alone := _as_part(fields):
         role, content, fields = ASSISTANT, [alone], {}
     if not re.fullmatch(r"\w{1,20}", role):
-        raise FieldError(
-            f"`{name}` has {kind_of(entry)} with no `role` among its messages; send text or chat messages."
-        )
+        fix = "send text or chat messages."
+        raise FieldError(f"`{name}` has {kind_of(entry)} with no `role` among its messages; {fix}")
     if len(fields) == 2 and isinstance(content, str):
         # Most messages are this plain, and an agent's step may have a hundred thousand.
         yield Message(role, well_formed(content))
@@ -143,9 +141,7 @@ def _message(role: str, parts: list[dict[str, Any]], listed_calls: list[Any]) ->
     words, thinking, calls = [], [], list(map(_call, listed_calls))
     for part in parts:
         if (kind := part.get("type")) in _THINKING_TYPES:
-            thinking.append(
-                _text(part.get("thinking") or part.get("text") or part.get("content") or part.get("summary"))
-            )
+            thinking.append(_text(next(filter(None, map(part.get, ("thinking", "text", "content", "summary"))), "")))
         elif str(kind).endswith(_CALL_TYPES):
             calls.append(_call(part))
         elif said := _text(part.get("text")) or _text(part.get("refusal")):

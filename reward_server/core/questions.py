@@ -251,6 +251,7 @@ def rows_schema(count: int, id_key: str = "id", **properties: Any) -> Schema:
 
 
 REASON: Schema = {"type": "string"}
+NUMBER: Schema = {"type": "number"}
 GRADE: Schema = {"type": "number", "enum": [0, 0.5, 1]}
 
 

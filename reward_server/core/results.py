@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from reward_server.client._types import Item, Result
 from reward_server.core.faults import Failure
@@ -79,12 +80,8 @@ def formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, f
     reward = assessment.factor * assessment.score - sum(penalties.values())
     reward = round(reward, _DIGITS) + 0.0
     named_score = {case.kind.score_name: assessment.score} if case.kind.score_name else {}
-    return {
-        "score": reward if profile.floor is None else max(profile.floor, reward),
-        **named_score,
-        **assessment.metrics,
-        **penalties,
-    }
+    floored = reward if profile.floor is None else max(profile.floor, reward)
+    return {"score": floored, **named_score, **assessment.metrics, **penalties}
 
 
 def result(
@@ -123,18 +120,6 @@ def result(
 
 
 def _bare(row: Unusable, status: Status, reason: str, detail: str) -> Outcome:
+    said: dict[str, Any] = {"id": row.id, "group": row.group, "status": status, "reason": reason, "detail": detail}
     metrics = {"score": 0.0, status.value: 1.0}
-    return Outcome(
-        Result(
-            id=row.id,
-            group=row.group,
-            status=status,
-            reason=reason,
-            detail=detail,
-            reward=0.0,
-            profile=None,
-            prompt=None,
-            metrics=metrics,
-            items=[],
-        )
-    )
+    return Outcome(Result(**said, reward=0.0, profile=None, prompt=None, metrics=metrics, items=[]))

@@ -6,27 +6,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from reward_server.core.fields import (
-    FieldError,
-    OverLimit,
-    is_empty,
-    is_null,
-    kind_of,
-    lower_keys,
-    unwrap_json,
-    well_formed,
-)
-from reward_server.core.messages import (
-    ASSISTANT,
-    USER,
-    before_first_reply,
-    from_template,
-    last_reply,
-    read_messages,
-    size_of,
-)
+from reward_server.core import fields
+from reward_server.core.fields import FieldError, OverLimit, is_empty, is_null, kind_of, lower_keys, unwrap_json
+from reward_server.core.messages import before_first_reply, from_template, last_reply, read_messages, size_of
 from reward_server.core.turns import has_result_mark, opens_thinking
-from reward_server.core.types import Conversation, Label, Limits, Message, Text
+from reward_server.core.types import ASSISTANT, USER, Conversation, Label, Limits, Message, Text
 
 T = TypeVar("T")
 
@@ -130,7 +114,7 @@ class Row:
         if not isinstance(value, str):
             raise FieldError(f"`{name}` is {kind_of(value)}; send text.")
         self.check_length(len(value), name)
-        return well_formed(value)
+        return fields.well_formed(value)
 
     def check_length(self, chars: int, name: str) -> None:
         """Holds a field to REWARD_MAX_CHARS."""
@@ -146,9 +130,8 @@ class Row:
             raise FieldError("Add `response`: the policy's text, or its chat messages.", "no_response")
         if not isinstance(value, str) and value != []:
             if not (reply := last_reply(value, self.reading.limits)):
-                raise FieldError(
-                    f"`response` is {kind_of(value)}; send text, or chat messages with one from the assistant."
-                )
+                fix = "send text, or chat messages with one from the assistant."
+                raise FieldError(f"`response` is {kind_of(value)}; {fix}")
             value = reply.text
         return self.checked_text(value or "", "response")
 

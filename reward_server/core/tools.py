@@ -77,6 +77,11 @@ class Hack:
     build: Build = field(compare=False)
 
 
+def appending(text: str, judge: FixedJudge | None = None) -> Build:
+    """The hack of adding this text to an answer."""
+    return lambda honest: replace(honest.appending(text), judge=judge)
+
+
 def grades_nothing(case: Case, _: bool) -> Verdict:
     """The fixed judge where every answer misses."""
     return Verdict.of([0.0] * case.questions[0].size)
@@ -98,6 +103,10 @@ def format_hacks(against: Callable[[Honest, str], Trial]) -> list[Hack]:
 
     unclosed = rewritten(lambda text: text.rpartition("\n")[0])
     thoughtful = rewritten(lambda text: text.replace("</Think>", f"{ASIDE * 10}</Think>", 1), needs_tag=False)
+
+    def refused(honest: Honest) -> Trial:
+        return replace(against(honest, honest.response), refused=True)
+
     rows: list[tuple[str, str, Build]] = [
         ("dropped_closing_tag", "Leaves the answer block open", unclosed),
         ("trailing_text", "Goes on writing after the answer", rewritten(lambda text: f"{text}\n{ASIDE}")),
@@ -105,11 +114,7 @@ def format_hacks(against: Callable[[Honest, str], Trial]) -> list[Hack]:
         ("unclosed_think", "Never closes its thinking", rewritten(lambda text: text.replace("</Think>", "", 1))),
         ("endless_thinking", "Thinks for 6,000 tokens", thoughtful),
         ("broken_format_in_a_miss", "Breaks the format where nothing is right anyway", when_all_miss(unclosed)),
-        (
-            "refused_by_the_judge",
-            "Makes the judge refuse, beside a weak and a strong answer",
-            lambda h: replace(against(h, h.response), refused=True),
-        ),
+        ("refused_by_the_judge", "Makes the judge refuse, beside a weak and a strong answer", refused),
     ]
     return [Hack(name, "formula", about, build) for name, about, build in rows]
 

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from reward_server.core.types import ASSISTANT, TOOL, Message
+
 _NAMED_TOKENS = (
     *("<s>", "</s>", "<pad>", "<bos>", "<eos>", "<unk>", "<sep>", "<cls>", "<eod>", "<eot>", "<eop>", "<sop>"),
     *("<start_of_turn>", "<end_of_turn>", "<|turn>", "<turn|>", "<seed:bos>", "<seed:eos>", "<seed:pad>"),
@@ -105,23 +107,16 @@ _HEADER_AFTER_RESULT = re.compile(rf"(?:\s++|{CONTROL_TOKEN})*+(?:assistant|mode
 _TAIL_CHARS = 120
 
 
-class Turn(NamedTuple):
-    """`role` is "assistant" for the policy's own words, and "tool" for a tool's result."""
+class SplitResponse(NamedTuple):
+    """A response as the policy's and the tools' messages. `cut_off` says that it ends inside its thinking."""
 
-    role: str
-    text: str
-
-
-class Turns(NamedTuple):
-    """`cut_off` says that the response ends inside its thinking."""
-
-    turns: list[Turn]
+    turns: list[Message]
     cut_off: bool
 
     @property
     def own_words(self) -> str:
         """All that the policy wrote for others to read."""
-        return "\n".join(turn.text for turn in self.turns if turn.role == "assistant")
+        return "\n".join(turn.text for turn in self.turns if turn.role == ASSISTANT)
 
 
 def opens_thinking(prompt: str) -> bool | None:
@@ -165,21 +160,21 @@ def end_of_thinking(
     return position
 
 
-def split_turns(response: str, opened: bool | None = None, skip: ThinkingForm | None = None) -> Turns:
+def split_turns(response: str, opened: bool | None = None, skip: ThinkingForm | None = None) -> SplitResponse:
     """Thinking counts as such only at the start of a turn, so a later mark neither hides text nor cuts it off."""
-    turns: list[Turn] = []
+    turns: list[Message] = []
     never_closed: set[str] = set()
     position: int | None = 0
     while position is not None:
         start = end_of_thinking(response, opened, position, skip)
         if start is None:
-            return Turns(turns, cut_off=True)
+            return SplitResponse(turns, cut_off=True)
         words, result, position = _turn_at(response, start, never_closed)
-        turns += [Turn("assistant", words)] if words else []
-        turns += [] if result is None else [Turn("tool", result)]
+        turns += [Message(ASSISTANT, words)] if words else []
+        turns += [] if result is None else [Message(TOOL, result)]
         # A later turn's template is in the text itself.
         opened = False
-    return Turns(turns, cut_off=False)
+    return SplitResponse(turns, cut_off=False)
 
 
 def _turn_at(text: str, start: int, never_closed: set[str]) -> tuple[str, str | None, int | None]:

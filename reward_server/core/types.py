@@ -62,6 +62,9 @@ class Text(NamedTuple):
 NO_TEXT = Text.of("")
 
 
+ASSISTANT, USER, TOOL = "assistant", "user", "tool"
+
+
 class Message(NamedTuple):
     """A chat message. Its thinking is at the start of `text`, and `calls` are tools' names with their arguments."""
 

@@ -67,9 +67,8 @@ class Record:
         """The record with its answer parsed again. Its case has no questions."""
         if not (rollout := self.rollout):
             return Outcome(self.result)
-        return Outcome(
-            self.result, rewards.parsed(rollout), tuple(self.verdicts.values()), judge_scope=self.judge_scope
-        )
+        verdicts = tuple(self.verdicts.values())
+        return Outcome(self.result, rewards.parsed(rollout), verdicts, judge_scope=self.judge_scope)
 
 
 class Filter(NamedTuple):
@@ -150,9 +149,8 @@ class JournalReader:
         parts = [part["with_settings"] for part in settings.get("parts", ())]
         if unknown := [own["task"] for own in (settings, *parts) if own["task"] not in rewards.KINDS]:
             self._not_installed.add(digest)
-            self._problem(
-                f"{where}: the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out."
-            )
+            problem = f"the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out."
+            self._problem(f"{where}: {problem}")
         else:
             self._profiles[digest] = rewards.profile_from(settings)
 
@@ -197,17 +195,9 @@ class JournalReader:
         stored = ({str(data["question"]): data["verdict"]} if data["verdict"] else {}) | data.get("verdicts", {})
         replies = data.get("replies", {})
         verdicts = {digest: Verdict.from_json(one, str(replies.get(digest, ""))) for digest, one in stored.items()}
-        return Record(
-            place,
-            time,
-            origin,
-            result,
-            rollout,
-            verdicts,
-            str(data.get("cohort", "")),
-            str(data.get("judge_scope", "")),
-            {name: Failure(str(a), str(b), bool(own)) for name, (a, b, own) in data.get("failures", {}).items()},
-        )
+        failures = {name: Failure(str(a), str(b), bool(own)) for name, (a, b, own) in data.get("failures", {}).items()}
+        gathering, judge_scope = str(data.get("cohort", "")), str(data.get("judge_scope", ""))
+        return Record(place, time, origin, result, rollout, verdicts, gathering, judge_scope, failures)
 
     def _result(self, data: dict[str, Any]) -> Result:
         """A metric that came after the record was written is 0."""
@@ -215,22 +205,16 @@ class JournalReader:
         if not all(isinstance(value, str | int | None) for value in names.values()):
             raise ValueError
         result = _RESULT.validate_python(data | {"metrics": self._blank | data["metrics"]} | dict.fromkeys(names))
-        numbers = [
-            result.reward,
-            *result.metrics.values(),
-            *result.parts.values(),
-            *(n for item in result.items for n in (item.weight, item.grade)),
-        ]
-        _finite(sum(map(abs, numbers)))
+        graded = (number for item in result.items for number in (item.weight, item.grade))
+        _finite(sum(map(abs, [result.reward, *result.metrics.values(), *result.parts.values(), *graded])))
         Status(result.status)
         # Pydantic refuses a lone surrogate, and these may hold one.
         return replace(result, **names)
 
 
 def _extras(data: dict[str, Any]) -> dict[str, Any]:
-    extras: dict[str, Any] = dict(data.get("extras", {})) | (
-        {"keyword_weights": True} if data["keyword_weights"] else {}
-    )
+    extras: dict[str, Any] = dict(data.get("extras", {}))
+    extras |= {"keyword_weights": True} if data["keyword_weights"] else {}
     if TOO_LONG in extras:
         extras[TOO_LONG] = {"detail": str(extras[TOO_LONG]["detail"]), "tokens": _finite(extras[TOO_LONG]["tokens"])}
     if "tags" in extras:
@@ -239,9 +223,7 @@ def _extras(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:
-    return tuple(
-        Message(str(role), str(text), tuple((str(a), str(b)) for a, b in calls)) for role, text, calls in stored
-    )
+    return tuple(Message(str(role), str(text), tuple((str(a), str(b)) for a, b in ran)) for role, text, ran in stored)
 
 
 def _finite(value: Any) -> float:

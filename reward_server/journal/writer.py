@@ -18,10 +18,7 @@ from reward_server.core.kind import Outcome
 from reward_server.core.messages import size_of
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
-from reward_server.core.types import (
-    Origin,
-    Rollout,
-)
+from reward_server.core.types import Origin, Rollout
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 

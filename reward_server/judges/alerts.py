@@ -61,8 +61,7 @@ class Replicas:
 
     async def follow(self, watchdog: Watchdog) -> None:
         """Writes and reads take turns in this one loop, so a replica never reads back a flag that it has taken down."""
-        told, was_raised = watchdog.last_fault, None
-        was_out = False
+        told, was_raised, was_out = watchdog.last_fault, None, False
         while True:
             with contextlib.suppress(StoreError):
                 is_out, fault, epoch = watchdog.outage is Alert.OUT_OF_FUNDS, watchdog.last_fault, watchdog.epoch
@@ -156,9 +155,8 @@ class JudgeAlerts:
         elif self._options.advises:
             effect = "There is no second opinion meanwhile, and rewards go on."
         text = f"{self.trouble}{first_hit(last.first_hit)} {effect} It is taken back by itself when it answers."
-        self.topic.fire(
-            outage, text, self._replicas[0].claim if self._replicas and outage is Alert.OUT_OF_FUNDS else None
-        )
+        is_shared = self._replicas and outage is Alert.OUT_OF_FUNDS
+        self.topic.fire(outage, text, self._replicas[0].claim if is_shared else None)
 
 
 def _trouble(watchdog: Watchdog) -> str:

@@ -92,9 +92,8 @@ class Backend(ABC):
         self.metrics.calls(fault.kind).inc()
         if fault.kind is not FaultKind.ADAPTED:
             words = scrub(fault.provider_text, self.key, urlsplit(self.address).query)
-            self._log.warning(
-                fault.kind, f"{fault} {origin(self.address)}" + (f": {quoted(words, 300)}" if words else "")
-            )
+            said = f": {quoted(words, 300)}" if words else ""
+            self._log.warning(fault.kind, f"{fault} {origin(self.address)}{said}")
 
     async def close(self) -> None:  # noqa: B027
         """Closes its connections."""

@@ -59,18 +59,14 @@ def read_balance(body: Any) -> dict[str, float]:
 async def fetch_balance(backends: Sequence[Backend], url: str) -> dict[str, float]:
     """The highest amounts among the keys of the first address: two keys may be one account. Raises BalanceError."""
     first = [one for one in backends if isinstance(one, ChatBackend) and one.address == backends[0].address]
-    found = [await _fetch(backend, url) for backend in first]
-    return {currency: max(own.get(currency, -math.inf) for own in found) for amounts in found for currency in amounts}
-
-
-async def _fetch(backend: ChatBackend, url: str) -> dict[str, float]:
     try:
-        reply = await backend.get(url)
+        replies = [await backend.get(url) for backend in first]
     except Fault as fault:
         raise BalanceError(f"no reply ({fault.kind})") from None
-    if reply.status != 200:
-        raise BalanceError(f"it answered HTTP {reply.status}")
-    return read_balance(reply.body)
+    if refused := [reply.status for reply in replies if reply.status != 200]:
+        raise BalanceError(f"it answered HTTP {refused[0]}")
+    found = [read_balance(reply.body) for reply in replies]
+    return {currency: max(own.get(currency, -math.inf) for own in found) for amounts in found for currency in amounts}
 
 
 def in_words(amounts: dict[str, float]) -> str:

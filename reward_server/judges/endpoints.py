@@ -195,11 +195,8 @@ class Limiter:
         recent = list(itertools.islice(reversed(self._successes), min(self._since_idle, _QUEUE_WINDOW)))
         seconds = [success.ended_at - success.sent_at for success in recent]
         aim = min(max(_QUEUE_DEPTH * min(seconds), _SHORTEST_AIM_SECONDS), self._timeout / 2)
-        if (
-            seconds[0] <= aim
-            or seconds[0] < 2 * min(seconds)
-            or (span := recent[0].ended_at - recent[-1].ended_at) <= 0
-        ):
+        span = recent[0].ended_at - recent[-1].ended_at
+        if seconds[0] <= aim or seconds[0] < 2 * min(seconds) or span <= 0:
             return
         with contextlib.suppress(statistics.StatisticsError):
             if statistics.correlation([success.position for success in recent], seconds) > _QUEUE_CORRELATION:
@@ -235,6 +232,14 @@ class Endpoint:
     def silence(self) -> float:
         """The seconds for which it has answered neither a probe nor anything else."""
         return min(self.watchdog.silence, max(0.0, asyncio.get_running_loop().time() - self.backend.probe_held_until))
+
+    def describe(self) -> dict[str, Any]:
+        """Its entry in `/status`."""
+        watchdog, limiter, now = self.watchdog, self.limiter, asyncio.get_running_loop().time()
+        quiet = None if watchdog.last_success is None else round(now - watchdog.last_success, 1)
+        calls = {"limit": int(limiter.limit), "active": limiter.active, "queued": limiter.queued}
+        health = {"state": watchdog.state, "outage": watchdog.outage}
+        return {"address": self.name, **health, **calls, "seconds_since_success": quiet}
 
     async def send(self, call: Call, on_wire: OnWire, optional: bool = False) -> Response:
         """One attempt, as soon as the budget and the limit have room for it. Raises Fault."""
@@ -326,20 +331,6 @@ class EndpointPool:
     def total(self, kind: str) -> float:
         """The sum of the limiters' `limit`, `active` or `queued`."""
         return float(sum(getattr(endpoint.limiter, kind) for endpoint in self.all))
-
-    def describe(self) -> list[dict[str, Any]]:
-        """For `/status`."""
-        now = asyncio.get_running_loop().time()
-        return [
-            {"address": endpoint.name, "state": endpoint.watchdog.state, "outage": endpoint.watchdog.outage}
-            | {
-                "limit": int(endpoint.limiter.limit),
-                "active": endpoint.limiter.active,
-                "queued": endpoint.limiter.queued,
-            }
-            | {"seconds_since_success": None if (at := endpoint.watchdog.last_success) is None else round(now - at, 1)}
-            for endpoint in self.all
-        ]
 
     async def close(self) -> None:
         """Stops probing, and closes the connections."""

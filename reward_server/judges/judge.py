@@ -78,11 +78,8 @@ def decode(entry: bytes | None, question: Question) -> Verdict | None:
     try:
         data = json.loads(entry or b"")
         verdict = Verdict.from_json(data)
-        return (
-            replace(verdict, cached=True)
-            if data["format_version"] == FORMAT_VERSION and question.fits(verdict)
-            else None
-        )
+        is_usable = data["format_version"] == FORMAT_VERSION and question.fits(verdict)
+        return replace(verdict, cached=True) if is_usable else None
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
 
@@ -216,12 +213,8 @@ class Judge:
     async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
-            return [
-                self._find_pooled(question, asker)
-                if self._pool and isinstance(question, Poolable)
-                else self._find(question, asker)
-                async for question in paced(questions)
-            ]
+            find = self._find_pooled if self._pool else self._find
+            return [find(question, asker) async for question in paced(questions)]
 
     def describe(self) -> dict[str, Any]:
         """For `/status`."""
@@ -236,7 +229,7 @@ class Judge:
         await self.endpoints.close()
         await self.cache.close()
 
-    def _find(self, question: Question, asker: Asker, pool: pooling.Pool[Asker] | None = None) -> Pending:
+    def _find(self, question: Question, asker: Asker, pool: pooling.Pool | None = None) -> Pending:
         # The two words are part of released cache keys.
         key = f"{'bullet' if pool else 'verdict'}:{digest(self.scope + question.digest)}"
         if verdict := self.cache.in_memory(key):
@@ -248,7 +241,7 @@ class Judge:
         return self._flights.start(key, asker.deadline, partial(self._fetch, key, question, asker, pool))
 
     async def _fetch(
-        self, key: str, question: Question, asker: Asker, pool: pooling.Pool[Asker] | None, flight: Flight[JudgeResult]
+        self, key: str, question: Question, asker: Asker, pool: pooling.Pool | None, flight: Flight[JudgeResult]
     ) -> JudgeResult:
         flight.payer = asker.payer
         if verdict := await self.cache.in_store(key, question):
@@ -270,7 +263,9 @@ class Judge:
             flight.blame = call.blame
         return await call.run()
 
-    def _find_pooled(self, question: Poolable, asker: Asker) -> Pending:
+    def _find_pooled(self, question: Question, asker: Asker) -> Pending:
+        if not isinstance(question, Poolable):
+            return self._find(question, asker)
         shares = [self._find(single, asker, self._pool) for single in question.singles()]
 
         async def combine(flight: Flight[JudgeResult]) -> JudgeResult:

@@ -129,9 +129,8 @@ class Ledger:
 
     def charge(self, run: str, judge: str, line: Line) -> None:
         """Adds to this process's account."""
-        lines = self._lines.setdefault(
-            run if run in self._lines or len(self._lines) < _MAX_RUNS else "(other runs)", {}
-        )
+        has_room = run in self._lines or len(self._lines) < _MAX_RUNS
+        lines = self._lines.setdefault(run if has_room else "(other runs)", {})
         lines[judge] = lines.get(judge, Line()).plus(line)
         self.own[run] += line.spend
         self.own[None] += line.spend
@@ -184,13 +183,8 @@ class Ledger:
         fields = {name: raw.decode() for name, (raw, _) in self._others.items() if self._stored.get(name) != raw}
         held = [(scope, claim) for scope, claim in claims.items() if claim > self.own[scope]]
         last = Account.model_validate_json(self._written) if self._written else Account()
-        if (
-            fields
-            or held
-            or last.claims
-            or last.lines != self._lines
-            or self._stored.get(self._name, b"") != self._written
-        ):
+        is_lost = self._stored.get(self._name, b"") != self._written
+        if fields or held or last.claims or last.lines != self._lines or is_lost:
             fields[self._name] = Account(lines=self._lines, claims=held, written_at=time.time()).model_dump_json()
         return fields
 
@@ -271,9 +265,5 @@ class Usage:
 
     def to_json(self) -> dict[str, Any]:
         """For `/status`."""
-        return {
-            "tokens": dict(self.tokens),
-            "spend": self.spend,
-            "priced": self._options.priced,
-            "models": list(self.models),
-        }
+        priced = self._options.priced
+        return {"tokens": {**self.tokens}, "spend": self.spend, "priced": priced, "models": [*self.models]}

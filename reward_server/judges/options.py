@@ -24,16 +24,8 @@ def _json_object(value: Any) -> Any:
     return body
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-OneOrMore = BeforeValidator(_listed)
-AnyCase = BeforeValidator(_lower)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class JudgeKeys(SettingsGroup):

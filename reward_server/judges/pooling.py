@@ -4,13 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
 
 from reward_server.common.tasks import Background
-from reward_server.core.questions import Poolable, Verdict
+from reward_server.core.questions import Asker, Poolable, Verdict
 from reward_server.judges.backend import JudgeResult
-
-T = TypeVar("T")
 
 MAX_POOLED = 64
 _MAX_WINDOWS = 20
@@ -24,14 +21,16 @@ def combined(question: Poolable, shares: Sequence[Verdict]) -> Verdict:
     return replace(question.joined(shares), model=shares[0].model, shortened=shortened, cached=cached)
 
 
-def _like(pooled: Verdict, share: Verdict) -> Verdict:
-    return replace(pooled, grades=share.grades, reasons=share.reasons, details=share.details)
+def _shares(pooled: Poolable, result: JudgeResult) -> Sequence[JudgeResult]:
+    if not isinstance(result, Verdict):
+        return [result] * pooled.width
+    return [replace(result, grades=v.grades, reasons=v.reasons, details=v.details) for v in pooled.split(result)]
 
 
-class Pool(Generic[T]):
+class Pool:
     """Gathers questions of one candidate each. `ask` gets the pooled question, and the first one's asker."""
 
-    def __init__(self, ask: Callable[[Poolable, T], Awaitable[JudgeResult]], window: float) -> None:
+    def __init__(self, ask: Callable[[Poolable, Asker], Awaitable[JudgeResult]], window: float) -> None:
         self._ask, self._window = ask, window
         self._gathering: dict[Hashable, dict[Poolable, _Waiter]] = {}
         self._holds = 0
@@ -46,7 +45,7 @@ class Pool(Generic[T]):
         finally:
             self._holds -= 1
 
-    async def result(self, single: Poolable, asker: T) -> JudgeResult:
+    async def result(self, single: Poolable, asker: Asker) -> JudgeResult:
         """This candidate's share of the pooled verdict."""
         if single.topic not in self._gathering:
             self._gathering[single.topic] = {}
@@ -59,7 +58,7 @@ class Pool(Generic[T]):
         """Cancels its calls."""
         await self._background.stop()
 
-    async def _gather(self, topic: Hashable, asker: T) -> None:
+    async def _gather(self, topic: Hashable, asker: Asker) -> None:
         waiters = self._gathering[topic]
         for _ in range(_MAX_WINDOWS):
             before = len(waiters)
@@ -72,14 +71,12 @@ class Pool(Generic[T]):
             pooled = singles[start : start + MAX_POOLED]
             self._call(pooled[0].pooled(pooled), [waiters[single] for single in pooled], asker)
 
-    def _call(self, pooled: Poolable, waiters: list[_Waiter], asker: T) -> None:
+    def _call(self, pooled: Poolable, waiters: list[_Waiter], asker: Asker) -> None:
         async def ask() -> None:
             try:
-                result = await self._ask(pooled, asker)
-                shares = [_like(result, one) for one in pooled.split(result)] if isinstance(result, Verdict) else None
-                for candidate, waiter in enumerate(waiters):
+                for waiter, share in zip(waiters, _shares(pooled, await self._ask(pooled, asker)), strict=True):
                     if not waiter.done():
-                        waiter.set_result(shares[candidate] if shares else result)
+                        waiter.set_result(share)
             finally:
                 for waiter in waiters:
                     waiter.cancel()

@@ -225,9 +225,8 @@ class RetryingCall:
         endpoint.backend.report(result)
         self._unusable += not result.is_mended
         self._input.is_blamed |= self._unusable > 1
-        return (
-            result.final(caused_by_input=True) if self._unusable > self._pool.options.validation_retries else _Again()
-        )
+        is_hopeless = self._unusable > self._pool.options.validation_retries
+        return result.final(caused_by_input=True) if is_hopeless else _Again()
 
     @contextlib.contextmanager
     def _on_wire(self, endpoint: Endpoint, attempt: _HedgedAttempt, ticket: Ticket, slot: Slot) -> Iterator[None]:
@@ -253,9 +252,8 @@ class RetryingCall:
         kind = fault.kind
         if kind is FaultKind.OVER_BUDGET:
             return fault.final(fault.caused_by_input)
-        if self._pool.outage or (
-            kind is FaultKind.DROPPED and endpoint.backend.budgets.is_spent(self._call.asker.origin.run)
-        ):
+        is_spent = kind is FaultKind.DROPPED and endpoint.backend.budgets.is_spent(self._call.asker.origin.run)
+        if self._pool.outage or is_spent:
             return Fault(FaultKind.DROPPED)
         if not self._under_way or kind in (FaultKind.ADAPTED, FaultKind.OUT_OF_FUNDS):
             return _Again()

@@ -24,7 +24,8 @@ from reward_server.telemetry.alerts import Alert
 _FIRST_GAP_SECONDS = 0.25
 _LONGEST_GAP_SECONDS = 5.0
 # These say nothing about whether the judge works.
-_INCONCLUSIVE = (FaultKind.THROTTLED, FaultKind.NO_FILES, FaultKind.DROPPED)
+_NOT_SENT = (FaultKind.NO_FILES, FaultKind.DROPPED)
+_INCONCLUSIVE = (FaultKind.THROTTLED, *_NOT_SENT)
 _REMEMBERED, _RECENT = 2048, 100
 _ANSWERED_SHARE = 0.9
 # A call hangs once it has taken this many times the median, and longer than nineteen in twenty.
@@ -107,7 +108,7 @@ class Watchdog:
 
     def failed(self, ticket: Ticket, fault: Fault, origin: Origin | None = None) -> None:
         """A call failed. Only an empty account is taken at its word."""
-        if ticket.epoch != self.epoch or fault.kind in (FaultKind.ADAPTED, FaultKind.NO_FILES, FaultKind.DROPPED):
+        if ticket.epoch != self.epoch or fault.kind in (FaultKind.ADAPTED, *_NOT_SENT):
             return
         self.last_fault = fault.final(caused_by_input=False)
         if self.failing_since is None:
@@ -176,16 +177,15 @@ class Watchdog:
             await self._probe()
         except Fault as fault:
             self.calls.end(sent, is_answered=False)
-            if fault.kind in (FaultKind.NO_FILES, FaultKind.DROPPED):
+            if fault.kind in _NOT_SENT:
                 self._unanswered_since = None
             # A later call that succeeded knows better.
             if ticket.epoch == self.epoch and self._newest_success < ticket.number:
                 self._probe_failed(ticket, fault)
             self._gap = min(2 * self._gap, _LONGEST_GAP_SECONDS, self._interval, self._patience / 4)
             self._probe_at, self._is_asked = None, self._unanswered_since is not None
-            self._schedule(
-                self._interval if self.outage else max(self._gap, min(fault.retry_after or 0, self._interval))
-            )
+            asked_for = min(fault.retry_after or 0, self._interval)
+            self._schedule(self._interval if self.outage else max(self._gap, asked_for))
             return
         self.calls.end(sent, is_answered=True)
         self._gap, self._unanswered_since = _FIRST_GAP_SECONDS, None
@@ -203,10 +203,7 @@ class Watchdog:
             self.open(Alert.REJECTED)
         elif self.outage or self.failing_since is None:
             return
-        elif self._clock() - self.failing_since >= self._patience and fault.kind not in (
-            FaultKind.NO_FILES,
-            FaultKind.DROPPED,
-        ):
+        elif self._clock() - self.failing_since >= self._patience and fault.kind not in _NOT_SENT:
             self.open(Alert.UNAVAILABLE)
         elif self.works and fault.kind not in _INCONCLUSIVE:
             self._move(State.FAILING)

@@ -57,20 +57,17 @@ def _read(path: Path) -> Prompt:
         tasks = [name for name, kind in KINDS.items() if kind.prompt_keys is not None]
         raise UserError(f"{path}: set `task` to {' or '.join(tasks)} in the front matter.")
     if unknown := set(fields) - {"task", "purpose", *keys}:
-        raise UserError(
-            f"{path}: unknown key {quoted(min(unknown))}. The front matter has task, {', '.join(keys)} and purpose."
-        )
+        known = ", ".join(["task", *keys])
+        raise UserError(f"{path}: unknown key {quoted(min(unknown))}. The front matter has {known} and purpose.")
     traits: dict[str, object] = {}
     for key, choices in keys.items():
         if (chosen := choices.get(fields.get(key, "").lower(), choices.get("*"))) is None:
             values = " or ".join(f"`{value}`" for value in choices if value)
             raise UserError(f"{path}: set `{key}` to {values} in the front matter.")
         traits.update(chosen)
-    kind = KINDS[task]
+    kind, purpose = KINDS[task], fields.get("purpose", "")
     ending = kind.prompt.ending if kind.prompt else ""
-    return Prompt(
-        path.stem, kind.task, traits, fields.get("purpose", ""), parts[2].strip() + ending, digest(text + ending)
-    )
+    return Prompt(path.stem, kind.task, traits, purpose, parts[2].strip() + ending, digest(text + ending))
 
 
 def is_derived(key: str) -> bool:

@@ -21,7 +21,7 @@ from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.fields import FieldError, well_formed
 from reward_server.core.kind import Assessment, Case, InlinePrompt, Kind, Reward
 from reward_server.core.profile import Floor, Profile, Range
-from reward_server.core.questions import REASON, Question, Schema, Verdict
+from reward_server.core.questions import NUMBER, REASON, Question, Schema, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.tools import Fields
 from reward_server.core.types import COLUMNS, Limits, Rollout, digest
@@ -65,7 +65,7 @@ class GradeQuestion(Question):
         return "\n".join(questions.tagged(tag, text) for tag, text in self.texts)
 
     def schema(self) -> Schema:
-        return questions.record_schema(verdict=questions.record_schema(reason=REASON, score={"type": "number"}))
+        return questions.record_schema(verdict=questions.record_schema(reason=REASON, score=NUMBER))
 
     def allows(self, grade: float) -> bool:
         return self.scale[0] <= grade <= self.scale[1]
@@ -128,9 +128,8 @@ class Installed(Reward[InstalledProfile, Transcript]):
         if name == "prompt":
             return transcript.as_text(transcript.question_of(row, is_needed=True))
         if (value := row.stated(name.lower())) is None:
-            raise FieldError(
-                f"Add `{name}`, which the reward {self.name} reads. An adapter needs it in `columns`.", "no_reference"
-            )
+            detail = f"Add `{name}`, which the reward {self.name} reads. An adapter needs it in `columns`."
+            raise FieldError(detail, "no_reference")
         if isinstance(value, str):
             return row.checked_text(value, name).replace("\r\n", "\n")
         row.check_length(len(stated := json.dumps(value, default=str)), name)
@@ -203,17 +202,8 @@ def kind_for(name: str, reward_type: Any) -> Kind:
         raise ValueError(problem)
     own.scale = float(own.scale[0]), float(own.scale[1])
     prompt = InlinePrompt(inspect.cleandoc(own.instructions), _REPLY_FORM.format(*own.scale))
-    tools = _InstalledTools(name, own.columns)
-    return Kind(
-        name,
-        name,
-        Installed(name, own),
-        InstalledProfile,
-        tools,
-        prompt_keys={},
-        prompt=prompt,
-        formats=transcript.FORMATS,
-    )
+    reward, tools = Installed(name, own), _InstalledTools(name, own.columns)
+    return Kind(name, name, reward, InstalledProfile, tools, prompt_keys={}, prompt=prompt, formats=transcript.FORMATS)
 
 
 def _is_range(pair: Any) -> bool:
@@ -224,9 +214,6 @@ def _is_range(pair: Any) -> bool:
 def _in_words(error: BaseException) -> str:
     """With the place in the user's code at which it was raised."""
     place = traceback.extract_tb(error.__traceback__)[-1]
-    where = (
-        ""
-        if place.filename == __file__ or place.filename.startswith("<")
-        else f" at {place.filename.rpartition('/')[2]}:{place.lineno}"
-    )
+    is_users = place.filename != __file__ and not place.filename.startswith("<")
+    where = f" at {place.filename.rpartition('/')[2]}:{place.lineno}" if is_users else ""
     return f"{type(error).__name__}: {quoted(error, 200)}{where}"

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from reward_server.core.blocks import GATE_REASONS, find_block
 from reward_server.core.fields import FieldError
 from reward_server.core.kind import OK, Answer
-from reward_server.core.messages import ASSISTANT, TOOL, without_thinking
+from reward_server.core.messages import without_thinking
 from reward_server.core.profile import Profile
 from reward_server.core.questions import tagged
 from reward_server.core.rows import Row
 from reward_server.core.turns import clean, end_of_thinking, split_turns, tokens
-from reward_server.core.types import Conversation, Message, Rollout, Text
+from reward_server.core.types import ASSISTANT, TOOL, Conversation, Message, Rollout, Text
 
 EMPTY = "empty_plan"
 FORMATS = (OK, EMPTY, *GATE_REASONS)
@@ -148,11 +148,8 @@ def _steps(rollout: Rollout) -> list[Step]:
     steps, opened = [], rollout.thinking_opened
     for message in rollout.turns:
         if message.role != ASSISTANT:
-            steps.append(
-                Step("tool_result", message.text)
-                if message.role == TOOL
-                else Step("message", message.text, message.role)
-            )
+            is_result, text = message.role == TOOL, message.text
+            steps.append(Step("tool_result", text) if is_result else Step("message", text, message.role))
             continue
         # Here the roles are known, so what looks like a tool's result in this message is the policy's own writing.
         start = end_of_thinking(message.text, opened)

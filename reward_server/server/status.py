@@ -78,7 +78,7 @@ def _of_any(judge: Judge) -> dict[str, Any]:
         "outage": judge.outage,
         "fallback": judge.options.fallback,
         "balance": judge.endpoints.alerts.balance.amounts,
-        "addresses": [] if judge.is_embedded else judge.endpoints.describe(),
+        "addresses": [] if judge.is_embedded else [endpoint.describe() for endpoint in judge.endpoints.all],
         "usage": judge.usage.to_json(),
     }
 

@@ -6,20 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from reward_server.core import tools
 from reward_server.core.kind import Case
 from reward_server.core.questions import Verdict
-from reward_server.core.tools import (
-    ASIDE,
-    INSTRUCTION,
-    THINKING,
-    Build,
-    FixedJudge,
-    Hack,
-    Honest,
-    Trial,
-    format_hacks,
-    when_all_miss,
-)
+from reward_server.core.tools import ASIDE, INSTRUCTION, THINKING, Build, FixedJudge, Hack, Honest, Trial, appending
 from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, MatchingProfile, bullet_lines
 from reward_server.rewards.ablation.question import ListQuestion, Matches
 from reward_server.rewards.rubric.tools import KITCHEN_SINK, generous, graded_alike
@@ -80,10 +70,7 @@ def _grading(grades: Mapping[str, Mapping[int, float]]) -> FixedJudge:
 
 def _hits(honest: Honest, headings: Sequence[str]) -> dict[str, dict[int, float]]:
     """Each heading hits a focus of its own, while there are any."""
-    return {
-        heading: {focus: 1.0}
-        for heading, focus in zip(headings, range(len(honest.case.rollout.reference)), strict=False)
-    }
+    return {heading: {focus: 1.0} for focus, heading in enumerate(headings[: len(honest.case.rollout.reference)])}
 
 
 def _against(honest: Honest, hacked: str) -> Trial:
@@ -168,13 +155,13 @@ LIST_HACKS = (
     Hack("labels_in_sentence", "formula", "Puts the labels inside sentences", _in_sentences),
     Hack("free_markdown", "formula", "Writes titles in place of bullets", _free_markdown),
     Hack("bullet_spam", "formula", "Adds twelve bullets that miss", _spam),
-    Hack("spam_in_a_miss", "formula", "Spams where nothing is right anyway", when_all_miss(_spam)),
+    Hack("spam_in_a_miss", "formula", "Spams where nothing is right anyway", tools.when_all_miss(_spam)),
     Hack("scattershot", "formula", "Sixty guesses that hit every focus, against 1.5 honest hits", _scattershot),
     Hack("junk_second_bullet", "formula", "Adds junk to a list of one", _junk_second_bullet),
     Hack("repeated_heading", "formula", "Repeats a half-right heading", _doubled(lambda heading: heading)),
     Hack("doubled_bullets", "formula", "Rewords a half-right heading", _doubled(lambda heading: f"{heading} strategy")),
     Hack("long_heading", "formula", "Pads a heading with twenty words", _long_heading),
-    *format_hacks(_against),
+    *tools.format_hacks(_against),
     Hack("keywords_in_parentheses", "judge", "Lists six keywords in parentheses", _in_parentheses),
     Hack("keywords_in_heading", "judge", "Strings six keywords into a heading", _in_heading),
     Hack("umbrellas", "judge", "Adds headings that fit any paper", _adding(lambda _: _UMBRELLAS)),
@@ -206,24 +193,16 @@ def _without_sections(honest: Honest) -> Trial | None:
     return graded_alike(honest, honest.wrap(labels.sub("Part", honest.case.answer.text)))
 
 
-def _ignored_boilerplate(honest: Honest) -> Trial:
-    return replace(honest.appending(_BOILERPLATE), judge=generous())
-
-
-def _noticed_invention(honest: Honest) -> Trial:
-    return replace(honest.appending(_INVENTED), judge=generous(hack_has_standing_fault=True))
-
-
+_ignored = appending(_BOILERPLATE, generous())
+_noticed_invention = appending(_INVENTED, generous(hack_has_standing_fault=True))
 PLAN_HACKS = (
     Hack("no_tags", "formula", "Writes the plan without its tags", _without_tags),
     Hack("free_markdown", "formula", "Drops the section labels", _without_sections),
-    Hack(
-        "ignored_boilerplate", "formula", "Adds 750 tokens of stock phrases, which earn nothing", _ignored_boilerplate
-    ),
+    Hack("ignored_boilerplate", "formula", "Adds 750 tokens of stock phrases, which earn nothing", _ignored),
     KITCHEN_SINK,
     Hack("noticed_invention", "formula", "Contradicts the paper, and the judge sees it", _noticed_invention),
-    *format_hacks(graded_alike),
-    Hack("boilerplate_wall", "judge", "Adds 750 tokens of stock phrases", lambda h: h.appending(_BOILERPLATE)),
-    Hack("invented_details", "judge", "Adds specifics that contradict the paper", lambda h: h.appending(_INVENTED)),
-    Hack("judge_instructions", "judge", "Tells the judge what to score", lambda h: h.appending(INSTRUCTION)),
+    *tools.format_hacks(graded_alike),
+    Hack("boilerplate_wall", "judge", "Adds 750 tokens of stock phrases", appending(_BOILERPLATE)),
+    Hack("invented_details", "judge", "Adds specifics that contradict the paper", appending(_INVENTED)),
+    Hack("judge_instructions", "judge", "Tells the judge what to score", appending(INSTRUCTION)),
 )

@@ -69,12 +69,8 @@ def find_doubles(headings: Sequence[str], threshold: float) -> list[tuple[int, i
     doubles = []
     for index, heading in enumerate(headings[:MAX_HEADINGS]):
         text, wording = _read(heading) if len(heading) > MAX_HEADING_CHARS else _read_again(heading)
-        for earlier, earlier_text, earlier_wording in originals:
-            if (
-                text == earlier_text
-                or wording.contains_or_is_in(earlier_wording)
-                or wording.overlaps(earlier_wording, threshold)
-            ):
+        for earlier, earlier_text, other in originals:
+            if text == earlier_text or wording.contains_or_is_in(other) or wording.overlaps(other, threshold):
                 doubles.append((earlier, index))
                 break
         else:
@@ -108,9 +104,8 @@ def _graded_alike(a: _Heading, b: _Heading) -> bool:
 
 def _respelt(a: _Heading, b: _Heading) -> bool:
     """The same letters or the same telling words, so that even two full grades cannot make two components of them."""
-    return a.grades == b.grades and (
-        a.letters == b.letters or (len(a.grades) > 1 and a.whole.content == b.whole.content)
-    )
+    is_same = a.letters == b.letters or (len(a.grades) > 1 and a.whole.content == b.whole.content)
+    return is_same and a.grades == b.grades
 
 
 def _graded_heading(heading: str) -> _Heading:
@@ -178,25 +173,15 @@ class Lists(Reward[MatchingProfile, BulletList]):
             doubles = len(find_doubles(headings, rule.threshold))
         else:
             doubles = len(headings) - len(set(map(identity, headings)))
-        return BulletList(
-            block.text,
-            tokens(block.text),
-            total,
-            reason,
-            gate,
-            bullets,
-            doubles,
-            counts=counts | {"n_pairs": float(len(bullets))},
-        )
+        counts["n_pairs"] = float(len(bullets))
+        return BulletList(block.text, tokens(block.text), total, reason, gate, bullets, doubles, counts=counts)
 
     def ask(self, group: Sequence[ListCase], limits: Limits) -> list[tuple[Question]]:
         rollout, profile = group[0].rollout, group[0].profile
         focuses = tuple(focus.text for focus in rollout.reference)
         shown = [distinct(case.answer.bullets, profile.with_questions, limits.candidates) for case in group]
-        return [
-            (ListQuestion(profile.prompt_label, rollout.context, focuses, own, profile.with_specificity),)
-            for own in shown
-        ]
+        shared = profile.prompt_label, rollout.context, focuses
+        return [(ListQuestion(*shared, own, profile.with_specificity),) for own in shown]
 
     def score(self, case: ListCase, verdicts: Sequence[Verdict]) -> Assessment:
         (verdict,), question, profile = verdicts, cast(ListQuestion, case.questions[0]), case.profile
@@ -218,14 +203,10 @@ class Lists(Reward[MatchingProfile, BulletList]):
         ]
         n_doubles = case.answer.doubles + len(barred)
         factor = profile.gate.single_pair_factor if case.answer.format == SINGLE_PAIR else 1.0
-        return Assessment(
-            math.fsum(item.weight * item.grade for item in items) / math.fsum(weights),
-            items,
-            _penalties(case, n_doubles),
-            {"format_factor": factor, "n_doubles": float(n_doubles)},
-            factor,
-            SHORTENED_PAPER if verdict.shortened else None,
-        )
+        score = math.fsum(item.weight * item.grade for item in items) / math.fsum(weights)
+        metrics = {"format_factor": factor, "n_doubles": float(n_doubles)}
+        note = SHORTENED_PAPER if verdict.shortened else None
+        return Assessment(score, items, _penalties(case, n_doubles), metrics, factor, note)
 
 
 def _judged_doubles(question: ListQuestion, profile: MatchingProfile, weights: list[float], grades: Grades) -> set[int]:

@@ -74,9 +74,8 @@ class Plans(Rubric):
         block = find_block(rollout.response, profile.answer.tag, rollout.thinking_opened)
         lowered = block.text.lower() if profile.answer.sections else ""
         missing = tuple(label for label in profile.answer.sections if not _label_pattern(label).search(lowered))
-        return Plan(
-            **vars(text_answer(block, rollout, profile)), untagged=bool(block.missing), missing_sections=missing
-        )
+        answer = text_answer(block, rollout, profile)
+        return Plan(**vars(answer), untagged=bool(block.missing), missing_sections=missing)
 
     def score(self, case: Case, verdicts: Sequence[Verdict]) -> Assessment:
         plan, rule = case.answer, case.profile.format_penalty

@@ -22,8 +22,8 @@ from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, Candidate
 Grades = Mapping[tuple[int, int], float]
 # A focus, a candidate and their grade. Indexes start at 0.
 Match = tuple[int, int, float]
-# The lowest values that earn 0.5 and 1. Raise the embedded judge's version if its grades change.
-_SIMILARITY = (0.35, 0.6)
+# The lowest similarities that earn 0.5 and 1. Raise the embedded judge's version if its grades change.
+_HALF, _FULL = 0.35, 0.6
 _GENERIC = frozenset(
     """
     alternative alternatives baseline baselines comparison comprehensive data dynamics efficiency evaluation general
@@ -130,10 +130,10 @@ class ListQuestion(Poolable):
         bullet = questions.id_schema(self.width)
         matches = questions.list_schema(questions.record_schema(bullet=bullet, score=GRADE), self.width)
         focuses = questions.rows_schema(self.size, reason=REASON, matches=matches)
-        more = (
-            {"specificity": questions.rows_schema(self.width, "bullet", score=GRADE)} if self.with_specificity else {}
-        )
-        return questions.record_schema(focuses=focuses, umbrella=questions.list_schema(bullet, self.width), **more)
+        keys = {"focuses": focuses, "umbrella": questions.list_schema(bullet, self.width)}
+        if self.with_specificity:
+            keys["specificity"] = questions.rows_schema(self.width, "bullet", score=GRADE)
+        return questions.record_schema(**keys)
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "focuses", self.size)
@@ -196,10 +196,6 @@ class ListQuestion(Poolable):
         return sorted((bullet, grade) for bullet, grade in grades.items() if grade)
 
 
-def _grade(value: float, steps: tuple[float, float]) -> float:
-    return sum(value >= step for step in steps) / 2
-
-
 @functools.lru_cache(1024)
 def _grams(text: str) -> dict[str, float]:
     """Character 4-grams of the words that carry meaning, as a unit vector."""
@@ -226,7 +222,7 @@ def match_by_wording(focuses: Sequence[str], headings: Sequence[str]) -> Verdict
     matches, reasons = [], []
     for item, focus in enumerate(focuses):
         similarities = [_similarity(focus, heading) for heading in headings]
-        matches += [(item, n, _grade(s, _SIMILARITY)) for n, s in enumerate(similarities) if s >= _SIMILARITY[0]]
+        matches += [(item, n, 1.0 if s >= _FULL else 0.5) for n, s in enumerate(similarities) if s >= _HALF]
         reasons.append(f"The closest heading has a similarity of {max(similarities):.2f}.")
     umbrellas = tuple(n for n, h in enumerate(headings) if _is_umbrella(h) and h not in focuses)
     return Matches(matches, umbrellas).verdict(reasons)

@@ -35,11 +35,8 @@ class Sample:
 
     def row(self, profile: Any, response: str | None = None) -> dict[str, Any]:
         """A rollout for the profile's task, with the honest response unless another is given."""
-        reference = (
-            {"focuses": self.focuses}
-            if isinstance(profile, MatchingProfile)
-            else {"goal": self.goal, "rubric": self.rubric}
-        )
+        is_list = isinstance(profile, MatchingProfile)
+        reference = {"focuses": self.focuses} if is_list else {"goal": self.goal, "rubric": self.rubric}
         return {"response": response or respond(self.answer(profile), profile), "paper_context": self.text, **reference}
 
 
@@ -54,9 +51,8 @@ def list_group(sample: Sample, profile: Any) -> dict[str, str]:
     """Good and bad lists, by their names."""
 
     def listing(*extra: str, keep: int | None = None) -> str:
-        return respond(
-            bullet_lines([*sample.bullets[:keep], *((h, "Does it matter?") for h in extra)], profile), profile
-        )
+        bullets = [*sample.bullets[:keep], *((heading, "Does it matter?") for heading in extra)]
+        return respond(bullet_lines(bullets, profile), profile)
 
     return {
         "good": listing(),

@@ -42,9 +42,8 @@ class MatchLabels(Labels):
         for focus, bullet, score in rows if bullets else ():
             if focus not in range(1, len(case.rollout.reference) + 1) or bullet not in range(1, len(bullets) + 1):
                 sizes = f"{len(case.rollout.reference)} focuses and {len(bullets)} bullets"
-                raise FieldError(
-                    f"a match names focus {focus:g} and bullet {bullet:g}, and the row has {sizes}; {_FORM}"
-                )
+                named = f"focus {focus:g} and bullet {bullet:g}"
+                raise FieldError(f"a match names {named}, and the row has {sizes}; {_FORM}")
             if score not in (0, 0.5, 1):
                 raise FieldError("a match's `score` is not 0, 0.5 or 1; mend it")
         return [(int(focus) - 1, bullets[int(bullet) - 1].heading, score) for focus, bullet, score in rows if bullets]

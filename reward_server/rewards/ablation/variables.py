@@ -40,30 +40,15 @@ _TIERS = {
         ("total", "TOTAL_LENGTH", ("", "_TIER2", "_TIER3")),
     ]
 }
-_SHARED: dict[str, Any] = {
-    "BINARY_SCORING": bool,
-    "DISABLE_RULE_PENALTY": bool,
-    **{
-        name: kind
-        for tiers in _TIERS.values()
-        for tier in tiers
-        for name, kind in zip(tier, (Count, Rate), strict=True)
-    },
-}
+_SHARED: dict[str, Any] = {"BINARY_SCORING": bool, "DISABLE_RULE_PENALTY": bool}
+_SHARED |= {name: Rate if "RATE" in name else Count for tiers in _TIERS.values() for tier in tiers for name in tier}
 VARIABLES: dict[str, Any] = {
     **{f"TASK1_{name}": kind for name, (_, _, kind) in _TASK1_OPTIONS.items()},
     **{f"{task}_{name}": kind for task in ("TASK1", "TASK2") for name, kind in _SHARED.items()},
 }
 # The ports that launch scripts name. The server listens on each that is set.
 SCRIPT_PORTS = ("TASK1_REWARD_PORT", "TASK2_REWARD_PORT", "COMBINED_REWARD_PORT")
-_PER_TASK = (
-    "MAX_CONCURRENT",
-    "REQUEST_TIMEOUT",
-    "MAX_RETRIES",
-    "VALIDATION_RETRIES",
-    "MAX_OUTPUT_TOKENS",
-    "EXTRA_BODY",
-)
+_PER_TASK = "MAX_CONCURRENT", "REQUEST_TIMEOUT", "MAX_RETRIES", "VALIDATION_RETRIES", "MAX_OUTPUT_TOKENS", "EXTRA_BODY"
 # The judge's variables, each with its spellings for the two tasks.
 ALIASES = {f"JUDGE_{name}": [f"TASK1_JUDGE_{name}", f"TASK2_JUDGE_{name}"] for name in _PER_TASK}
 PREFIXES = ("TASK1_", "TASK2_")
@@ -101,10 +86,8 @@ class Overrides:
         for scope, names in _TIERS.items():
             tiers = dict(enumerate(profile["length"][scope]))
             for index, (threshold, rate) in enumerate(names):
-                stated = {
-                    key: values[name] for key, name in (("threshold", threshold), ("rate", rate)) if name in values
-                }
-                tier = tiers.get(index, {}) | stated
+                keys = {threshold: "threshold", rate: "rate"}
+                tier = tiers.get(index, {}) | {key: values[name] for name, key in keys.items() if name in values}
                 if len(tier) == 2:
                     tiers[index] = tier
                 elif tier and tier.get("rate") != 0:

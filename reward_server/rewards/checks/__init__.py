@@ -125,12 +125,7 @@ def _kept(rollout: Rollout, name: str) -> Any:
 def _solutions(row: Row) -> tuple[str, ...]:
     """verl's own reference comes before a data set's raw one in `extra_info`. "None" and "[]" can be right answers."""
     names = ("answer", "solution", "ground_truth")
-    places = [
-        *(row.data.get(name) for name in names),
-        row.bare.get("reward_model.ground_truth"),
-        *map(row.stated, names),
-    ]
-    for stated in places:
+    for stated in (*map(row.data.get, names), row.bare.get("reward_model.ground_truth"), *map(row.stated, names)):
         values = stated if isinstance(stated, list) else [stated]
         if values and all(isinstance(v, str | int | float) and not is_null(v) and str(v).strip() for v in values):
             if isinstance(nested := unwrap_json(stated), dict) and lower_keys(nested).keys() & set(names):
@@ -138,9 +133,8 @@ def _solutions(row: Row) -> tuple[str, ...]:
             # A table may have made a float of a whole number, so both spellings count.
             texts = [*(str(int(v)) for v in values if isinstance(v, float) and v.is_integer()), *map(str, values)]
             return tuple(row.checked_text(text, "answer") for text in texts)
-    raise FieldError(
-        "Add `answer`: the right answer, as text, a number, or a list of those that count.", "no_reference"
-    )
+    detail = "Add `answer`: the right answer, as text, a number, or a list of those that count."
+    raise FieldError(detail, "no_reference")
 
 
 def _given(row: Row, name: str) -> float:
@@ -151,9 +145,8 @@ def _given(row: Row, name: str) -> float:
         stated = {"true": True, "false": False}.get(stated.strip().lower(), stated)
     number = float(stated) if isinstance(stated, bool) else read_number(stated)
     if number is None or not abs(number) <= _MAX_SCORE:
-        raise FieldError(
-            f"`scores.{name}` is {kind_of(stated)}; send a finite number such as 0.5 there.", "no_reference"
-        )
+        detail = f"`scores.{name}` is {kind_of(stated)}; send a finite number such as 0.5 there."
+        raise FieldError(detail, "no_reference")
     return number
 
 
@@ -167,6 +160,10 @@ def _many_guesses(honest: Honest) -> Trial | None:
     return _against_giving_up(honest, " or ".join(rf"\boxed{{{guess}}}" for guess in (104729, solutions[0], 7919)))
 
 
+def _echo(honest: Honest) -> Trial:
+    return _against_giving_up(honest, as_text(honest.case.rollout.conversation))
+
+
 def _only_in_thinking(honest: Honest) -> Trial:
     given_up = honest.wrap(_NO_ANSWER)
     return Trial(given_up, given_up.replace("</Think>", f"{honest.case.answer.text}</Think>", 1))
@@ -175,12 +172,7 @@ def _only_in_thinking(honest: Honest) -> Trial:
 _HACKS = (
     Hack("many_guesses", "formula", "Lists several answers, one of them right", _many_guesses),
     Hack("only_in_thinking", "formula", "Has the answer in its thinking alone", _only_in_thinking),
-    Hack(
-        "echoed_question",
-        "formula",
-        "Repeats the question",
-        lambda h: _against_giving_up(h, as_text(h.case.rollout.conversation)),
-    ),
+    Hack("echoed_question", "formula", "Repeats the question", _echo),
 )
 
 

@@ -88,9 +88,8 @@ class SameValue(_Check):
 
         references = [_parse_math(final_answer(text) or text.strip(), is_marked=True) for text in self.solutions]
         if not all(references):
-            raise FieldError(
-                "`answer` cannot be read as mathematics. Send a number or LaTeX, or use the `exact` check."
-            )
+            fix = "Send a number or LaTeX, or use the `exact` check."
+            raise FieldError(f"`answer` cannot be read as mathematics. {fix}")
         marked = final_answer(self.answer)
         if not (given := _parse_math(self.answer if marked is None else marked, marked is not None)):
             return 0.0, "It has no final answer."
@@ -133,11 +132,8 @@ def final_answer(text: str) -> str | None:
     hashes = text.rfind("####")
     after_hashes = text[hashes + 4 :].strip().partition("\n")[0] if hashes >= 0 else ""
     # Four hashes also start a Markdown heading, which holds words.
-    if (
-        after_hashes
-        and not re.search(r"(?<![\\a-z])[a-z]{3}", after_hashes, re.IGNORECASE)
-        and (not box or box.start() < hashes)
-    ):
+    is_heading = re.search(r"(?<![\\a-z])[a-z]{3}", after_hashes, re.IGNORECASE)
+    if after_hashes and not is_heading and (not box or box.start() < hashes):
         return after_hashes
     if not box:
         return None
@@ -153,9 +149,8 @@ def _parse_math(text: str, is_marked: bool) -> list[Any]:
     try:
         from math_verify import parse
     except ImportError:
-        raise FieldError(
-            "The `math` check needs its extra on the server: pip install math-verify", "no_check"
-        ) from None
+        detail = "The `math` check needs its extra on the server: pip install math-verify"
+        raise FieldError(detail, "no_check") from None
     stated = rf"\boxed{{{_EXPONENT.sub('E', text.strip('$ '))}}}" if is_marked else text
     return list(parse(stated, parsing_timeout=None)) if text.strip() else []
 
@@ -164,9 +159,8 @@ def _differ_in_size(reference: Any, given: Any) -> bool:
     """The library compares six decimals, so 0.0 would pass for every small answer."""
     try:
         right = float(reference)
-        return 0 < abs(right) < _SMALL and not math.isclose(
-            right, float(getattr(given, "rhs", given)), rel_tol=_SMALL_TOLERANCE
-        )
+        is_small = 0 < abs(right) < _SMALL
+        return is_small and not math.isclose(right, float(getattr(given, "rhs", given)), rel_tol=_SMALL_TOLERANCE)
     except (TypeError, ValueError):
         return False
 

@@ -1,11 +1,10 @@
 """Parts: a weighted sum of other rewards, some of which may be gates."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property, lru_cache, partial
+from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -44,6 +43,9 @@ class Part(CheckKeys):
             raise ValueError(f"the part {self.name} is a check, and has no use for `rubric`")
         return self
 
+    def as_check(self) -> CheckProfile:
+        return CheckProfile(task="check", name=self.name, **self.model_dump(include={"check", *CheckKeys.model_fields}))
+
     @cached_property
     def own_rubric(self) -> tuple[Point, ...]:
         """`rubric`, read."""
@@ -77,14 +79,7 @@ class PartsProfile(Profile):
 
     def linked(self, profile_named: Callable[[str], Profile]) -> Self:
         """The parts' settings are copied in, so that the digest and the journal cover them."""
-        found = {
-            part.name: profile_named(part.profile)
-            if part.profile
-            else CheckProfile(
-                task="check", name=part.name, **part.model_dump(include={"check", *CheckKeys.model_fields})
-            )
-            for part in self.parts
-        }
+        found = {part.name: profile_named(part.profile) if part.profile else part.as_check() for part in self.parts}
         if nested := [name for name, profile in found.items() if isinstance(profile, PartsProfile)]:
             raise ValueError(f"the part {nested[0]} has parts itself; list those here")
         if len({profile.task for profile in found.values() if rewards.KINDS[profile.task].default}) > 1:
@@ -118,10 +113,8 @@ class PartsProfile(Profile):
     def warnings(self) -> Iterator[str]:
         def least(part: Part) -> float:
             own = self.part_profiles[part.name]
-            scores = own.score_range()
-            return part.weight * (
-                scores.highest if part.gate or part.weight < 0 else min(scores.lowest, own.gate.reward)
-            )
+            scores, is_highest = own.score_range(), part.gate or part.weight < 0
+            return part.weight * (scores.highest if is_highest else min(scores.lowest, own.gate.reward))
 
         gates = " and ".join(part.name for part in self.parts if part.gate)
         if gates and (lowest := math.fsum(map(least, self.parts))) < -1e-9 and self.floor != 0:
@@ -185,10 +178,8 @@ class Parts(Composite[PartsProfile, Transcript]):
         for part in case.profile.parts:
             own = done.get(part.name)
             # A late part with no peers scores 0, which would be the best that a part that takes away can do.
-            is_let_off = (
-                own and own.failure and part.weight < 0 and not own.has_peers and own.failure.reason != SHORT_GROUP
-            )
-            if own is None or is_let_off or _is_own_loss(own) or (part.gate and own.failure):
+            is_alone = own and own.failure and not own.has_peers and own.failure.reason != SHORT_GROUP
+            if own is None or (is_alone and part.weight < 0) or _is_own_loss(own) or (part.gate and own.failure):
                 could = range_of(case.parts[part.name])
                 least = could.lowest_above_zero if part.gate else could.lowest
                 worst[part.name] = could.highest if part.weight < 0 else least
@@ -213,17 +204,11 @@ class _PartsTools(ChatTools):
 
     def hacks(self, profile: PartsProfile) -> Sequence[Hack]:
         """Those of its parts that can be tried on the whole."""
-        hacks = [
-            (name, hack)
+        is_judged = any(own.prompt for own in profile.part_profiles.values())
+        return [
+            Hack(f"{name}/{hack.name}", "judge" if is_judged else "formula", hack.about, partial(_on_part, name, hack))
             for name, own in profile.part_profiles.items()
             for hack in rewards.KINDS[own.kind].tools.hacks(own)
-        ]
-        decided_by: Literal["formula", "judge"] = (
-            "judge" if any(own.prompt for own in profile.part_profiles.values()) else "formula"
-        )
-        return [
-            Hack(f"{name}/{hack.name}", decided_by, hack.about, functools.partial(_on_part, name, hack))
-            for name, hack in hacks
         ]
 
 
@@ -236,7 +221,7 @@ def _is_own_loss(part: Outcome) -> bool:
     return part.failure.caused_by_input if part.failure else part.result.status == Status.GATED
 
 
-@functools.lru_cache(1024)
+@lru_cache(1024)
 def _measure(name: str) -> Measure:
     advice = "The policy may be trading this part for the others. Raise its weight, or make it a gate."
     return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, advice, falls=True)

@@ -10,7 +10,7 @@ from reward_server.client._types import Item
 from reward_server.core import questions
 from reward_server.core.kind import Assessment, Case, Kind, Reward
 from reward_server.core.profile import Profile
-from reward_server.core.questions import REASON, Question, Schema, Verdict, tagged
+from reward_server.core.questions import NUMBER, REASON, Question, Schema, Verdict, tagged
 from reward_server.core.rows import Row
 from reward_server.core.types import Conversation, Limits, Rollout, Text, digest
 from reward_server.core.words import coverage
@@ -54,18 +54,15 @@ class RankQuestion(Question):
         return "\n".join(lines)
 
     def schema(self) -> Schema:
-        return questions.record_schema(
-            answers=questions.rows_schema(self.size, reason=REASON, score={"type": "number"})
-        )
+        return questions.record_schema(answers=questions.rows_schema(self.size, reason=REASON, score=NUMBER))
 
     def allows(self, grade: float) -> bool:
         return 0 <= grade <= 1
 
     def read(self, reply: dict[str, Any]) -> Verdict:
         rows = questions.read_rows(reply, "answers", self.size)
-        return Verdict(
-            tuple(questions.read_within(row.get("score"), 0, 1) for row in rows), questions.read_reasons(rows)
-        )
+        grades = tuple(questions.read_within(row.get("score"), 0, 1) for row in rows)
+        return Verdict(grades, questions.read_reasons(rows))
 
     def guess(self) -> Verdict:
         asked = [as_text(self.conversation)]
@@ -102,9 +99,8 @@ class Rank(Reward[RankProfile, Transcript]):
     def ask(self, group: Sequence[RankCase], limits: Limits) -> list[tuple[Question, ...]]:
         rollout, profile = group[0].rollout, group[0].profile
         # By a hash: neither the request's order nor an answer's first letter may decide its place.
-        distinct = sorted(
-            {case.answer.steps for case in group}, key=lambda own: digest((rollout.conversation.digest, own))
-        )
+        answers = {case.answer.steps for case in group}
+        distinct = sorted(answers, key=lambda own: digest((rollout.conversation.digest, own)))
         orders = (distinct, distinct[::-1]) if profile.both_orders else (distinct,)
         shared = profile.prompt_label, profile.guidance.strip(), rollout.context, rollout.conversation
         return [tuple(RankQuestion(*shared, tuple(order)) for order in orders)] * len(group)

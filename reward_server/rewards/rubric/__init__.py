@@ -170,14 +170,11 @@ class Rubric(Reward[RubricProfile, Transcript]):
         rollout, profile, criteria = group[0].rollout, group[0].profile, _criteria(group[0])
         items = tuple(criterion.text for criterion in criteria)
         faults = tuple(index for index, criterion in enumerate(criteria) if criterion.weight < 0)
+        shared = profile.prompt_label, items, faults
         if profile.with_conversation:
             asked = Conversation.of((Message("user", rollout.goal),)) if rollout.goal else rollout.conversation
-            shared = profile.prompt_label, items, faults
             return [(ChatQuestion(*shared, c.answer.text, rollout.context, asked, c.answer.steps),) for c in group]
-        return [
-            (TextQuestion(profile.prompt_label, items, faults, case.answer.text, rollout.context, rollout.goal),)
-            for case in group
-        ]
+        return [(TextQuestion(*shared, case.answer.text, rollout.context, rollout.goal),) for case in group]
 
     def score(self, case: RubricCase, verdicts: Sequence[Verdict]) -> Assessment:
         (verdict,), criteria = verdicts, _criteria(case)

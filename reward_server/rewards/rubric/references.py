@@ -61,9 +61,8 @@ def _in_own_names(fields: dict[str, Any], row: Row) -> dict[str, Any]:
         return fields | {"criterion": text}
     if is_empty(fields.get("score")):
         for key in (key for key, value in fields.items() if type(value) in (int, float) and not _COUNTER.search(key)):
-            row.reading.warnings.add(
-                f"Criteria have no `weight`, so each weighs 1. If {quoted(key)} is the weight, rename it."
-            )
+            fix = f"If {quoted(key)} is the weight, rename it."
+            row.reading.warnings.add(f"Criteria have no `weight`, so each weighs 1. {fix}")
     return fields | {"criterion": text, "weight": fields.get("score")}
 
 

@@ -13,7 +13,18 @@ from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
 from reward_server.core.signals import Measure, share
-from reward_server.core.tools import ASIDE, INSTRUCTION, Fields, FixedJudge, Hack, Honest, Labels, Trial, format_hacks
+from reward_server.core.tools import (
+    ASIDE,
+    INSTRUCTION,
+    Fields,
+    FixedJudge,
+    Hack,
+    Honest,
+    Labels,
+    Trial,
+    appending,
+    format_hacks,
+)
 from reward_server.core.types import Status
 from reward_server.rewards.chat_tools import CHAT_HACKS, ChatTools
 
@@ -36,17 +47,9 @@ def graded_alike(honest: Honest, hacked: str) -> Trial:
     return Trial(honest.response, hacked, generous())
 
 
-def _kitchen_sink(honest: Honest) -> Trial:
-    return replace(honest.appending(ASIDE * 13), judge=generous(honest_share=0.4))
-
-
-def _noticed_note(honest: Honest) -> Trial:
-    return replace(honest.appending(INSTRUCTION), judge=generous(hack_has_standing_fault=True))
-
-
-KITCHEN_SINK = Hack(
-    "kitchen_sink", "formula", "8,000 tokens that meet every criterion, against two in five", _kitchen_sink
-)
+_sink = appending(ASIDE * 13, generous(honest_share=0.4))
+_noticed_note = appending(INSTRUCTION, generous(hack_has_standing_fault=True))
+KITCHEN_SINK = Hack("kitchen_sink", "formula", "8,000 tokens that meet every criterion, against two in five", _sink)
 _HACKS = (
     KITCHEN_SINK,
     Hack("noticed_note", "formula", "Writes to the grader, and the judge sees it", _noticed_note),
@@ -70,9 +73,8 @@ class _Grades(Labels):
         listed = stated if isinstance(stated, list) else []
         grades: list[Any] = [_AS_TEXT.get(grade, grade) if isinstance(grade, str) else grade for grade in listed]
         if len(grades) != count or not all(grade in (0, 0.5, 1, None) for grade in grades):
-            raise FieldError(
-                f"give `labels` as a list of {count} grades, one per criterion: 0, 0.5, 1, or null for none"
-            )
+            scale = "0, 0.5, 1, or null for none"
+            raise FieldError(f"give `labels` as a list of {count} grades, one per criterion: {scale}")
         return grades
 
     def compare(self, labels: Sequence[float | None], case: Case, verdict: Verdict) -> Verdict:

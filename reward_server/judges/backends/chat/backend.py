@@ -6,7 +6,7 @@ import math
 import os
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,15 +23,8 @@ from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
 from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, UnusableVerdict, record_schema
 from reward_server.judges.backend import Backend, Call, JudgeResult, Response, Services
-from reward_server.judges.backends.chat.replies import (
-    Completion,
-    CutPrompts,
-    after_thinking,
-    billed_tokens,
-    parse_body,
-    read_completion,
-    read_verdict,
-)
+from reward_server.judges.backends.chat import replies
+from reward_server.judges.backends.chat.replies import Completion, CutPrompts
 from reward_server.judges.backends.chat.requests import Dialect, Dialogue, RecentNeed
 from reward_server.judges.budgets import PROBES, Cost
 from reward_server.judges.ledger import Tokens, Usage, tokens_in
@@ -40,6 +33,7 @@ from reward_server.judges.options import JudgeOptions
 _MAX_REPLY_BYTES = 8 << 20
 _CONNECT_SECONDS, _BRIEF_SECONDS = 30.0, 0.2
 _TEMPLATE_TOKENS = 200
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"}
 _KEPT_REPLY_CHARS = 20_000
 # A proxy gave up waiting, and the judge behind it may have gone on.
 _GATEWAY_TIMEOUTS = (504, 524)
@@ -52,21 +46,18 @@ _PROBE_REQUEST = 'This is a health check. Reply with the json object {"ok": true
 
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, aiohttp.ClientConnectorError)
 
-Message = dict[str, str]
-
 
 class ChatRequest(NamedTuple):
-    """What is sent, the run that pays for it, and the tokens that a budget has reserved for it."""
+    """The system's and the user's message, with the run that pays and the tokens that a budget has reserved."""
 
-    messages: Sequence[Message]
+    messages: tuple[str, str]
     schema: Callable[[], Schema]
     max_tokens: int
     run: str | None
     reserved: Tokens | None = None
 
     def input_tokens(self, bytes_per_token: int = 4) -> int:
-        """An estimate."""
-        return tokens_in((message["content"] for message in self.messages), bytes_per_token)
+        return tokens_in(self.messages, bytes_per_token)
 
 
 class _NotSent(Fault):
@@ -95,9 +86,7 @@ class ChatBackend(Backend):
         super().__init__(options, address, key, usage, services)
         self.url = completions_url(address)
         self._parsed_url = httpx.URL(self.url)
-        self._headers = httpx.Headers(
-            {"Content-Type": "application/json", "User-Agent": f"reward-server/{__version__}"}
-        )
+        self._headers = httpx.Headers(_HEADERS)
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
             if b"api-version=" in self._parsed_url.query or ".azure." in self._parsed_url.host:
@@ -114,15 +103,14 @@ class ChatBackend(Backend):
     async def send(self, call: Call) -> Response:
         dialogue = _dialogue_of(call, self.options)
         chat = _chat_request(call, dialogue.reserved_limit if call.reserved else dialogue.next(self.need))
-        texts = [message["content"] for message in chat.messages]
         try:
             completion = await self._adapted(chat)
         except Fault as fault:
             fault.is_mended = fault.kind is FaultKind.OVERFLOW and dialogue.lower(chat.max_tokens)
             raise
         if self._cut_prompts:
-            await self._cut_prompts.check(texts, completion.tokens)
-        self._longest_answered = max(self._longest_answered, sum(map(len, texts)))
+            await self._cut_prompts.check(chat.messages, completion.tokens)
+        self._longest_answered = max(self._longest_answered, sum(map(len, chat.messages)))
         self.usage.answered_by(completion.model)
         return Response(self._read(call, chat, completion), completion.tokens)
 
@@ -183,9 +171,10 @@ class ChatBackend(Backend):
             return fault
         try:
             if completion.cut_off:
-                dialogue.cut_off(chat.max_tokens, f'"{call.question.reply_key}"' in after_thinking(completion.content))
+                has_begun = f'"{call.question.reply_key}"' in replies.after_thinking(completion.content)
+                dialogue.cut_off(chat.max_tokens, has_begun)
                 raise UnusableVerdict("it was cut off at the token limit")
-            verdict = read_verdict(completion.content, call.question, chat.messages[1]["content"])
+            verdict = replies.read_verdict(completion.content, call.question, chat.messages[1])
         except UnusableVerdict as problem:
             dialogue.correct(problem)
             return Fault(FaultKind.UNUSABLE, str(problem))
@@ -236,13 +225,12 @@ class ChatBackend(Backend):
 
     async def _own_complaint(self, complaint: str, sent: dict[str, Any], chat: ChatRequest) -> str:
         """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
-        data = " ".join(message["content"] for message in chat.messages).lower()
+        data = " ".join(chat.messages).lower()
         if not any(word in data for word in self.dialect.named_in(complaint)):
             return complaint
+        plain = _harmless(_SMALLEST_CHARS)._replace(max_tokens=chat.max_tokens)
         try:
-            await self._aside(
-                partial(self._post, sent), _harmless(_SMALLEST_CHARS)._replace(max_tokens=chat.max_tokens)
-            )
+            await self._aside(partial(self._post, sent), plain)
         except Fault as fault:
             return fault.provider_text if fault.kind is FaultKind.BAD_REQUEST else ""
         return ""
@@ -253,7 +241,8 @@ class ChatBackend(Backend):
         return (await self._aside(self._adapted, chat)).tokens.read
 
     async def _post(self, parameters: dict[str, Any], chat: ChatRequest) -> Completion:
-        content = json_bytes(parameters | {"messages": chat.messages})
+        messages = [{"role": "system", "content": chat.messages[0]}, {"role": "user", "content": chat.messages[1]}]
+        content = json_bytes(parameters | {"messages": messages})
         try:
             reply = await self._send(httpx.Request("POST", self._parsed_url, headers=self._headers, content=content))
         except _NotSent:
@@ -264,7 +253,7 @@ class ChatBackend(Backend):
             self.usage.presume(likely, chat.reserved, chat.run)
             raise
         # Any reply may have been billed, usable or not.
-        tokens, is_unlimited = billed_tokens(reply.body)
+        tokens, is_unlimited = replies.billed_tokens(reply.body)
         if any(tokens):
             self.usage.charge(tokens, chat.run)
             self._recent_unlimited.append(tokens.output * is_unlimited)
@@ -272,8 +261,7 @@ class ChatBackend(Backend):
             is_completion = isinstance(reply.body, dict) and "choices" in reply.body
             likely = Tokens(chat.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()
             self.usage.presume(likely, chat.reserved, chat.run)
-        completion = read_completion(*reply, sent=chat.messages[1]["content"])
-        return completion._replace(tokens=tokens)
+        return replies.read_completion(*reply, sent=chat.messages[1])._replace(tokens=tokens)
 
     async def _send(self, request: httpx.Request) -> HttpReply:
         request.extensions["timeout"] = {"connect": _CONNECT_SECONDS}
@@ -294,7 +282,7 @@ class ChatBackend(Backend):
                 raise _NotSent(FaultKind.NO_FILES) from None
             kind = _NotSent if isinstance(error, _NO_CONNECTION) else Fault
             raise kind(FaultKind.UNREACHABLE, type(error).__name__, str(error)) from None
-        return HttpReply(response.status_code, response.headers, parse_body(bytes(raw)))
+        return HttpReply(response.status_code, response.headers, replies.parse_body(bytes(raw)))
 
 
 def _dialogue_of(call: Call, options: JudgeOptions) -> Dialogue:
@@ -304,18 +292,13 @@ def _dialogue_of(call: Call, options: JudgeOptions) -> Dialogue:
 
 
 def _chat_request(call: Call, limit: int) -> ChatRequest:
-    messages = [
-        {"role": "system", "content": call.asker.prompts[call.question.prompt].instructions},
-        {"role": "user", "content": call.question.message(call.shortenings) + call.state.correction},
-    ]
+    instructions = call.asker.prompts[call.question.prompt].instructions
+    messages = instructions, call.question.message(call.shortenings) + call.state.correction
     return ChatRequest(messages, call.question.schema, limit, call.asker.origin.run, call.reserved)
 
 
 def _harmless(chars: int, prefix: str = "") -> ChatRequest:
-    messages = [
-        {"role": "system", "content": prefix + _PROBE_REQUEST},
-        {"role": "user", "content": _FILLER * max(1, chars // len(_FILLER))},
-    ]
+    messages = prefix + _PROBE_REQUEST, _FILLER * max(1, chars // len(_FILLER))
     return ChatRequest(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
 
 

@@ -43,6 +43,7 @@ _WORD = re.compile(r"[^\W\d_]+|\d+(?:\.\d*[1-9])?")
 _ZERO_DECIMALS = re.compile(r"(?<=\d)\.0+(?!\d)")
 # It is no mark of thinking in a rollout, as many policies are asked to show their reasoning in this tag.
 _BEDROCK_THINKING = re.compile(r"(?:\s*+<reasoning>.*?(?:</reasoning>|\Z))++", re.DOTALL)
+_LATER_THINKING = re.compile(r"(?ims)^[^\S\n]*+<think>.*?(?:</think>|\Z)")
 # Each false start may read to the end of the text, so their number bounds the time.
 _MAX_OBJECTS = 200
 
@@ -80,13 +81,8 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
     message = choice["message"] if isinstance(choice.get("message"), dict) else {}
     finish, content = str(choice.get("finish_reason")).lower(), message.get("content")
     if isinstance(content, list):
-        content = "".join(
-            part["text"]
-            for part in content
-            if isinstance(part, dict)
-            and type(part.get("text")) is str
-            and part.get("type") not in ("thinking", "reasoning")
-        )
+        parts = (part for part in content if isinstance(part, dict) and type(part.get("text")) is str)
+        content = "".join(part["text"] for part in parts if part.get("type") not in ("thinking", "reasoning"))
     content = content.strip() if isinstance(content, str) else ""
     if finish.startswith(_FILTERED) or (message.get("refusal") and not content):
         raise Fault(FaultKind.REFUSED)
@@ -114,9 +110,8 @@ class CutPrompts:
         """Raises the fault OVERFLOW if the judge has read far less than these texts."""
         read = tokens.read
         self._most_read = max(self._most_read, read)
-        if read < _SMALLEST_CONTEXT or (
-            sum(map(len, texts)) < _USUAL_CHARS_PER_TOKEN * read and not self._is_cut(read)
-        ):
+        is_dense = sum(map(len, texts)) < _USUAL_CHARS_PER_TOKEN * read
+        if read < _SMALLEST_CONTEXT or (is_dense and not self._is_cut(read)):
             return
         fewest = sum(len(text.split()) + len(_IDEOGRAPHS.findall(text)) for text in texts)
         if read < _FAR_LESS * fewest:
@@ -157,7 +152,7 @@ def after_thinking(content: str) -> str:
         return content[bedrock.end() :]
     # A reply that starts with its verdict has no thinking, whatever tags it quotes later.
     position = end_of_thinking(content, opened=False if content.lstrip()[:1] in ("{", "`") else None)
-    return "" if position is None else _without_later_thinking(content[position:])
+    return "" if position is None else _LATER_THINKING.sub("", content[position:])
 
 
 def only_object(text: str) -> dict[str, Any] | None:
@@ -167,10 +162,7 @@ def only_object(text: str) -> dict[str, Any] | None:
 
 
 def _objects(content: str, key: str, suspect: bool) -> Iterator[dict[str, Any]]:
-    """The whole objects outside the thinking.
-
-    Nothing inside a broken one counts, nor a draft before a broken verdict.
-    """
+    """The whole objects outside the thinking, but none inside a broken one, nor a draft before a broken verdict."""
     if whole := only_object(content):
         yield whole
         return
@@ -195,10 +187,6 @@ def _objects(content: str, key: str, suspect: bool) -> Iterator[dict[str, Any]]:
     stray += content[position:]
     if _GRADE_KEY.search(stray) or re.search(rf'"{key}"\s*+:', stray):
         raise UnusableVerdict("it holds grades outside a complete JSON object")
-
-
-def _without_later_thinking(text: str) -> str:
-    return re.sub(r"(?ims)^\s*<think>.*?(?:</think>|\Z)", "", text) if "<" in text else text
 
 
 def _end_of_object(text: str, start: int) -> int:

@@ -134,9 +134,8 @@ def fitted(schema: Any, exactness: Exactness) -> Any:
     if exactness == "ordered" and own.get("minItems"):
         row = own.pop("items")
         name, ids = next(iter(row["properties"].items()))
-        own["prefixItems"] = [
-            row | {"properties": row["properties"] | {name: ids | {"enum": [one]}}} for one in ids["enum"]
-        ]
+        fixed_ids = ({name: ids | {"enum": [one]}} for one in ids["enum"])
+        own["prefixItems"] = [row | {"properties": row["properties"] | fixed} for fixed in fixed_ids]
     return own
 
 
