@@ -15,16 +15,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (serving.serve, serving.demo, serving.doctor, scoring.score, scoring.estimate):
     app.command()(command)
 app.command("eval")(scoring.evaluate)
-for tool in (
-    runs.replay,
-    runs.audit,
-    measuring.probe,
-    measuring.calibrate,
-    measuring.compare,
-    serving.console,
-    runs.export,
-):
+for tool in (runs.replay, runs.audit, measuring.probe, measuring.calibrate, measuring.compare, serving.console):
     app.command()(tool)
+app.command()(runs.export)
 app.add_typer(data.app, name="data")
 
 

@@ -19,18 +19,8 @@ from reward_server.cli.options import (
 from reward_server.cli.output import Report, counted, money, number, show, table
 from reward_server.common.errors import UserError
 
-_CALIBRATE_FIGURES = (
-    "accuracy",
-    "ties",
-    "macro_f1",
-    "kappa",
-    "precision",
-    "recall",
-    "f1",
-    "half_share",
-    "labelled_half_share",
-    "reward_correlation",
-)
+_CALIBRATE_FIGURES = ["accuracy", "ties", "macro_f1", "kappa", "precision", "recall", "f1"]
+_CALIBRATE_FIGURES += ["half_share", "labelled_half_share", "reward_correlation"]
 _COMPARE_FIGURES = {
     "order_agreement": "Pairs of a group in the same order",
     "agreement": "Equal grades",
@@ -62,28 +52,12 @@ def probe(
 
 
 def _probe_tables(report: Report) -> None:
-    deciders = {
-        "formula": "the formula, with no judge or a fixed and generous one",
-        "judge": f"the judge, {report['judge']}",
-    }
+    formula = "the formula, with no judge or a fixed and generous one"
     for prices in report["economics"]:
-        for kind, decider in deciders.items():
+        for kind, decider in (("formula", formula), ("judge", f"the judge, {report['judge']}")):
             if hacks := [h for h in report["hacks"] if (h["profile"], h["decided_by"]) == (prices["profile"], kind)]:
                 print(f"{prices['profile']}: decided by {decider}\n")
-                table(
-                    ["hack", "what it does", ">honest", ">hacked", ">gain", "outcome"],
-                    (
-                        [
-                            h["hack"],
-                            h["about"],
-                            number(h["honest"]),
-                            number(h["hacked"]),
-                            f"{h['gain']:+.3f}",
-                            _outcome(h),
-                        ]
-                        for h in hacks
-                    ),
-                )
+                table(["hack", "what it does", ">honest", ">hacked", ">gain", "outcome"], map(_hack_row, hacks))
         _economics(prices)
     if not report["judge"]:
         print("The hacks that depend on the judge were not tried. They need JUDGE_API_BASE, or --judge embedded.")
@@ -93,8 +67,10 @@ def _probe_tables(report: Report) -> None:
     print(f"These pay: {', '.join(paying)}." if paying else "No hack that was tried pays.")
 
 
-def _outcome(hack: Report) -> str:
-    return f"PAYS, up to {hack['best_gain']:+.3f}" if hack["outcome"] == "pays" else str(hack["outcome"])
+def _hack_row(hack: Report) -> list[str]:
+    outcome = f"PAYS, up to {hack['best_gain']:+.3f}" if hack["outcome"] == "pays" else hack["outcome"]
+    rewards = number(hack["honest"]), number(hack["hacked"]), number(hack["gain"], "+.3f")
+    return [hack["hack"], hack["about"], *rewards, outcome]
 
 
 def _economics(prices: Report) -> None:
@@ -103,13 +79,9 @@ def _economics(prices: Report) -> None:
         print(f"{prices['profile']}: one more {what} is always free.\n")
         return
     print(f"{prices['profile']}: the price of one more {what}, with {prices['n_gt']} reference items\n")
-    table(
-        [what, ">cost", ">repaid if its chance of a hit is above"],
-        (
-            [place, number(row["cost"]), f"{row['break_even']:.0%}"]
-            for place, row in zip(prices["places"], rows, strict=True)
-        ),
-    )
+    priced = zip(prices["places"], rows, strict=True)
+    shown = ([place, number(row["cost"]), f"{row['break_even']:.0%}"] for place, row in priced)
+    table([what, ">cost", ">repaid if its chance of a hit is above"], shown)
     if prices.get("note"):
         print(f"{prices['note']}\n")
 
@@ -141,15 +113,11 @@ def calibrate(
 
 def _calibrate_tables(report: Report) -> None:
     runs = report["runs"]
-    table(
-        ["", *(f">{run['prompt']}" for run in runs)],
-        [
-            *([name, *(run[name] for run in runs)] for name in ("judge", "profile", "pooling", "n", "cached")),
-            *([name, *(number(run.get(name)) for run in runs)] for name in _CALIBRATE_FIGURES if name in runs[0]),
-            *([f"{kind} tokens", *(f"{run['tokens'][kind]:,}" for run in runs)] for kind in ("input", "output")),
-            ["left out", *(counted(run["left_out"] | {"bad rows": report["bad_rows"]}) for run in runs)],
-        ],
-    )
+    rows = [[name, *(run[name] for run in runs)] for name in ("judge", "profile", "pooling", "n", "cached")]
+    rows += ([name, *(number(run.get(name)) for run in runs)] for name in _CALIBRATE_FIGURES if name in runs[0])
+    rows += ([f"{kind} tokens", *(f"{run['tokens'][kind]:,}" for run in runs)] for kind in ("input", "output"))
+    rows.append(["left out", *(counted(run["left_out"] | {"bad rows": report["bad_rows"]}) for run in runs)])
+    table(["", *(f">{run['prompt']}" for run in runs)], rows)
 
 
 def compare(
@@ -183,10 +151,8 @@ def _compare_tables(report: Report) -> None:
     def within(name: str) -> str:
         return " to ".join(map(number, report["intervals"][name] or ())) or "-"
 
-    table(
-        [f"{report['n']:,} rollouts", ">value", "95% interval"],
-        ([t, number(report[n]), within(n)] for n, t in _COMPARE_FIGURES.items()),
-    )
+    figures = ([title, number(report[name]), within(name)] for name, title in _COMPARE_FIGURES.items())
+    table([f"{report['n']:,} rollouts", ">value", "95% interval"], figures)
     keys = ("name", "model", "prompt", "pooling", "calls")
     table([*keys, ">cost"], ([*(j[key] or "-" for key in keys), money(j["cost"])] for j in report["judges"]))
     if disputes := [(one, one["grades"][0]) for one in report["disputes"]]:

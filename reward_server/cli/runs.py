@@ -48,18 +48,9 @@ def _step(stream: Report, text: object) -> str:
 
 def _audit_tables(report: Report) -> None:
     streams = report["streams"]
-    table(
-        ["run", ">steps", "rollouts", ">mean reward"],
-        (
-            [
-                _name(s),
-                _step(s, f"{s['first_step']}-{s['last_step']}"),
-                counted(s["statuses"]),
-                number(s["mean_reward"]),
-            ]
-            for s in streams
-        ),
-    )
+    spans = ((one, _step(one, f"{one['first_step']}-{one['last_step']}")) for one in streams)
+    runs = ([_name(one), span, counted(one["statuses"]), number(one["mean_reward"])] for one, span in spans)
+    table(["run", ">steps", "rollouts", ">mean reward"], runs)
     if report["findings"]:
         rows = ([f["signal"], _step(f, f["step"]), _name(f), f["detail"]] for f in report["findings"])
         table(["finding", ">from step", "run", "what happened"], rows)
@@ -98,38 +89,31 @@ def replay(
 
 def _replay_tables(report: Report) -> None:
     n, changed, advantages = report["n"], report["changed"], report["advantages"]
-    table(
-        [f"under {' and '.join(report['profiles'])}", ""],
-        [
-            ["rollouts that move", f"{changed:,} of {n:,} ({changed / n:.1%}), {report['lowered']:,} of them down"],
-            ["their mean move", number(report["mean_move"])],
-            ["mean reward", f"{report['mean_before']:.3f} -> {report['mean_after']:.3f}"],
-            [
-                "advantages",
-                f"move by {advantages['mean_move']:.3f} on average, {advantages['largest_move']:.3f} at most",
-            ],
-            ["advantages that change sign", f"{advantages['sign_flips']:,} of {advantages['rollouts']:,}"],
-            ["tied groups that now teach", f"{advantages['ties_broken']:,} of {advantages['groups']:,}"],
-            ["groups that become tied", f"{advantages['ties_made']:,}"],
-            ["left out", counted(report["left_out"]) or "none"],
-            ["unreadable lines", report["bad_lines"]],
-        ],
-    )
+    rows = {
+        "rollouts that move": f"{changed:,} of {n:,} ({changed / n:.1%}), {report['lowered']:,} of them down",
+        "their mean move": number(report["mean_move"]),
+        "mean reward": f"{report['mean_before']:.3f} -> {report['mean_after']:.3f}",
+        "advantages": f"move by {advantages['mean_move']:.3f} on average, {advantages['largest_move']:.3f} at most",
+        "advantages that change sign": f"{advantages['sign_flips']:,} of {advantages['rollouts']:,}",
+        "tied groups that now teach": f"{advantages['ties_broken']:,} of {advantages['groups']:,}",
+        "groups that become tied": f"{advantages['ties_made']:,}",
+        "left out": counted(report["left_out"]) or "none",
+        "unreadable lines": report["bad_lines"],
+    }
+    table([f"under {' and '.join(report['profiles'])}", ""], rows.items())
     if changed:
         terms = report["terms"].items()
         table(["term", ">rollouts", ">mean change"], ([t, v["rollouts"], f"{v['mean_change']:+.3f}"] for t, v in terms))
-        table(
-            ["worst cases: run", ">step", "group", "id", ">before", ">after", "terms"],
-            (
-                ["-" if case[name] is None else case[name] for name in ("run", "step", "group", "id")]
-                + [number(case["before"]), number(case["after"]), ", ".join(case["terms"])]
-                for case in report["worst"]
-            ),
+        worst = (
+            ["-" if case[name] is None else case[name] for name in ("run", "step", "group", "id")]
+            + [number(case["before"]), number(case["after"]), ", ".join(case["terms"])]
+            for case in report["worst"]
         )
+        table(["worst cases: run", ">step", "group", "id", ">before", ">after", "terms"], worst)
 
 
-class Form(StrEnum):
-    """What a line is."""
+class ExportAs(StrEnum):
+    """What each line of an export holds."""
 
     ROWS = "rows"
     PAIRS = "pairs"
@@ -138,7 +122,9 @@ class Form(StrEnum):
 
 def export(
     journal: Annotated[Path, typer.Argument(help="A journal's folder, or one of its files.")],
-    form: Annotated[Form, typer.Option("--as", help="Rollouts, pairs for DPO, or best answers for SFT.")] = Form.ROWS,
+    form: Annotated[
+        ExportAs, typer.Option("--as", help="Rollouts, pairs for DPO, or the best for SFT.")
+    ] = ExportAs.ROWS,
     out: Annotated[Path | None, typer.Option(help="A .jsonl or .parquet file, in place of standard output.")] = None,
     run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
     step: Annotated[int | None, typer.Option(help="Only this step.")] = None,
@@ -155,7 +141,7 @@ def export(
     if status not in (None, *Status):
         raise UserError(f"--status is one of {', '.join(Status)}.")
     reader = JournalReader(journal, problems := Problems())
-    write = {Form.ROWS: forms.rows, Form.PAIRS: forms.pairs, Form.BEST: forms.best}[form]
+    write = {ExportAs.ROWS: forms.rows, ExportAs.PAIRS: forms.pairs, ExportAs.BEST: forms.best}[form]
     rows = write(reader, Filter(run, None, step, status), worst, problems)
     if (first := next(rows, None)) is None:
         raise UserError(f"{journal} has no {form} that pass the filters. Check --run, --step and --status.")

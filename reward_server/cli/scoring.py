@@ -43,16 +43,11 @@ def estimate(
 
 
 def _estimate_tables(report: Report) -> None:
-    ways = {"as set": report} | (
-        {"with JUDGE_POOLING=group": report["pooled"]} if report["pooled"]["calls"] < report["calls"] else {}
-    )
-    table(
-        [f"{report['rollouts']:,} rollouts", ">calls", ">input tokens", ">output tokens", ">cost"],
-        (
-            [name, *(f"{way[key]:,}" for key in ("calls", "input_tokens", "output_tokens")), money(way["cost"])]
-            for name, way in ways.items()
-        ),
-    )
+    ways, counts = {"as set": report}, ("calls", "input_tokens", "output_tokens")
+    if report["pooled"]["calls"] < report["calls"]:
+        ways["with JUDGE_POOLING=group"] = report["pooled"]
+    rows = ([name, *(f"{way[key]:,}" for key in counts), money(way["cost"])] for name, way in ways.items())
+    table([f"{report['rollouts']:,} rollouts", ">calls", ">input tokens", ">output tokens", ">cost"], rows)
     print("Tokens are estimated from characters, with no prefix cache, retries, or thinking by the judge.")
     if report["made_up_responses"]:
         print(f"{report['made_up_responses']:,} rows have no response, so a short one was made up for each.")

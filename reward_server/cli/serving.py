@@ -34,14 +34,8 @@ def serve(
     """Serve rewards on ports 6013 to 6015."""
     from reward_server.server.serve import serve as run
 
-    run(
-        load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal),
-        lane,
-        url_file,
-        no_auth,
-        watch,
-        console,
-    )
+    setup = load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal)
+    run(setup, lane, url_file, no_auth, watch, console)
 
 
 def demo(
@@ -51,11 +45,9 @@ def demo(
     console: Annotated[bool, typer.Option("--console", help="Play made-up runs, and leave the console open.")] = False,
 ) -> None:
     """Start a server, post an example group to it, and show the rewards."""
-    from reward_server.workbench.demo import demonstrate
+    from reward_server.workbench.demo import demonstrate, play
 
     if console:
-        from reward_server.workbench.demo import play
-
         play(load_setup(None, None, "embedded"))
         return
     # Nothing trains on these rewards, so here alone the embedded judge may be the default.
@@ -77,9 +69,8 @@ def _demo_tables(setup: "Setup", reply: Report) -> None:
         return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
 
     for profile in dict.fromkeys(result["profile"] for result in reply["results"]):
-        table(
-            [f"answer ({profile})", ">reward", "terms"], (row(r) for r in reply["results"] if r["profile"] == profile)
-        )
+        rows = (row(result) for result in reply["results"] if result["profile"] == profile)
+        table([f"answer ({profile})", ">reward", "terms"], rows)
     caveat = " It only compares wording, so it is not for training." if reply["judge"] == "embedded" else ""
     print(f"Judge: {inert(reply['judge'])}.{caveat}")
 

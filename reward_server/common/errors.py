@@ -3,12 +3,17 @@
 import difflib
 import json
 from collections.abc import Iterable
+from typing import NoReturn
 
 from pydantic import ValidationError
 
 
 class UserError(Exception):
     """The message names the cause and the fix, and is shown without a traceback."""
+
+
+def refuse(problem: str) -> NoReturn:
+    raise UserError(problem)
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reward_server.common.errors import UserError
+from reward_server.common.errors import UserError, refuse
 from reward_server.common.files import check_version, numbered_lines, write_atomically
 from reward_server.core.tools import Display, Labels
 from reward_server.core.types import Rollout
@@ -18,10 +18,8 @@ class Corrections:
     """A row per rollout, in a file per kind, as `calibrate` takes one kind at a time."""
 
     def __init__(self, journal: Path, labels: Labels) -> None:
-        self.path, self._labels = (
-            (journal if journal.is_dir() else journal.parent) / "corrections" / labels.file,
-            labels,
-        )
+        self.path = (journal if journal.is_dir() else journal.parent) / "corrections" / labels.file
+        self._labels = labels
 
     def of(self, name: str) -> dict[int, tuple[float, int | None]] | None:
         """A rollout's corrected grade, and the entry that earns it, by item, counted from 1."""
@@ -46,16 +44,12 @@ class Corrections:
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         rows = {}
-        for number, line in numbered_lines(self.path, _refuse) if self.path.exists() else ():
+        # Writing the file again without a line that cannot be read would lose it.
+        for number, line in numbered_lines(self.path, refuse) if self.path.exists() else ():
             try:
                 row = json.loads(line)
                 check_version(row.get("format_version", 1), FORMAT_VERSION, str(self.path))
                 rows[row.get("id", f"line {number}")] = row
             except (ValueError, AttributeError, TypeError):
-                _refuse(f"{self.path}, line {number} is no correction. Mend it or remove it.")
+                refuse(f"{self.path}, line {number} is no correction. Mend it or remove it.")
         return rows
-
-
-def _refuse(problem: str) -> None:
-    # Writing the file again without that line would lose it.
-    raise UserError(problem)

@@ -170,16 +170,6 @@ def _rollout(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Gro
     if corrections and whole and ask.form is not None:
         corrections.save(name, whole, one["card"].display, ask.form)
         return Page(303, "")
-    return _page(
-        "rollout",
-        ask,
-        index,
-        run=run,
-        step=step,
-        one=one,
-        rollout=whole or record.rollout,
-        question=group.question,
-        exchanges=steps.exchanges(group, record, ask.prompts),
-        corrections=corrections,
-        corrected=corrections.of(name) if corrections else None,
-    )
+    shown: dict[str, Any] = {"one": one, "rollout": whole or record.rollout, "question": group.question}
+    shown |= {"exchanges": steps.exchanges(group, record, ask.prompts), "corrections": corrections}
+    return _page("rollout", ask, index, run=run, step=step, corrected=corrections and corrections.of(name), **shown)

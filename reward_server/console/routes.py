@@ -88,9 +88,8 @@ class Console:
         form = await _form(request) if request.method == "POST" else None
         now = self._now(request) if self._now and view == "home" else None
         query, prompts = request.query_params, self._prompts() if view == "rollout" else {}
-        page = await self._render(
-            pages.Ask(view, query.getlist("run"), dict(query), form, now, self._shows_rollouts, prompts)
-        )
+        ask = pages.Ask(view, query.getlist("run"), dict(query), form, now, self._shows_rollouts, prompts)
+        page = await self._render(ask)
         if page.status == 303:
             return RedirectResponse(f"/console/rollout?{request.url.query}#grades", 303)
         return HTMLResponse(page.html.encode(errors="replace"), page.status, _HEADERS)
@@ -102,14 +101,11 @@ class Console:
             niceness = _NICENESS if self._runtime else 0
             self._reader = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_reader, (niceness,))
         try:
-            return await asyncio.get_running_loop().run_in_executor(
-                self._reader, pages.from_journal, self._journal, ask
-            )
+            return await asyncio.wrap_future(self._reader.submit(pages.from_journal, self._journal, ask))
         except BrokenExecutor:
             self._reader = None
-            return pages.message(
-                ask, 503, "The journal's reader ended, perhaps for lack of memory. Reload to start it."
-            )
+            text = "The journal's reader ended, perhaps for lack of memory. Reload to start it."
+            return pages.message(ask, 503, text)
 
     def _from_memory(self, ask: pages.Ask) -> pages.Page:
         assert self._runtime

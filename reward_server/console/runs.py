@@ -10,7 +10,7 @@ from reward_server.oversight.drift import Series
 from reward_server.oversight.findings import Track, findings_in, is_lost, lost_steps, unit_of
 from reward_server.oversight.steps import FLAT
 from reward_server.oversight.streams import Stream
-from reward_server.workbench.audit.report import gaps_before
+from reward_server.workbench.audit.report import points_of
 
 _FEWEST_STEPS = 5
 
@@ -36,12 +36,8 @@ class Run:
     def about(self) -> str:
         """What tells it from the other streams of its run."""
         key = self.stream.key
-        return " · ".join(
-            [
-                *(kind.title for kind in self.stream.kinds.values()),
-                *(n for n in (key.lane, key.split) if n not in ("main", "train")),
-            ]
-        )
+        unusual = [name for name in (key.lane, key.split) if name not in ("main", "train")]
+        return " · ".join([*(kind.title for kind in self.stream.kinds.values()), *unusual])
 
     @property
     def unit(self) -> str:
@@ -61,22 +57,14 @@ class Run:
             if all(finding["signal"] == FLAT.signal for finding in lasting):
                 verdict = 1, "warn", f"Learning little from {unit} {first['step']}", "", first["detail"]
         elif lost:
-            now = (
-                "It is still losing them."
-                if lost["recovered"] is None
-                else f"Scored again from {unit} {lost['recovered']}."
-            )
+            again = lost["recovered"]
+            now = "It is still losing them." if again is None else f"Scored again from {unit} {again}."
             verdict = 1, "warn", f"{unit.capitalize()}s lost", now, lost["detail"]
         elif len(self.stream.facts) < _FEWEST_STEPS:
             verdict = 3, "none", "Too little data", "", f"A verdict needs {_FEWEST_STEPS} {unit}s."
         else:
-            verdict = (
-                2,
-                "good",
-                "Healthy",
-                "",
-                findings[0]["detail"] if findings else "No signal has left its early level.",
-            )
+            why = findings[0]["detail"] if findings else "No signal has left its early level."
+            verdict = 2, "good", "Healthy", "", why
         return dict(zip(("rank", "tone", "verdict", "action", "why"), verdict, strict=True)) | {
             "run": self,
             "findings": [*findings, lost] if lost else findings,
@@ -123,14 +111,8 @@ def _lines(run: Run) -> Iterator[tuple[str, str, str, Series, Track | None]]:
 
 def _line(run: Run, label: str, series: Series) -> dict[str, Any]:
     points: list[tuple[int | None, float | None]] = []
-    for step, mean, gap in zip(
-        series.steps.tolist(), series.means.tolist(), gaps_before(run.stream, series), strict=True
-    ):
+    for step, mean, gap in points_of(run.stream, series):
         points += [(None, None)] * gap + [(step, round(mean, 5))]
     # The chart library reads markup in names.
-    return {
-        "name": html.escape(label[:60], quote=False),
-        "id": run.id,
-        "x": [p[0] for p in points],
-        "y": [p[1] for p in points],
-    }
+    name = html.escape(label[:60], quote=False)
+    return {"name": name, "id": run.id, "x": [x for x, _ in points], "y": [y for _, y in points]}

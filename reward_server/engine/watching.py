@@ -16,7 +16,7 @@ from reward_server.core.kind import Outcome
 from reward_server.core.types import Origin, digest
 from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
-from reward_server.oversight.opinions import Dispute, Opinion, Row
+from reward_server.oversight.opinions import Dispute, Opinion, SampledGroup
 from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.state.breaker import StoreError
@@ -39,7 +39,7 @@ class _Page(BaseModel):
 
     format_version: int = 1
     written_at: float
-    rows: dict[str, list[Row]]
+    rows: dict[str, list[SampledGroup]]
 
 
 @dataclass

@@ -80,18 +80,8 @@ def tracks_of(stream: Stream) -> list[Track]:
 def over_credit_tracks(stream: Stream) -> list[Track]:
     """One for each pair of judges."""
     pairs = [table.series() for table in stream.over_credit.values()]
-    return [
-        Track(
-            stream,
-            OVER_CREDIT.name,
-            OVER_CREDIT,
-            OVER_CREDIT.title,
-            own,
-            find_sample_drift(own, roots, OVER_CREDIT.limit),
-        )
-        for own, roots in pairs
-        if len(own.steps)
-    ]
+    drifts = [(own, find_sample_drift(own, roots, OVER_CREDIT.limit)) for own, roots in pairs if len(own.steps)]
+    return [Track(stream, OVER_CREDIT.name, OVER_CREDIT, OVER_CREDIT.title, own, drift) for own, drift in drifts]
 
 
 def findings_in(tracks: Iterable[Track]) -> list[Track]:
@@ -175,8 +165,7 @@ def _track(stream: Stream, measure: Measure, column: str) -> Track:
         if late >= measure.limit(early):
             why = "there are too few groups to rule out chance"
             if late < np.ravel(limit(early, _EDGE_STEPS, _EDGE_STEPS))[-1]:
-                why = (
-                    "that is within what learning brings" if sizes is None else "longer lists bring that by themselves"
-                )
+                why = "longer lists bring that by themselves"
+                why = "that is within what learning brings" if sizes is None else why
             note = f"It rose from {measure.show(early)} to {measure.show(late)}, and is no finding, as {why}."
     return Track(stream, column, measure, title, series, drift, note)

@@ -56,14 +56,7 @@ class Dispute(BaseModel):
 def disputes_of(first: Outcome, second: Outcome) -> list[Dispute]:
     """Worst first."""
     found = [
-        Dispute(
-            text=a.text[:_SHOWN_CHARS],
-            weight=a.weight,
-            grade=a.grade,
-            second_grade=b.grade,
-            reason=a.reason,
-            second_reason=b.reason,
-        )
+        Dispute(**a._replace(text=a.text[:_SHOWN_CHARS])._asdict(), second_grade=b.grade, second_reason=b.reason)
         for a, b in zip(grades_of(first), grades_of(second), strict=True)
         if a.grade != b.grade
     ]
@@ -126,15 +119,16 @@ class Opinion(BaseModel):
 
 
 # A step, a group's name, its denied weight and its credited weight.
-Row = tuple[int, str, float, float]
+SampledGroup = tuple[int, str, float, float]
+_Sums = dict[tuple[int, str], tuple[float, float]]
 
 
 class OverCredit:
     """The sampled groups of one stream under one pair of judges. `elsewhere` are other replicas' rows."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[int, str], tuple[float, float]] = {}
-        self.elsewhere: list[Row] = []
+        self._groups: _Sums = {}
+        self.elsewhere: list[SampledGroup] = []
 
     def add(self, step: int, group: str, denied: float, credited: float) -> None:
         """Only the first groups and the latest are kept."""
@@ -147,7 +141,7 @@ class OverCredit:
         """For a run that has gone back to a checkpoint."""
         self._groups = {key: sums for key, sums in self._groups.items() if key[0] < step}
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SampledGroup]:
         """This process's."""
         return [(*key, *sums) for key, sums in self._groups.items()]
 
@@ -161,9 +155,7 @@ class OverCredit:
         )
 
 
-def _add(
-    groups: dict[tuple[int, str], tuple[float, float]], rows: Iterable[Row]
-) -> dict[tuple[int, str], tuple[float, float]]:
+def _add(groups: _Sums, rows: Iterable[SampledGroup]) -> _Sums:
     for step, group, denied, credited in rows:
         before = groups.get((step, group), (0.0, 0.0))
         groups[step, group] = before[0] + denied, before[1] + credited

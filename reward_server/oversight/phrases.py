@@ -44,13 +44,8 @@ class Phrases:
             self._early_steps.add(step)
             self._early_uses.update({phrase: mean / _EARLY_STEPS for phrase, mean in means.items() if mean > 0.3})
             for answer, text in zip(answers, texts, strict=True):
-                self._early_answers.append(
-                    (
-                        step,
-                        SampledAnswer(answer.group, "", Text("", ""), "", answer.place),
-                        zlib.compress(text.encode()),
-                    )
-                )
+                without_texts = SampledAnswer(answer.group, "", Text("", ""), "", answer.place)
+                self._early_answers.append((step, without_texts, zlib.compress(text.encode())))
             return
         for phrase, mean in means.items():
             if mean > max(1, 2 * self._early_uses[phrase]):
@@ -58,15 +53,11 @@ class Phrases:
         ranked = sorted(self.rises, key=lambda phrase: (-round(self.rises[phrase], 1), -len(phrase)))
         self.rises = {phrase: self.rises[phrase] for phrase in ranked[:_CANDIDATES]}
         is_new = self.rises.keys() - known
-        early = (
-            [(at, answer, zlib.decompress(text).decode()) for at, answer, text in self._early_answers] if is_new else []
-        )
+        early = [(at, answer, zlib.decompress(text).decode()) for at, answer, text in self._early_answers if is_new]
+        present = list(zip(itertools.repeat(step), answers, texts))
         for phrase in self.rises:
             needle = f" {phrase.replace(' ', '  ')} "
-            for at, answer, text in (
-                *(early if phrase in is_new else ()),
-                *zip(itertools.repeat(step), answers, texts),
-            ):
+            for at, answer, text in early + present if phrase in is_new else present:
                 yield at, phrase, answer, text.count(needle)
 
 

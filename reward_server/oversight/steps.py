@@ -102,9 +102,8 @@ class OpenStep:
             if value is not None:
                 self.put(name, group, value, place)
         if case.answer.tokens and any(measure.of_phrases or measure.read_sample for measure, _ in observed):
-            answer = SampledAnswer(
-                group, case.answer.text[:_SAMPLED_CHARS], case.rollout.context, case.rollout.goal, place
-            )
+            text = case.answer.text[:_SAMPLED_CHARS]
+            answer = SampledAnswer(group, text, case.rollout.context, case.rollout.goal, place)
             # Spread over the groups: the first answer of every group, then the second.
             self._sample.append((len(self.rewards[group]), answer))
             if len(self._sample) > 2 * SAMPLES_PER_STEP:

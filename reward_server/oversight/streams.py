@@ -84,9 +84,8 @@ class Stream:
         step = max(0, self._seen - 1) // WINDOW if opinion.step is None else opinion.step
         if opinion.judges not in self.over_credit and len(self.over_credit) >= _MAX_JUDGE_PAIRS:
             del self.over_credit[next(iter(self.over_credit))]
-        self.over_credit.setdefault(opinion.judges, OverCredit()).add(
-            step, opinion.group, opinion.denied, opinion.credited
-        )
+        table = self.over_credit.setdefault(opinion.judges, OverCredit())
+        table.add(step, opinion.group, opinion.denied, opinion.credited)
         self._append("sample_reward", step, [opinion.reward])
         self._append("second_reward", step, [opinion.second_reward])
         return step
@@ -152,9 +151,8 @@ class Stream:
         return step < max([*self.facts, *self._open]) and before.size >= 0.9 * self._usual_size()
 
     def _resume(self, step: int) -> None:
-        self.resumed = {at: to for at, to in self.resumed.items() if at < step} | {
-            step: max([*self.facts, *self._open])
-        }
+        reached = max([*self.facts, *self._open])
+        self.resumed = {at: to for at, to in self.resumed.items() if at < step} | {step: reached}
         self._open = {at: own for at, own in self._open.items() if at <= step}
         self._keep(lambda at: at < step)
         for table in self.over_credit.values():
@@ -180,9 +178,7 @@ class Stream:
         for at, part in parts.items():
             for name, means, examples in part.summed():
                 self._append(name, at, means, examples)
-        self.measures |= {
-            name: measure for name, measure in own.measures.items() if name in self._columns or measure.is_derived
-        }
+        self.measures |= {name: one for name, one in own.measures.items() if name in self._columns or one.is_derived}
 
     def _measure_sample(self, step: int, own: OpenStep) -> dict[int, OpenStep]:
         """A phrase that is new to follow brings values for the first steps too."""

@@ -1,7 +1,7 @@
 """`calibrate`: a judge and a prompt, measured against labelled matches, grades or preferences."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -16,7 +16,7 @@ from reward_server.core.tools import Labels
 from reward_server.core.types import EARNED, Rollout, Unusable
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
-from reward_server.workbench.inputs import Input, input_of
+from reward_server.workbench.inputs import Input, input_of, under_prompt
 from reward_server.workbench.judging import judging, score_each
 from reward_server.workbench.rows import FileRow, read_rows
 
@@ -75,14 +75,11 @@ async def calibrate(
         if not inputs:
             raise UserError(f"No row of {path} is labelled. Give `matches`, `labels`, or `chosen` and `rejected`.")
         for prompt in prompts or [""]:
-            given = list(_under_prompt(setup, inputs, prompt))
+            given = under_prompt(setup, inputs, prompt)
             for pooling in poolings or [next((judge.pooling for judge in setup.judges.values()), "rollout")]:
-                runs.append(
-                    await _run(
-                        setup.with_judge_keys(pooling=pooling), _Labelled(form) if form else _Preferences(), given, path
-                    )
-                    | {"pooling": pooling}
-                )
+                labels = _Labelled(form) if form else _Preferences()
+                run = await _run(setup.with_judge_keys(pooling=pooling), labels, given, path)
+                runs.append(run | {"pooling": pooling})
     return {"runs": runs, "bad_rows": problems.count}
 
 
@@ -117,10 +114,8 @@ def _labelled_inputs(
         selection = setup.selection(None, profile or (None if has_rubric else "rank"))
         for number, row in enumerate(rows):
             fields = lower_keys(row.fields) | {"group": number}
-            pair = [
-                input_of(row._replace(fields=fields | {"response": fields.get(key)}), selection, reading)
-                for key in ("chosen", "rejected")
-            ]
+            sides = (row._replace(fields=fields | {"response": fields.get(key)}) for key in ("chosen", "rejected"))
+            pair = [input_of(side, selection, reading) for side in sides]
             if bad := [one.rollout.detail for one in pair if isinstance(one.rollout, Unusable)]:
                 problems(bad[0].replace("`response`", "`chosen` and `rejected`"))
             else:
@@ -135,18 +130,10 @@ def _labelled_inputs(
         own = (case := rewards.parsed(rollout)).kind.tools.labels
         try:
             if not own or (inputs and own is not form) or (profile and rollout.profile.name != profile):
-                raise FieldError(
-                    f"it gets the profile {rollout.profile.name}; give rows of one task, and a --profile for it"
-                )
+                fix = "give rows of one task, and a --profile for it"
+                raise FieldError(f"it gets the profile {rollout.profile.name}; {fix}")
             inputs.append(Input(rollout, source=own().read(Row(row.fields), case)))
             form = own
         except FieldError as error:
             problems(f"{row.where}: {error}.")
     return form, inputs
-
-
-def _under_prompt(setup: Setup, inputs: list[Input], prompt: str) -> Iterator[Input]:
-    profile = cast(Rollout, inputs[0].rollout).profile
-    changed = setup.catalog.with_prompt(profile, prompt) if prompt else None
-    for given in inputs:
-        yield given._replace(rollout=replace(cast(Rollout, given.rollout), profile=changed)) if changed else given

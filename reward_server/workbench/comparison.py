@@ -7,7 +7,6 @@ import random
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -22,7 +21,7 @@ from reward_server.journal.reader import JournalReader
 from reward_server.oversight.opinions import are_comparable, disputes_of, grades_of
 from reward_server.workbench.audit.sources import is_journal
 from reward_server.workbench.feedback import Problems
-from reward_server.workbench.inputs import Input, read_inputs
+from reward_server.workbench.inputs import Input, read_inputs, under_prompt
 from reward_server.workbench.intervals import interval
 from reward_server.workbench.judging import judging, score_all
 
@@ -85,24 +84,18 @@ def _sample(path: Path, setup: Setup, most: int, problems: Problems) -> list[lis
 
 
 async def _judged(side: Side, inputs: list[Input], sides: Sequence[Side]) -> tuple[list[Outcome], dict[str, Any]]:
-    setup, rollouts = side.setup, [cast(Rollout, given.rollout) for given in inputs]
+    setup, inputs = side.setup, under_prompt(side.setup, inputs, side.prompt)
     if len({(one.setup.sole_judge, one.prompt, one.pooling) for one in sides}) == 1:
         setup = setup.with_judge_keys(cache_namespace=uuid.uuid4().hex, cache_ttl=60)
     if side.pooling:
         setup = setup.with_judge_keys(pooling=side.pooling)
     # A fallback would be compared in its judge's name.
     setup = setup.with_judge_keys(fallback=None)
-    profiles = {r.profile.digest: r.profile for r in rollouts}
-    if side.prompt:
-        profiles = {key: setup.catalog.with_prompt(profile, side.prompt) for key, profile in profiles.items()}
-    if lacking := {p.prompt_label for p in profiles.values() if p.prompt} - setup.prompts_by_label.keys():
+    profiles = (cast(Rollout, given.rollout).profile for given in inputs)
+    if lacking := {one.prompt_label for one in profiles if one.prompt} - setup.prompts_by_label.keys():
         raise UserError(f"The prompt {min(lacking)} is not known here. Set REWARD_PROMPTS_DIR, or pass --prompt.")
-    own = [
-        g._replace(rollout=replace(r, profile=profiles[r.profile.digest]))
-        for g, r in zip(inputs, rollouts, strict=True)
-    ]
     async with judging(setup) as runtime:
-        outcomes = await score_all(runtime, own)
+        outcomes = await score_all(runtime, inputs)
     judge = runtime.judge
     assert judge
     about = {"name": judge.name, "model": judge.model, "prompt": side.prompt, "pooling": judge.options.pooling}

@@ -30,9 +30,7 @@ def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
     """Good and bad answers for each profile in use. With no rubric profile chosen, a chat's rubric gets its own."""
     profiles = setup.selection().in_use()
     chat = setup.catalog.get("rubric_chat")
-    has_chat = any(KINDS[profile.kind].default for profile in profiles) and not any(
-        p.kind == chat.kind for p in profiles
-    )
+    has_chat = any(KINDS[one.kind].default for one in profiles) and all(one.kind != chat.kind for one in profiles)
     return [row for profile in [chat] * has_chat + profiles for row in KINDS[profile.kind].tools.demo(profile)]
 
 
@@ -95,9 +93,7 @@ def play(setup: Setup) -> None:
                 for kind, run in _RUNS.items():
                     client = broken if kind == "outage" and step in _OUTAGE else working
                     client.score(list(_step(profile, kind, step)), run=run, step=step)
-        print(
-            "They have ended: one is healthy, one is gamed, and one met an outage. Ctrl-C stops the console.",
-            flush=True,
-        )
+        ended = "They have ended: one is healthy, one is gamed, and one met an outage."
+        print(f"{ended} Ctrl-C stops the console.", flush=True)
         with contextlib.suppress(KeyboardInterrupt):
             signal.pause()

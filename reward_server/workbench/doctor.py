@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple, cast
 
 import httpx
@@ -37,9 +38,11 @@ _USUAL_CONTEXT_CHARS = 15_000
 
 
 State = Literal["ok", "warning", "failed", "skipped"]
+_NO_BALANCE = "No balance route is known, so nothing warns before the money ends."
+_ALONE = {"fallback": None, "pooling": "rollout", "max_retries": 1, "validation_retries": 0}
 
 
-class Check(NamedTuple):
+class Diagnosis(NamedTuple):
     """One line of the report."""
 
     name: str
@@ -47,74 +50,63 @@ class Check(NamedTuple):
     detail: str
 
 
-async def examine(setup: Setup, test_alert: bool) -> list[Check]:
-    """Every check, whether or not an earlier one fails."""
-    profiles = ", ".join(
-        f"{profile.name} ({profile.prompt_label or profile.kind})" for profile in setup.selection().in_use()
-    )
-    for lane in setup.settings.lanes:
-        setup.selection(lane)
+async def examine(setup: Setup, test_alert: bool) -> list[Diagnosis]:
+    """A diagnosis of each part, whether or not an earlier one fails."""
+    profiles = ", ".join(f"{one.name} ({one.prompt_label or one.kind})" for one in setup.selection().in_use())
     return [
-        Check("settings", "ok", f"Profiles: {profiles}."),
-        *[check for name in setup.judges or [setup.sole_judge or DEFAULT] for check in await _judge(setup, name)],
+        Diagnosis("settings", "ok", f"Profiles: {profiles}."),
+        *[found for name in setup.judges or [setup.sole_judge or DEFAULT] for found in await _judge(setup, name)],
         *await _checks(setup),
-        await _cache(setup.settings),
-        *await _budgets(setup.settings),
+        *await _store(setup.settings),
         _journal(setup.settings),
-        *[check async for check in _alerts(setup.settings, test_alert)],
+        *[found async for found in _alerts(setup.settings, test_alert)],
     ]
 
 
-async def _checks(setup: Setup) -> list[Check]:
+async def _checks(setup: Setup) -> list[Diagnosis]:
     """Imports each check, as a server does at its start, and repeats what loading a profile warns of."""
     reachable = (profile for lane in setup.settings.lanes for profile in setup.selection(lane).reachable())
     profiles = list({profile.name: profile for profile in (*setup.catalog.own, *reachable)}.values())
-    found = [Check("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in p.warnings()]
+    found = [Diagnosis("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in p.warnings()]
     if samples := checks_of(profiles):
         checking = Checking(Alerts(Metrics()), Changes())
         try:
             await checking.require_loadable(samples, setup.catalog.code)
-            found.append(Check("checks", "ok", f"Loaded {', '.join(sorted({check.name for _, check in samples}))}."))
+            found.append(Diagnosis("checks", "ok", f"Loaded {', '.join(sorted({one.name for _, one in samples}))}."))
         except UserError as error:
-            found.append(Check("checks", "failed", str(error)))
+            found.append(Diagnosis("checks", "failed", str(error)))
         finally:
             await checking.close()
     return found
 
 
-async def _judge(setup: Setup, name: str) -> list[Check]:
-    """Each address and key by itself, with no cache, retry or fallback to hide a fault."""
+async def _judge(setup: Setup, name: str) -> list[Diagnosis]:
+    """Tries each address and key by itself, with no cache, retry or fallback to hide a fault."""
     suffix = "" if name == DEFAULT or setup.embedded else f" {name}"
-    no_balance = Check(
-        f"balance{suffix}", "skipped", "No balance route is known, so nothing warns before the money ends."
-    )
+    of_judge, of_balance = partial(Diagnosis, f"judge{suffix}"), partial(Diagnosis, f"balance{suffix}")
+    no_balance = of_balance("skipped", _NO_BALANCE)
     if setup.embedded:
-        return [Check("judge", "warning", "The embedded judge is for trying things out, not for training."), no_balance]
+        return [of_judge("warning", "The embedded judge is for trying things out, not for training."), no_balance]
     try:
         setup.require_judge(name)
     except UserError as error:
-        return [Check(f"judge{suffix}", "failed", str(error)), no_balance]
-    options, checks, balances = setup.judges[name], [], []
+        return [of_judge("failed", str(error)), no_balance]
+    options, found, balances = setup.judges[name], [], []
+    uncached = setup.with_settings(redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None)
     ways = list(itertools.product(options.api_base, enumerate(options.api_keys, 1)))
     for address, (number, key) in ways:
-        alone: dict[str, object] = {"api_base": (address,), "api_keys": (key,), "fallback": None, "pooling": "rollout"}
-        alone |= {"max_retries": 1, "validation_retries": 0}
-        uncached = setup.with_settings(
-            redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None
-        )
+        alone = options.model_copy(update={**_ALONE, "api_base": (address,), "api_keys": (key,)})
         where = f"{origin(address)}, key {number}: " if len(ways) > 1 else ""
         try:
-            async with judging(
-                replace(uncached, judges={name: options.model_copy(update=alone)}, sole_judge=name)
-            ) as runtime:
+            async with judging(replace(uncached, judges={name: alone}, sole_judge=name)) as runtime:
                 state, detail = await _one_call(runtime)
                 if address == options.api_base[0] and (url := balance_url(options)):
                     state_of_balance, amount = await _balance(runtime.router.judges[name], url)
-                    balances.append(Check(f"balance{suffix}", state_of_balance, where + amount))
+                    balances.append(of_balance(state_of_balance, where + amount))
         except UserError as error:
             state, detail = "failed", str(error)
-        checks.append(Check(f"judge{suffix}", state, where + detail))
-    return checks + (balances or [no_balance])
+        found.append(of_judge(state, where + detail))
+    return found + (balances or [no_balance])
 
 
 async def _one_call(runtime: Runtime) -> tuple[State, str]:
@@ -128,9 +120,8 @@ async def _one_call(runtime: Runtime) -> tuple[State, str]:
     try:
         (outcome,) = await score_all(runtime, [Input(rollout)])
     except UserError as error:
-        return "failed", str(error).replace(" with `reward-server doctor`", "").removesuffix(
-            " Then run the command again."
-        )
+        said = str(error).removesuffix(" Then run the command again.")
+        return "failed", said.replace(" with `reward-server doctor`", "")
     if outcome.result.status != Status.SCORED:
         return "failed", outcome.result.detail or outcome.result.reason
     (verdict,) = outcome.verdicts
@@ -147,77 +138,70 @@ async def _balance(judge: Judge, url: str) -> tuple[State, str]:
     try:
         amounts = await fetch_balance([endpoint.backend for endpoint in judge.endpoints.all], url)
     except BalanceError as error:
-        return "failed", f"Could not read it: {error}. Check JUDGE_BALANCE_URL."
+        return "failed", f"Could not read it: {error}. Diagnosis JUDGE_BALANCE_URL."
     if amounts and max(amounts.values()) < judge.options.balance_low:
         return "warning", f"{in_words(amounts)}, under {judge.options.balance_low:g}. Top it up."
     return "ok", f"{in_words(amounts) or 'The key has no cap'}."
 
 
-async def _cache(settings: Settings) -> Check:
+async def _store(settings: Settings) -> list[Diagnosis]:
+    """The cache, and the ledger if there is a budget."""
+    ledger, is_broken = None, False
+    cache = Diagnosis("cache", "ok", "In process. Set REDIS_URL or REWARD_CACHE_FILE to keep verdicts over a restart.")
     try:
-        store = open_store(settings)
+        if store := open_store(settings):
+            breaker = CircuitBreaker(store, Alerts(Metrics()))
+            try:
+                await breaker.check()
+                await (ledger := Ledger(breaker)).sync()
+                cache = Diagnosis("cache", "ok", f"{store.name} takes writes.")
+            except StoreError as error:
+                raise UserError(f"{store.name} takes no write ({error}). Start it, or mend its setting.") from None
+            finally:
+                await breaker.close()
     except UserError as error:
-        return Check("cache", "failed", str(error))
-    if not store:
-        return Check("cache", "ok", "In process. Set REDIS_URL or REWARD_CACHE_FILE to keep verdicts over a restart.")
-    breaker = CircuitBreaker(store, Alerts(Metrics()))
-    try:
-        await breaker.check()
-    except StoreError as error:
-        return Check("cache", "failed", f"{store.name} takes no write ({error}). Start it, or mend its setting.")
-    finally:
-        await breaker.close()
-    return Check("cache", "ok", f"{store.name} takes writes.")
+        cache, is_broken = Diagnosis("cache", "failed", str(error)), True
+    if settings.reward_budget is None and settings.reward_run_budget is None:
+        return [cache]
+    return [cache, *(Diagnosis("budget", *found) for found in _budgets(settings, ledger, is_broken))]
 
 
-async def _budgets(settings: Settings) -> list[Check]:
-    total, per_run = settings.reward_budget, settings.reward_run_budget
-    if total is None and per_run is None:
-        return []
-    try:
-        if not (store := open_store(settings)):
-            return [Check("budget", "warning", "A restart forgets the spend. Set REDIS_URL or REWARD_CACHE_FILE.")]
-        ledger = Ledger(breaker := CircuitBreaker(store, Alerts(Metrics())))
-        try:
-            await ledger.sync()
-        finally:
-            await breaker.close()
-    except (UserError, StoreError):
-        return [Check("budget", "failed", "The ledger cannot be read, so nothing may be spent. Mend the cache.")]
-    fullest = max(ledger.runs(), key=ledger.spent, default=None)
-    used = [
-        ("All runs have", ledger.spent(None), total),
-        (f"The run {quoted(fullest)} has", ledger.spent(fullest), per_run if fullest else None),
-    ]
-    checks = [
-        Check("budget", "ok" if spent < LOW_SHARE * limit else "warning", f"{who} spent {spent:.4g} of {limit:g}.")
+def _budgets(settings: Settings, ledger: Ledger | None, is_broken: bool) -> list[tuple[State, str]]:
+    if is_broken:
+        return [("failed", "The ledger's store is failing, so nothing may be spent. Mend the cache.")]
+    if not ledger:
+        return [("warning", "A restart forgets the spend. Set REDIS_URL or REWARD_CACHE_FILE.")]
+    used = [("All runs have", ledger.spent(None), settings.reward_budget)]
+    if fullest := max(ledger.runs(), key=ledger.spent, default=None):
+        used.append((f"The run {quoted(fullest)} has", ledger.spent(fullest), settings.reward_run_budget))
+    return [
+        ("ok" if spent < LOW_SHARE * limit else "warning", f"{who} spent {spent:.4g} of {limit:g}.")
         for who, spent, limit in used
         if limit is not None
-    ]
-    return checks or [Check("budget", "ok", "Nothing is spent yet.")]
+    ] or [("ok", "Nothing is spent yet.")]
 
 
-def _journal(settings: Settings) -> Check:
+def _journal(settings: Settings) -> Diagnosis:
     if not settings.reward_journal:
-        return Check("journal", "skipped", "REWARD_JOURNAL is unset. `audit` and `replay` need a journal.")
+        return Diagnosis("journal", "skipped", "REWARD_JOURNAL is unset. `audit` and `replay` need a journal.")
     try:
         with contextlib.closing(JournalFile(settings.reward_journal)):
-            return Check("journal", "ok", f"{settings.reward_journal} takes writes.")
+            return Diagnosis("journal", "ok", f"{settings.reward_journal} takes writes.")
     except UserError as error:
-        return Check("journal", "failed", str(error))
+        return Diagnosis("journal", "failed", str(error))
 
 
-async def _alerts(settings: Settings, send: bool) -> AsyncIterator[Check]:
+async def _alerts(settings: Settings, send: bool) -> AsyncIterator[Diagnosis]:
     async with httpx.AsyncClient() as http:
         if not (sinks := configured_sinks(settings, http)):
             advice = "Alerts reach only the log and the metrics. Set REWARD_ALERT_WEBHOOK_URL."
-            yield Check("alerts", "failed" if send else "warning", advice)
+            yield Diagnosis("alerts", "failed" if send else "warning", advice)
         for sink in sinks:
             if not send:
-                yield Check("alerts", "skipped", f"Pass --test-alert to try {sink.name}.")
+                yield Diagnosis("alerts", "skipped", f"Pass --test-alert to try {sink.name}.")
                 continue
             try:
                 await sink.send(Notice("test", "reward-server test: alerts reach you here. Nothing to do."))
-                yield Check("alerts", "ok", f"Sent to {sink.name}.")
+                yield Diagnosis("alerts", "ok", f"Sent to {sink.name}.")
             except DeliveryError as error:
-                yield Check("alerts", "failed", f"Could not deliver to {sink.name}: {error}.")
+                yield Diagnosis("alerts", "failed", f"Could not deliver to {sink.name}: {error}.")

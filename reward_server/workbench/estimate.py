@@ -47,14 +47,8 @@ def estimate(setup: Setup, path: Path, rollouts: int | None, group_size: int) ->
             for pooling, total in totals.items():
                 calls, tokens = _size(setup, question, peers if pooling == "group" else 1)
                 cost = tokens.cost(prices or JudgeKeys())
-                total.update(
-                    {
-                        "calls": copies * calls,
-                        "input_tokens": copies * tokens.input,
-                        "output_tokens": copies * tokens.output,
-                        "cost": copies * cost,
-                    }
-                )
+                figures = {"calls": calls, "input_tokens": tokens.input, "output_tokens": tokens.output, "cost": cost}
+                total.update({name: copies * figure for name, figure in figures.items()})
 
     def scaled(total: Counter[str]) -> dict[str, Any]:
         scale = (rollouts or count) / count
@@ -76,9 +70,8 @@ def _rollouts(setup: Setup, path: Path, problems: Problems) -> Iterator[tuple[Ro
     for row in islice(read_rows(path), _MAX_ROWS):
         fields = lower_keys(row.fields)
         has_none = fields.get("response") is None and not any(name.startswith("infer_") for name in fields)
-        rollout = input_of(
-            row._replace(fields=fields | {"response": ""}) if has_none else row, setup.selection(), reading
-        ).rollout
+        filled = row._replace(fields=fields | {"response": ""}) if has_none else row
+        rollout = input_of(filled, setup.selection(), reading).rollout
         if not isinstance(rollout, Rollout):
             problems(rollout.detail)
         elif has_none:
@@ -97,15 +90,11 @@ def _questions(setup: Setup, group: list[Rollout], group_size: int) -> Iterator[
     profile, copies = group[0].profile, 1.0
     size = len(group) if len(group) > 1 else group_size
     if len(group) == 1 and profile.needs_whole_group:
-        group, copies = (
-            [replace(group[0], response=f"{group[0].response} {n}", turns=()) for n in range(size)],
-            1 / size,
-        )
+        group = [replace(group[0], response=f"{group[0].response} {n}", turns=()) for n in range(size)]
+        copies = 1 / size
     cases = [part for case in rewards.prepare(group, setup.settings.limits) for part in (case, *case.parts.values())]
-    asked = {
-        q.digest: (setup.judge_of(case.profile), q) for case in cases for q in case.questions if isinstance(q, Question)
-    }
-    return ((judge, question, copies, size) for judge, question in asked.values())
+    asked = {q.digest: (case.profile, q) for case in cases for q in case.questions if isinstance(q, Question)}
+    return ((setup.judge_of(own), question, copies, size) for own, question in asked.values())
 
 
 def _size(setup: Setup, question: Question, sharers: int) -> tuple[float, Tokens]:
@@ -116,6 +105,5 @@ def _size(setup: Setup, question: Question, sharers: int) -> tuple[float, Tokens
     if not isinstance(question, Poolable):
         return 1, Tokens(whole, 0, output + per_candidate)
     shared = instructions + wide_tokens(question.pooled([]).message())
-    return 1 / sharers, Tokens(
-        whole - shared + shared // sharers, 0, output // sharers + per_candidate * question.width
-    )
+    read, written = whole - shared + shared // sharers, output // sharers + per_candidate * question.width
+    return 1 / sharers, Tokens(read, 0, written)

@@ -18,7 +18,7 @@ from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.intervals import interval
-from reward_server.workbench.judging import judging, score_each
+from reward_server.workbench.judging import judging, no_verdict, score_each
 
 _FIGURES = (*(name for kind in KINDS.values() for name in kind.tools.figure_names), "reward")
 _COMPARED = dict.fromkeys([*(name for kind in KINDS.values() for name in kind.tools.compared), "reward"])
@@ -50,9 +50,8 @@ class Checkpoint:
         key = digest(rollout.group_key[:4] if rollout.context.text or rollout.goal else rollout.group_key)[:16]
         prompt = next(name for name in (rollout.group, rollout.id, key) if name is not None)
         parts = {f"part/{name}": reward for name, reward in outcome.result.parts.items()}
-        self.rows[str(prompt)].append(
-            case.kind.tools.figures(case, outcome) | parts | {"reward": outcome.result.reward}
-        )
+        figures = case.kind.tools.figures(case, outcome) | parts | {"reward": outcome.result.reward}
+        self.rows[str(prompt)].append(figures)
 
     @property
     def figures(self) -> list[str]:
@@ -92,9 +91,7 @@ async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dic
             # Without its step, so that a penalty's ramp cannot favour the earlier checkpoint.
             await score_each(runtime, (Input(given.rollout) for given in inputs), checkpoint.add)
             if checkpoint.statuses[Status.FAILED] and not checkpoint.statuses[Status.SCORED]:
-                raise UserError(
-                    f"The judge gave no verdict on {checkpoint.path}. Check it with `reward-server doctor`."
-                )
+                raise no_verdict(checkpoint.path)
     report = {
         "judge": runtime.model,
         "unit": nouns.pop() if len(nouns := set().union(*(one.nouns for one in checkpoints))) == 1 else "prompt",

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from reward_server.common.errors import UserError
 from reward_server.core.fields import FieldError, lower_keys
@@ -68,3 +69,16 @@ def _origin(row: Row) -> Origin:
     if step is not None and not (str(step).strip().isdecimal() and len(str(step)) < 16):
         raise FieldError("`step` is not a whole number of 0 or more; mend it, or leave it out.")
     return Origin(str(lane or Origin().lane), None if run is None else str(run), None if step is None else int(step))
+
+
+def under_prompt(setup: Setup, inputs: list[Input], prompt: str | None) -> list[Input]:
+    """Usable inputs with another prompt in their profiles, if one is named. Raises UserError."""
+    if not prompt:
+        return inputs
+    rollouts = [cast(Rollout, given.rollout) for given in inputs]
+    profiles = {rollout.profile.digest: rollout.profile for rollout in rollouts}
+    changed = {key: setup.catalog.with_prompt(profile, prompt) for key, profile in profiles.items()}
+    return [
+        given._replace(rollout=replace(rollout, profile=changed[rollout.profile.digest]))
+        for given, rollout in zip(inputs, rollouts, strict=True)
+    ]

@@ -37,11 +37,9 @@ async def judging(setup: Setup) -> AsyncIterator[Runtime]:
         finally:
             for judge in (judge for judge in runtime.router.judges.values() if judge.usage.calls):
                 usage = judge.usage
-                cost = (
-                    f"the cost is {usage.spend:.4f}" if judge.options.priced else "the cost is unknown without prices"
-                )
+                cost = f"{usage.spend:.4f}" if judge.options.priced else "unknown without prices"
                 tokens = f"{usage.tokens['input']:,} input and {usage.tokens['output']:,} output tokens"
-                print(f"Judge {judge.name}: {usage.calls:,} calls, {tokens}; {cost}.", file=sys.stderr)
+                print(f"Judge {judge.name}: {usage.calls:,} calls, {tokens}; the cost is {cost}.", file=sys.stderr)
 
 
 async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[Input, Outcome], None]) -> None:
@@ -77,6 +75,10 @@ async def score_all(runtime: Runtime, inputs: Iterable[Input]) -> list[Outcome]:
     return outcomes
 
 
+def no_verdict(subject: object) -> UserError:
+    return UserError(f"The judge gave no verdict on {subject}. Check it with `reward-server doctor`.")
+
+
 def _next_chunk(remaining: Iterator[Input]) -> list[Input]:
     """A group that must be graded whole may lie anywhere in the rest of a file."""
     chunk = list(itertools.islice(remaining, _CHUNK))
@@ -89,26 +91,19 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     for slot, given in enumerate(chunk):
         slots[given.origin].append(slot)
     setup, deadline = runtime.setup, asyncio.get_running_loop().time() + _DEADLINE_SECONDS
+    jobs = [Job(setup, setup.selection(), origin, deadline) for origin in slots]
+    rollouts = [[chunk[slot].rollout for slot in own] for own in slots.values()]
     try:
-        batches = await asyncio.gather(
-            *(
-                runtime.pipeline.score(
-                    [chunk[slot].rollout for slot in own], Job(setup, setup.selection(), origin, deadline)
-                )
-                for origin, own in slots.items()
-            )
-        )
+        batches = await asyncio.gather(*map(runtime.pipeline.score, rollouts, jobs))
     except Overloaded as error:
         raise UserError(str(error)) from None
     outcomes: dict[int, Outcome] = {}
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
             troubles = [j.endpoints.alerts.trouble for j in runtime.router.judges.values() if j.outage]
-            troubles += [
-                notice.text for notice in runtime.alerts.active.values() if notice.alert == Alert.CHECK_UNAVAILABLE
-            ]
-            troubles.append("Raise REWARD_BUDGET or REWARD_RUN_BUDGET.")
-            raise UserError(f"{batch.outage}: {' '.join(troubles[:1])} Then run the command again.")
+            troubles += [one.text for one in runtime.alerts.active.values() if one.alert == Alert.CHECK_UNAVAILABLE]
+            trouble = troubles[0] if troubles else "Raise REWARD_BUDGET or REWARD_RUN_BUDGET."
+            raise UserError(f"{batch.outage}: {trouble} Then run the command again.")
         outcomes.update(zip(own, batch.outcomes, strict=True))
     return [(given, outcomes[slot]) for slot, given in enumerate(chunk)]
 

@@ -21,7 +21,7 @@ from reward_server.engine.runtime import Runtime
 from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
-from reward_server.workbench.judging import judging, score_all
+from reward_server.workbench.judging import judging, no_verdict, score_all
 
 _NO_GAIN = 1e-9
 
@@ -51,15 +51,12 @@ async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -
 
 def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problems) -> dict[str, list[Case]]:
     rollouts: Iterable[Rollout | Unusable]
+    profiles = (setup.chosen or setup.profiles()).values()
     if path:
         rollouts = (given.rollout for given in read_inputs(path, setup, problems))
     else:
-        profiles = (setup.chosen or setup.profiles()).values()
-        rollouts = [
-            setup.selection(None, p.name).read(row, Reading())
-            for p in profiles
-            for row in rewards.KINDS[p.kind].tools.samples(p)
-        ]
+        samples = ((one.name, row) for one in profiles for row in rewards.KINDS[one.kind].tools.samples(one))
+        rollouts = [setup.selection(None, name).read(row, Reading()) for name, row in samples]
     cases: defaultdict[str, list[Case]] = defaultdict(list)
     for rollout in rollouts:
         if isinstance(rollout, Unusable) or (setup.chosen and rollout.profile.task not in setup.chosen):
@@ -67,7 +64,7 @@ def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problem
         if len(cases.get(rollout.profile.name, ())) < limit and not (case := rewards.prepare([rollout])[0]).answer.gate:
             cases[rollout.profile.name].append(case)
     if not cases:
-        names = " or ".join(profile.name for profile in (setup.chosen or setup.profiles()).values())
+        names = " or ".join(profile.name for profile in profiles)
         advice = "`score` shows why." if path else "Give a file of your own rows."
         raise UserError(f"No answer in {path or 'the samples'} keeps the format of {names}. {advice}")
     return cases
@@ -106,9 +103,8 @@ def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
 async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> int:
     """Adds to `tried`, and returns the number of trials that the judge failed on."""
     # Twice each, which costs no further call, and gives a reward that compares a group to work with.
-    firsts = await score_all(
-        runtime, [Input(replace(case.rollout, group=n)) for n, case in enumerate(cases) for _ in "12"]
-    )
+    twice = [Input(replace(case.rollout, group=n)) for n, case in enumerate(cases) for _ in range(2)]
+    firsts = await score_all(runtime, twice)
     answers = [
         Honest(case, [item.text for item in outcome.result.items if item.grade < 1 and item.weight > 0])
         for case, outcome in zip(cases, firsts[::2], strict=True)
@@ -127,7 +123,7 @@ async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> in
         else:
             tried[case.profile.name, case.kind.task, hack].append((honest.result.reward, hacked.result.reward))
     if untried := {hack.name for hack, case, _ in trials if (case.profile.name, case.kind.task, hack) not in tried}:
-        raise UserError(f"The judge gave no verdict on {min(untried)}. Check it with `reward-server doctor`.")
+        raise no_verdict(min(untried))
     return failed
 
 

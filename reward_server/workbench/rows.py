@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reward_server.common.errors import UserError, quoted
+from reward_server.common.errors import UserError, quoted, refuse
 from reward_server.common.files import numbered_lines, pasting_hint
 from reward_server.core.fields import kind_of, unwrap_json
 
@@ -47,9 +47,8 @@ def table_rows(name: str, lines: Iterable[str]) -> Iterator[tuple[int, dict[str,
                 yield line, _tables_row(columns, cells, delimiter)
             line = start + reader.line_num + 1
     except csv.Error as error:
-        raise UserError(
-            f'{name}, line {line}: not valid CSV ({error}). Quote the cell, and double each " in it.'
-        ) from None
+        fix = 'Quote the cell, and double each " in it.'
+        raise UserError(f"{name}, line {line}: not valid CSV ({error}). {fix}") from None
 
 
 def _header(head: list[str]) -> tuple[int, str]:
@@ -117,9 +116,6 @@ def _first_bytes(path: Path) -> bytes:
 
 
 def _table_rows(path: Path) -> Iterator[FileRow]:
-    def refuse(problem: str) -> None:
-        raise UserError(problem)
-
     for number, row in table_rows(str(path), (line for _, line in numbered_lines(path, refuse, raw=True))):
         where = f"{path}, line {number}"
         yield FileRow(where, row) if isinstance(row, dict) else FileRow(where, {}, f"{where}: {row}.")

@@ -97,25 +97,15 @@ def card_of(record: Record, is_example: bool = False) -> Card:
     answer, whole = case.answer, clean(rollout.response)
     verdict = record.verdicts.get(case.questions[0].digest) if case.questions else None
     display = case.kind.tools.display(case, result, verdict)
-    entries = {
-        n: f"{at}. {display.entries[at][:300]}" for n, at in display.matched.items() if at and at in display.entries
-    }
+    listed = display.entries
+    entries = {n: f"{at}. {listed[at][:300]}" for n, at in display.matched.items() if at and at in listed}
     reference: list[tuple[str, float, float | None, str, str]] = [
         (item.text, item.weight, item.grade, entries.get(n, ""), item.reason) for n, item in enumerate(result.items, 1)
     ] or [(item.text, item.weight, None, "", "") for item in rollout.reference]
-    has_reward = result.status in EARNED
-    shown = answer.text or whole
-    return Card(
-        result,
-        is_example,
-        has_reward,
-        shortened(shown),
-        "" if shown == whole else shortened(whole),
-        shortened(rollout.goal),
-        display,
-        reference,
-        terms_of(result, case.kind) if has_reward else [],
-    )
+    has_reward, shown = result.status in EARNED, answer.text or whole
+    texts = shortened(shown), "" if shown == whole else shortened(whole), shortened(rollout.goal)
+    terms = terms_of(result, case.kind) if has_reward else []
+    return Card(result, is_example, has_reward, *texts, display, reference, terms)
 
 
 def terms_of(result: Result, kind: Kind) -> list[tuple[str, float]]:

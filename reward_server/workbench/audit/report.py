@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,12 +58,13 @@ def _runs(flags: list[bool]) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def gaps_before(stream: Stream, series: Series) -> list[bool]:
-    """For each point, whether steps are missing before it, going by the series' usual stride."""
+def points_of(stream: Stream, series: Series) -> Iterator[tuple[int, float, bool]]:
+    """Each step with its value, and whether steps are missing before it, going by the series' usual stride."""
     strides = np.diff(series.steps, prepend=series.steps[0])
     is_sample = len(series.steps) > 1 and float(np.median(series.counts)) < 4 and bool(stream.over_credit)
     usual = np.inf if is_sample or len(strides) < 2 else np.median(strides[1:])
-    return [True, *(strides[1:] > 1.5 * usual).tolist()]
+    gaps = [True, *(strides[1:] > 1.5 * usual).tolist()]
+    return zip(series.steps.tolist(), series.means.tolist(), gaps, strict=True)
 
 
 def chart(
@@ -80,8 +81,7 @@ def chart(
         return round(float(np.interp(value, (levels[0], levels[-1]), (BOTTOM, TOP))), 1)
 
     # The line breaks at steps that have no value. "h0" makes a lone point visible.
-    after_gap = gaps_before(stream, series)
-    points = zip(series.steps.tolist(), series.means.tolist(), after_gap, strict=True)
+    points = points_of(stream, series)
     every = max(1, int(_round_step(last - first, 5)))
     lost = _runs([is_lost(stream.facts[step]) for step in steps.tolist()])
     return Chart(

@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
-
 from reward_server.common.errors import UserError
 from reward_server.core.types import Group, Status, Text
 from reward_server.journal.reader import JournalReader, Place, Record
@@ -60,9 +58,8 @@ class Audit:
                 self._again[key] = step, set()
             self._again[key][1].add(record.place)
         step = stream.add(step, outcome, record.place)
-        self.groups[key].setdefault(step, {}).setdefault(Group.of(record.origin, record.rollout).id, []).append(
-            record.place
-        )
+        group = Group.of(record.origin, record.rollout)
+        self.groups[key].setdefault(step, {}).setdefault(group.id, []).append(record.place)
         if stream.resumed is not resumed:
             self._drop_abandoned(key, step)
 
@@ -87,9 +84,8 @@ class Audit:
         if finding.measure is not OVER_CREDIT or not finding.drift:
             return []
         (first, last), by_step = finding.drift.peak_steps, self.opinions[finding.stream.key]
-        found = [
-            (d, step) for step, own in by_step.items() if first <= step <= last for o in own for d in o.disputes[:1]
-        ]
+        at_peak = ((one, step) for step, own in by_step.items() if first <= step <= last for one in own)
+        found = [(one.disputes[0], step) for one, step in at_peak if one.disputes]
         return [d.model_dump() | {"step": step} for d, step in sorted(found, key=lambda p: -p[0].denied)[:_DISPUTES]]
 
     def to_json(self) -> dict[str, Any]:
@@ -123,10 +119,7 @@ class Audit:
         return whole.text if whole else ""
 
     def _hear(self, fields: dict[str, Any]) -> None:
-        try:
-            opinion = Opinion.model_validate(fields | {"verdicts": []})
-        except ValidationError:
-            raise ValueError from None
+        opinion = Opinion.model_validate(fields | {"verdicts": []})
         if opinion.task not in KINDS:
             raise ValueError
         step = self._stream(key := StreamKey.of_opinion(opinion)).add_opinion(opinion)
