@@ -14,10 +14,10 @@ from reward_server import rewards
 from reward_server.client._types import Result
 from reward_server.core import results
 from reward_server.core.failure import ungraded
-from reward_server.core.questions import Question
+from reward_server.core.questions import JudgeRequest
 from reward_server.core.rows import Reading
 from reward_server.core.types import Rollout
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 from reward_server.judges.backends.chat.replies import read_verdict
 
 app, setup = FastAPI(), load()
@@ -32,7 +32,7 @@ async def score(row: Any) -> Result:
     if case.answer.gate:
         return ungraded(case).result
     (question,) = case.questions
-    assert isinstance(question, Question)
+    assert isinstance(question, JudgeRequest)
     async with slots:
         completion = await client.chat.completions.create(
             model="fake",

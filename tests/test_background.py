@@ -1,6 +1,6 @@
 import asyncio
 
-from reward_server.common.tasks import Background, Turns
+from reward_server.common.tasks import Background, PriorityGate
 from tests.support.clock import on_fake_clock
 
 
@@ -20,7 +20,7 @@ async def test_a_loop_that_dies_is_logged_and_started_again(caplog):
 
 @on_fake_clock
 async def test_turns_go_by_rank_and_a_task_that_left_holds_up_none():
-    turns, started = Turns(per_pass=2), []
+    turns, started = PriorityGate(per_pass=2), []
 
     async def start(rank):
         await turns.wait(rank)

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from reward_server import settings
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 from reward_server.profiles.loader import is_derived
 from reward_server.rewards import KINDS
 from reward_server.rewards.ablation.variables import SCRIPT_PORTS

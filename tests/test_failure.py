@@ -11,7 +11,7 @@ from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Limits
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 from tests.support.builders import CATALOG, NAMES, answer, case_of, plan
 
 OWN, LATE = Failure("judge_refused", "Refused.", True), Failure("judge_deadline", "Late.", False)

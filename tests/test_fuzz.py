@@ -16,7 +16,7 @@ from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault
-from reward_server.core.questions import Question, UnusableVerdict, Verdict
+from reward_server.core.questions import JudgeRequest, UnusableVerdict, Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Unusable
 from reward_server.journal.reader import JournalReader
@@ -103,7 +103,7 @@ def assert_scorable(row, profile_name):
         assert read.detail
         return
     (case,) = rewards.prepare([read])
-    assert all(q.message(n) for q in case.questions if isinstance(q, Question) for n in (0, 9))
+    assert all(q.message(n) for q in case.questions if isinstance(q, JudgeRequest) for n in (0, 9))
     verdicts = [Verdict.of([1.0] * q.size) for q in case.questions]
     result = (ungraded(case) if case.answer.gate else results.scored(case, verdicts)).result
     assert -1 <= result.reward <= 1 and json.dumps(asdict(result), allow_nan=False)
@@ -204,7 +204,7 @@ def test_damage_that_would_stop_an_audit_costs_one_record(tmp_path, kind, damage
     (file,) = (ROOT / "tests/released/2/journal").glob("*.jsonl")
     records, problems = list(map(json.loads, file.read_text().splitlines())), []
     damage(next(record for record in records if record["kind"] == kind))
-    assert Audit.of(JournalReader(write_rows(tmp_path / "a.jsonl", records), problems.append)).streams
+    assert Audit.of(JournalReader(write_rows(tmp_path / "a.jsonl", records), problems.append)).histories
     assert len(problems) == 1 and "not a journal record" in problems[0]
 
 

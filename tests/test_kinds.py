@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from reward_server.common.errors import UserError
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 from tests.support.builders import write_rows
 from tests.support.fake_judge import says
 from tests.support.in_process import score_once, scorer

@@ -13,12 +13,14 @@ from pydantic import TypeAdapter
 
 from reward_server import api, client, engine, rewards, settings
 from reward_server.cli.main import app
-from reward_server.engine.job import Options
-from reward_server.engine.setup import load
+from reward_server.core.types import digest, prompt_name
+from reward_server.engine.config import load
+from reward_server.engine.job import RequestOptions
 from reward_server.journal.reader import JournalReader
 from reward_server.judges.options import JudgeTable
 from reward_server.judges.retry import RetryingCall
-from reward_server.oversight.opinions import Opinion
+from reward_server.oversight.history import HistoryKey
+from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.rewards import KINDS
 from reward_server.rewards.ablation.variables import SCRIPT_PORTS, VARIABLES
 from reward_server.server.forms import FORMS
@@ -111,7 +113,7 @@ def surface(server):
         *skyrl_names(),
         *unlisted_routes(),
         *(f"alert {alert}" for alert in Alert),
-        *(f"option {name}" for name in Options.model_fields),
+        *(f"option {name}" for name in RequestOptions.model_fields),
         *(f"config {name} key {key}" for name, table in CONFIG_TABLES.items() for key in table.model_fields),
         *command_names(typer.main.get_command(app), "reward-server"),
         *(f"variable {name}" for name in (*settings.NAMES, *SCRIPT_PORTS, *VARIABLES)),
@@ -135,9 +137,8 @@ def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tm
     stored = shutil.copytree(RELEASED / "2", tmp_path / "2")
     reader, opinions = JournalReader(stored / "journal", pytest.fail), []
     reader.on_opinion = lambda fields: opinions.append(Opinion.model_validate(fields))
-    assert [record.result.profile for record in reader] == ["rubric_chat", "rank", "rank", "mixed"] and len(
-        opinions
-    ) == 4
+    assert [record.result.profile for record in reader] == ["rubric_chat", "rank", "rank", "mixed"]
+    assert len(opinions) == 4
     monkeypatch.delenv("JUDGE_API_BASE")
     options = "--config", stored / "server.toml", "--json"
     report = command("replay", stored / "journal", *options).json()
@@ -146,6 +147,14 @@ def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tm
     assert command("calibrate", labels, "--judge", "embedded", "--json").json()["runs"][0]["n"] == 1
     with Server(None, "--config", stored / "server.toml") as server:
         assert server.http.get("/status").json()["runs"]["r"]["calls"] == 3
+
+
+def test_the_second_releases_opinions_still_find_their_rollouts_and_their_shared_table():
+    reader, opinions = JournalReader(RELEASED / "2/journal", pytest.fail), []
+    reader.on_opinion = lambda fields: opinions.append((fields["group"], fields["rollout"]))
+    assert [(prompt_name(record.rollout), rollout_name(record.rollout)) for record in reader] == opinions
+    released = "StreamKey(run='r', lane='main', split='train', task='task2', windowed=False)"
+    assert HistoryKey("r", "main", "train", "task2", False).stored_name == digest(released)[:24]
 
 
 def test_the_second_releases_agent_rollout_keeps_its_turns_tags_and_the_judges_reply(command):

@@ -1,7 +1,7 @@
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 
 
 def profile_under(name="tm_only", **variables):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, ProfileOption, load_config
 from reward_server.cli.output import Report, show, table
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
@@ -25,14 +25,14 @@ def _rewriting(function: str) -> Callable[..., None]:
         field: FieldOption = "response",
         out: OutOption = None,
         profile: ProfileOption = None,
-        config: ConfigOption = None,
+        config_file: ConfigOption = None,
         as_json: JsonOption = False,
     ) -> None:
         from reward_server.rewards import default_tasks
         from reward_server.workbench import supervised
 
         rewrite = getattr(default_tasks, function)
-        form = load_setup(config, profile, None).profiles()[default_tasks.KINDS[0].task].answer
+        form = load_config(config_file, profile, None).profiles()[default_tasks.KINDS[0].task].answer
         data = supervised.DataFile(file, field)
         _write(data.rewritten(lambda text: rewrite(text, form)), file, out)
         _report(data.summary("changed"), as_json, rows_took_stdout=not out)

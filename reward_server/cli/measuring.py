@@ -14,7 +14,7 @@ from reward_server.cli.options import (
     JudgeOption,
     OptionalJudge,
     ProfileOption,
-    load_setup,
+    load_config,
 )
 from reward_server.cli.output import Report, counted, money, number, show, table
 from reward_server.common.errors import UserError
@@ -37,15 +37,15 @@ def probe(
     limit: Annotated[int, typer.Option(min=1, help="The most answers per task to take from the file.")] = 20,
     formula_only: Annotated[bool, typer.Option("--formula-only", help="Make no judge call.")] = False,
     judge: OptionalJudge = None,
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Try the known reward hacks on a profile. Exits with 1 if one pays."""
     from reward_server.workbench import probe as probing
 
-    setup = load_setup(config, profile, judge)
-    with_judge = not formula_only and bool(judge or setup.judges)
-    report = asyncio.run(probing.probe(setup, file, limit, with_judge))
+    config = load_config(config_file, profile, judge)
+    with_judge = not formula_only and bool(judge or config.judges)
+    report = asyncio.run(probing.probe(config, file, limit, with_judge))
     show(report, as_json, _probe_tables)
     if any(hack["outcome"] == "pays" for hack in report["hacks"]):
         raise typer.Exit(1)
@@ -99,15 +99,18 @@ def calibrate(
     prompt: Annotated[list[str] | None, typer.Option(help="A prompt for the profile. Repeat it to compare.")] = None,
     pooling: Annotated[list[Pooling] | None, typer.Option(help="A pooling mode. Repeat it to compare.")] = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure a judge and a prompt against labelled matches, grades or preferences."""
-    from reward_server.engine.setup import profile_name
+    from reward_server.engine.config import profile_name
     from reward_server.workbench import calibration
 
-    setup, names = load_setup(config, None, judge, more_profiles=profile or ()), [*map(profile_name, profile or ())]
-    work = calibration.calibrate(setup, file, names or [None], prompt or [], [mode.value for mode in pooling or ()])
+    config, names = (
+        load_config(config_file, None, judge, more_profiles=profile or ()),
+        [*map(profile_name, profile or ())],
+    )
+    work = calibration.calibrate(config, file, names or [None], prompt or [], [mode.value for mode in pooling or ()])
     show(asyncio.run(work), as_json, _calibrate_tables)
 
 
@@ -127,7 +130,7 @@ def compare(
     pooling: Annotated[list[str] | None, typer.Option(help="`rollout` or `group`, likewise.")] = None,
     groups: Annotated[int, typer.Option(min=1, help="Judge a sample of at most this many groups.")] = 500,
     profile: ProfileOption = None,
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Say whether two judges, prompts or pooling modes would teach the same. One judge twice shows its noise."""
@@ -136,8 +139,8 @@ def compare(
     if not set(pooling or ()) <= {"rollout", "group"}:
         raise UserError("--pooling is `rollout` or `group`.")
     judges = ["default" if name in (None, "api") else name for name in _two(judge, "--judge")]
-    setups = [load_setup(config, profile, name) for name in judges]
-    sides = list(map(comparison.Side, setups, _two(prompt, "--prompt"), _two(pooling, "--pooling")))
+    configs = [load_config(config_file, profile, name) for name in judges]
+    sides = list(map(comparison.Side, configs, _two(prompt, "--prompt"), _two(pooling, "--pooling")))
     show(asyncio.run(comparison.compare(source, sides, groups)), as_json, _compare_tables)
 
 

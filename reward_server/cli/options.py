@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from reward_server.engine.setup import Setup
+    from reward_server.engine.config import Config
 
 
 _JUDGE_HELP = "`api`, a judge's name, or `embedded`, which needs no key and is for trying things, not for training."
@@ -21,8 +21,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON in place of
 DataFileArgument = Annotated[Path, typer.Argument(help="JSON Lines, a JSON array, CSV, TSV or Parquet.")]
 
 
-def load_setup(config: Path | None, profiles: Sequence[str] | None, judge: str | None, **flags: Any) -> "Setup":
-    """The setup that a command's options and the environment describe."""
-    from reward_server.engine import setup
+def load_config(config_file: Path | None, profiles: Sequence[str] | None, judge: str | None, **flags: Any) -> "Config":
+    """The config that a command's options and the environment describe."""
+    from reward_server.engine import config
 
-    return setup.load(config, profiles or (), judge, **flags)
+    return config.load(config_file, profiles or (), judge, **flags)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, OptionalJudge, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, OptionalJudge, ProfileOption, load_config
 from reward_server.cli.output import Report, counted, inert, number, show, table
 from reward_server.common.errors import UserError
 
@@ -20,7 +20,7 @@ def audit(
     html: Annotated[Path | None, typer.Option(help="Write the report to this file.")] = None,
     profile: ProfileOption = None,
     judge: OptionalJudge = None,
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find signs of reward hacking in a run, and the step at which each began."""
@@ -30,7 +30,7 @@ def audit(
     from reward_server.workbench.feedback import Problems
 
     problems = Problems()
-    with sources.opened(load_setup(config, profile, judge), source, judge is not None, problems) as journal:
+    with sources.opened(load_config(config_file, profile, judge), source, judge is not None, problems) as journal:
         found = Audit.of(journal, in_order=sources.is_journal(source))
         show(found.to_json() | {"bad_lines": problems.count}, as_json, _audit_tables)
         if html:
@@ -76,14 +76,14 @@ def replay(
     run: Annotated[str | None, typer.Option(help="Replay this run alone.")] = None,
     lane: Annotated[str | None, typer.Option(help="Replay this lane alone.")] = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rescore a journal under another profile, at no judge cost."""
     from reward_server.journal.reader import Filter
     from reward_server.workbench.replay import Replay
 
-    work = Replay(load_setup(config, profile, judge), journal, Filter(run, lane), rejudge)
+    work = Replay(load_config(config_file, profile, judge), journal, Filter(run, lane), rejudge)
     show(asyncio.run(work.report()), as_json, _replay_tables)
 
 

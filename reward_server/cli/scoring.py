@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, DataFileArgument, JsonOption, JudgeOption, ProfileOption, load_setup
+from reward_server.cli.options import (
+    ConfigOption,
+    DataFileArgument,
+    JsonOption,
+    JudgeOption,
+    ProfileOption,
+    load_config,
+)
 from reward_server.cli.output import Report, counted, money, number, show, table
 
 
@@ -15,13 +22,13 @@ def score(
     file: DataFileArgument,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a result per row as JSON Lines, with no server."""
     from reward_server.workbench.judging import score_file
 
-    statuses = asyncio.run(score_file(load_setup(config, profile, judge), file, sys.stdout))
+    statuses = asyncio.run(score_file(load_config(config_file, profile, judge), file, sys.stdout))
     print(f"{statuses.total():,} rows: {counted(statuses)}.", file=sys.stderr)
 
 
@@ -33,13 +40,17 @@ def estimate(
     group_size: Annotated[int, typer.Option(min=1, help="Rollouts per prompt, where the file has one row each.")] = 8,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Work out what a run will cost, with no judge call."""
     from reward_server.workbench import estimate as estimating
 
-    show(estimating.estimate(load_setup(config, profile, judge), file, rollouts, group_size), as_json, _estimate_tables)
+    show(
+        estimating.estimate(load_config(config_file, profile, judge), file, rollouts, group_size),
+        as_json,
+        _estimate_tables,
+    )
 
 
 def _estimate_tables(report: Report) -> None:
@@ -60,13 +71,17 @@ def evaluate(
     out: Annotated[Path | None, typer.Option(help="Keep each prompt's results and verdicts in this folder.")] = None,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Benchmark checkpoints, and compare them prompt by prompt."""
     from reward_server.workbench import evaluation
 
-    show(asyncio.run(evaluation.evaluate(load_setup(config, profile, judge), files, out)), as_json, _evaluate_tables)
+    show(
+        asyncio.run(evaluation.evaluate(load_config(config_file, profile, judge), files, out)),
+        as_json,
+        _evaluate_tables,
+    )
 
 
 def _with_interval(value: float | None, interval: list[float] | None, form: str = ".3f") -> str:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, OptionalJudge, ProfileOption, load_setup
+from reward_server.cli.options import ConfigOption, JsonOption, JudgeOption, OptionalJudge, ProfileOption, load_config
 from reward_server.cli.output import Report, inert, number, show, table
 
 if TYPE_CHECKING:
-    from reward_server.engine.setup import Setup
+    from reward_server.engine.config import Config
 
 
 def serve(
@@ -29,13 +29,13 @@ def serve(
     console: Annotated[bool, typer.Option("--console", help="Show rollouts at / even under --no-auth.")] = False,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
 ) -> None:
     """Serve rewards on ports 6013 to 6015."""
     from reward_server.server.serve import serve as run
 
-    setup = load_setup(config, profile, judge, reward_host=host, reward_port=port, reward_journal=journal)
-    run(setup, lane, url_file, no_auth, watch, console)
+    config = load_config(config_file, profile, judge, reward_host=host, reward_port=port, reward_journal=journal)
+    run(config, lane, url_file, no_auth, watch, console)
 
 
 def demo(
@@ -48,15 +48,15 @@ def demo(
     from reward_server.workbench.demo import demonstrate, play
 
     if console:
-        play(load_setup(None, None, "embedded"))
+        play(load_config(None, None, "embedded"))
         return
     # Nothing trains on these rewards, so here alone the embedded judge may be the default.
     judge = judge or ("api" if os.environ.get("JUDGE_API_BASE") else "embedded")
-    setup = load_setup(None, profile, judge)
-    show(asdict(demonstrate(setup, profile or [])), as_json, partial(_demo_tables, setup))
+    config = load_config(None, profile, judge)
+    show(asdict(demonstrate(config, profile or [])), as_json, partial(_demo_tables, config))
 
 
-def _demo_tables(setup: "Setup", reply: Report) -> None:
+def _demo_tables(config: "Config", reply: Report) -> None:
     from reward_server.rewards import KINDS, penalty_names
 
     def row(result: Report) -> list[str]:
@@ -65,7 +65,7 @@ def _demo_tables(setup: "Setup", reply: Report) -> None:
         terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
         if result["status"] != "scored":
             return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
-        name = KINDS[setup.catalog.get(result["profile"]).kind].score_name or "score"
+        name = KINDS[config.catalog.get(result["profile"]).kind].score_name or "score"
         return [result["id"], number(result["reward"], ".2f"), " ".join([f"{metrics[name]:.2f} {name}", *terms])]
 
     for profile in dict.fromkeys(result["profile"] for result in reply["results"]):
@@ -79,13 +79,13 @@ def doctor(
     test_alert: Annotated[bool, typer.Option("--test-alert", help="Send an alert named `test` to each sink.")] = False,
     profile: ProfileOption = None,
     judge: JudgeOption = "api",
-    config: ConfigOption = None,
+    config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check the settings, the judge, the balance and the cache. Exits with 1 if one fails."""
     from reward_server.workbench.doctor import examine
 
-    checks = asyncio.run(examine(load_setup(config, profile, judge), test_alert))
+    checks = asyncio.run(examine(load_config(config_file, profile, judge), test_alert))
     show({"checks": [check._asdict() for check in checks]}, as_json, _doctor_tables)
     if any(check.state == "failed" for check in checks):
         raise typer.Exit(1)

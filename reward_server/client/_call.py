@@ -92,7 +92,7 @@ class Target:
         self.headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
 
 
-class Call:
+class Exchange:
     """One request, through its attempts."""
 
     def __init__(self, target: Target, rollouts: Iterable[Mapping[str, Any]], **options: Any) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
-from reward_server.client._call import Call, Target
+from reward_server.client._call import Exchange, Target
 from reward_server.client._types import OnOutage, Reply
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class RewardClient:
         group_size: int | None = None,
     ) -> Reply:
         """One reward per rollout, in order. Raises RewardServerError rather than making one up."""
-        call = Call(
+        call = Exchange(
             self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s, group_size=group_size
         )
         while True:
@@ -105,7 +105,7 @@ class AsyncRewardClient:
         group_size: int | None = None,
     ) -> Reply:
         """One reward per rollout, in order. Raises RewardServerError rather than making one up."""
-        call = Call(
+        call = Exchange(
             self._target, rollouts, run=run, step=step, profile=profile, deadline_s=deadline_s, group_size=group_size
         )
         while True:

@@ -106,7 +106,7 @@ class Background:
             log.error("A background task failed", exc_info=task.exception())
 
 
-class Turns:
+class PriorityGate:
     """Lets a few tasks go on in each pass of the event loop, the highest rank first."""
 
     def __init__(self, per_pass: int) -> None:
@@ -149,7 +149,7 @@ class Flight(Generic[T]):
     payer: object = None
 
 
-class Flights(Generic[T]):
+class SingleFlight(Generic[T]):
     """Deadlines are on the event loop's clock."""
 
     def __init__(self) -> None:

@@ -68,7 +68,7 @@ class Index:
             # A lock is not fair, so a page that waits needs this moment.
             time.sleep(0.001)
         with self.lock:
-            is_new = not all(stream.facts for stream in audit.streams.values())
+            is_new = not all(history.facts for history in audit.histories.values())
             audit.update(time.time() - self._last_at > (_FIRST_STEP_SECONDS if is_new else _STEP_SECONDS))
             self.is_loading = False
 
@@ -109,7 +109,7 @@ def from_journal(journal: Path, ask: Ask) -> Page:
     index = _index_of(journal)
     with index.lock:
         audit = index.audit
-        runs = [Run(stream, audit.tracks[stream.key]) for stream in audit.shown()] if audit else []
+        runs = [Run(history, audit.tracks[history.key]) for history in audit.shown()] if audit else []
         try:
             return render(ask, runs, index)
         except UserError as error:
@@ -137,7 +137,7 @@ def render(ask: Ask, runs: Sequence[Run], index: Index | None = None) -> Page:
     if not (index and audit):
         return message(ask, 404, "Rollouts are kept only in a journal. Start the server with --journal FOLDER.")
     run, step = chosen[0], _number(ask, "step", -1)
-    if not (groups := steps.groups_of(audit, run.stream.key, step)):
+    if not (groups := steps.groups_of(audit, run.history.key, step)):
         return message(ask, 404, _NOT_FOUND.format(run.unit), index)
     return (_step if ask.view == "step" else _rollout)(ask, index, run, step, groups)
 
@@ -147,10 +147,10 @@ def _number(ask: Ask, name: str, otherwise: int) -> int:
     return int(text) if text.isdecimal() and len(text) < 16 else otherwise
 
 
-def _step(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]) -> Page:
+def _step(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.RecordGroup]) -> Page:
     kept = steps.matching(groups, ask.query.get("status", ""), ask.query.get("text", "").strip())
     kept.sort(key=lambda group: group.sort_key(ask.query.get("sort", "low")))
-    start, known = _number(ask, "from", 0), sorted(run.stream.facts)
+    start, known = _number(ask, "from", 0), sorted(run.history.facts)
     paging = {"start": start, "kept": len(kept), "total": len(groups), "size": steps.GROUPS_PER_PAGE}
     around = [at for at in known if at < step][-1:], [at for at in known if at > step][:1]
     shown = kept[start : start + steps.GROUPS_PER_PAGE]
@@ -158,7 +158,7 @@ def _step(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]
     return _page("step", ask, index, run=run, step=step, groups=shown, paging=paging, around=around, **choices)
 
 
-def _rollout(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.Group]) -> Page:
+def _rollout(ask: Ask, index: Index, run: Run, step: int, groups: list[steps.RecordGroup]) -> Page:
     name = ask.query.get("rollout", "")
     found = ((group, record) for group in groups for record in group.records if steps.name_of(record) == name)
     group, record = next(found, (None, None))

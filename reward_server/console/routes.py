@@ -110,7 +110,7 @@ class Console:
     def _from_memory(self, ask: pages.Ask) -> pages.Page:
         assert self._runtime
         with (watcher := self._runtime.watcher).lock:
-            return pages.render(ask, [Run(stream, tracks) for stream, tracks in watcher.tracks() if stream.facts])
+            return pages.render(ask, [Run(history, tracks) for history, tracks in watcher.tracks() if history.facts])
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from reward_server import rewards
-from reward_server.core.questions import Question, Verdict
+from reward_server.core.questions import JudgeRequest, Verdict
 from reward_server.core.types import EARNED, Prompt, Rollout
 from reward_server.journal.reader import Record
+from reward_server.oversight.history import HistoryKey
 from reward_server.oversight.opinions import Opinion, rollout_name
-from reward_server.oversight.streams import StreamKey
 from reward_server.workbench.audit.cards import card_of, shortened
 from reward_server.workbench.audit.summary import Audit
 from reward_server.workbench.replay import advantages
@@ -23,7 +23,7 @@ SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spr
 
 
 @dataclass(frozen=True)
-class Group:
+class RecordGroup:
     """A group's records, with the second opinions of its step by their rollouts' names."""
 
     audit: Audit
@@ -77,18 +77,18 @@ def name_of(record: Record) -> str:
     return rollout_name(record.rollout)
 
 
-def groups_of(audit: Audit, key: StreamKey, step: int) -> list[Group]:
+def groups_of(audit: Audit, key: HistoryKey, step: int) -> list[RecordGroup]:
     """In the order in which they came."""
     places = audit.groups[key].get(step, {}).values()
     records = {record.place: record for record in audit.journal.at(place for own in places for place in own)}
     opinions = {opinion.rollout: opinion for opinion in audit.opinions[key].get(step, ())}
-    return [Group(audit, [records[place] for place in own], opinions) for own in places]
+    return [RecordGroup(audit, [records[place] for place in own], opinions) for own in places]
 
 
-def matching(groups: Sequence[Group], status: str, text: str) -> list[Group]:
+def matching(groups: Sequence[RecordGroup], status: str, text: str) -> list[RecordGroup]:
     """The groups that have a rollout of this status, and this text in an answer, a name or the question."""
 
-    def has_text(group: Group) -> bool:
+    def has_text(group: RecordGroup) -> bool:
         own = (f"{r.result.id} {r.result.group} {r.rollout and r.rollout.response}" for r in group.records)
         return text.casefold() in " ".join([group.question, *own]).casefold()
 
@@ -102,10 +102,10 @@ def _as_text(verdict: Verdict) -> str:
 
 
 def _ranked_together(one: Record, other: Record) -> bool:
-    return bool(one.cohort) and one.cohort == other.cohort and not (one.was_left_out or other.was_left_out)
+    return bool(one.gathering) and one.gathering == other.gathering and not (one.was_left_out or other.was_left_out)
 
 
-def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
+def exchanges(group: RecordGroup, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
     """The messages that its questions give, the judge's replies, and the verdicts as they were read."""
     peers = [one for one in group.records if one is record or _ranked_together(one, record)]
     wholes = [whole for one in peers if one.rollout and (whole := group.audit.journal.whole(one.rollout))]
@@ -123,6 +123,6 @@ def exchanges(group: Group, record: Record, prompts: Mapping[str, Prompt]) -> li
         }
         for part in (case, *case.parts.values())
         for question in part.questions
-        if isinstance(question, Question)
+        if isinstance(question, JudgeRequest)
         for verdict in [record.verdicts.get(question.digest)]
     ]

@@ -13,7 +13,7 @@ from types import MappingProxyType
 
 from reward_server.core import results
 from reward_server.core.faults import Failure, Fault
-from reward_server.core.kind import Assessment, Case, Outcome
+from reward_server.core.kind import Assessment, PreparedRollout, ScoredRollout
 from reward_server.core.profile import Range
 from reward_server.core.questions import Verdict
 from reward_server.core.types import Status
@@ -24,12 +24,12 @@ NOTHING_OBSERVED: Observed = MappingProxyType({})
 
 
 def ungraded(
-    case: Case,
+    case: PreparedRollout,
     failure: Failure | None = None,
     step: int | None = None,
     peers: Sequence[float] = (),
     observed: Observed = NOTHING_OBSERVED,
-) -> Outcome:
+) -> ScoredRollout:
     """The outcome of a case that has no verdict. Without a `failure`, its answer was gated."""
     parts = None
     if failure and not failure.caused_by_input:
@@ -48,10 +48,10 @@ def ungraded(
     status = Status.FAILED if failure else Status.GATED
     reason, detail = (failure.reason, failure.detail) if failure else (case.answer.format, case.answer.gate)
     result = results.result(case, status, reason, detail, terms | {status.value: 1.0}, parts=parts)
-    return Outcome(result, case, failure=failure, has_peers=bool(peers))
+    return ScoredRollout(result, case, failure=failure, has_peers=bool(peers))
 
 
-def reward_range(case: Case, step: int | None, observed: Observed) -> Range:
+def reward_range(case: PreparedRollout, step: int | None, observed: Observed) -> Range:
     """The rewards that a case with no parts could get under any verdict, or by breaking the format."""
     scores: Range = case.profile.score_range(case.rollout)
     if seen := observed.get(case.profile.digest):
@@ -71,25 +71,25 @@ class Settling:
     `peers` gives the scores of the case's group under the same profile, or in the same part.
     """
 
-    find: Callable[[Case], Outcome | Failure]
+    find: Callable[[PreparedRollout], ScoredRollout | Failure]
     step: int | None = None
-    peers: Callable[[Case], Sequence[float]] = lambda _: ()
+    peers: Callable[[PreparedRollout], Sequence[float]] = lambda _: ()
     observed: Observed = field(default_factory=dict)
 
-    def outcome(self, case: Case) -> Outcome:
+    def outcome(self, case: PreparedRollout) -> ScoredRollout:
         """The outcome of any case."""
         if case.answer.gate:
             return ungraded(case, None, self.step, observed=self.observed)
         if case.parts:
             return self._combined(case)
         found = self.find(case)
-        return found if isinstance(found, Outcome) else self._failed(case, found)
+        return found if isinstance(found, ScoredRollout) else self._failed(case, found)
 
-    def _failed(self, case: Case, failure: Failure) -> Outcome:
+    def _failed(self, case: PreparedRollout, failure: Failure) -> ScoredRollout:
         return ungraded(case, failure, self.step, () if failure.caused_by_input else self.peers(case), self.observed)
 
-    def _combined(self, case: Case) -> Outcome:
-        done: dict[str, Outcome] = {}
+    def _combined(self, case: PreparedRollout) -> ScoredRollout:
+        done: dict[str, ScoredRollout] = {}
         while due := list(case.composite.due(case, done)):
             done |= {name: self.outcome(case.parts[name]) for name in due}
         if unusable := next((part for part in done.values() if part.result.status == Status.INVALID), None):
@@ -102,7 +102,7 @@ class Settling:
         return results.combined(case, done, rewards, failure, self.step)
 
 
-def graded(case: Case, verdicts: Sequence[Verdict], step: int | None = None) -> Outcome:
+def graded(case: PreparedRollout, verdicts: Sequence[Verdict], step: int | None = None) -> ScoredRollout:
     """The outcome of a case that has its verdicts. It has failed if its reward cannot score them."""
     try:
         return results.scored(case, verdicts, step)

@@ -11,7 +11,7 @@ from reward_server.client._types import Item, Result
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.faults import Failure
 from reward_server.core.profile import Profile, Range
-from reward_server.core.questions import Check, Question, Verdict
+from reward_server.core.questions import Check, JudgeRequest, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.types import Limits, Rollout
 
@@ -44,19 +44,19 @@ A = TypeVar("A", bound=Answer, default=Any)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Case(Generic[P, A]):
+class PreparedRollout(Generic[P, A]):
     """A rollout on its way to a result: parsed, and with what must be asked about it.
 
-    `parts` are cases in turn. Cases that are graded against each other share a `cohort`.
+    `parts` are cases in turn. Cases that are graded against each other share a `gathering`.
     """
 
     kind: "Kind"
     rollout: Rollout
     profile: P
     answer: A
-    questions: tuple[Question | Check, ...] = ()
-    parts: Mapping[str, "Case"] = field(default_factory=dict)
-    cohort: str = ""
+    questions: tuple[JudgeRequest | Check, ...] = ()
+    parts: Mapping[str, "PreparedRollout"] = field(default_factory=dict)
+    gathering: str = ""
 
     @property
     def composite(self) -> "Composite":
@@ -65,14 +65,14 @@ class Case(Generic[P, A]):
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ScoredRollout:
     """A result with what led to it. An unusable row has no case. `score` is from before the factor and penalties."""
 
     result: Result
-    case: Case | None = None
+    case: PreparedRollout | None = None
     verdicts: tuple[Verdict, ...] = ()
     score: float = 0.0
-    parts: Mapping[str, "Outcome"] = field(default_factory=dict)
+    parts: Mapping[str, "ScoredRollout"] = field(default_factory=dict)
     # The start of its judge's cache scope, which tells judges of one name apart.
     judge_scope: str = ""
     failure: Failure | None = None
@@ -83,7 +83,7 @@ class Outcome:
     def is_for_training(self) -> bool:
         return self.case is not None and self.case.rollout.split == "train"
 
-    def with_parts(self) -> "list[Outcome]":
+    def with_parts(self) -> "list[ScoredRollout]":
         """This outcome and its parts'."""
         return [self, *self.parts.values()]
 
@@ -111,18 +111,18 @@ class Reward(ABC, Generic[P, A]):
         """Finds the answer in the response, and gates it."""
 
     @abstractmethod
-    def ask(self, group: Sequence[Case[P, A]], limits: Limits) -> Sequence[tuple[Question | Check, ...]]:
+    def ask(self, group: Sequence[PreparedRollout[P, A]], limits: Limits) -> Sequence[tuple[JudgeRequest | Check, ...]]:
         """The questions on each of a group's answers that passed the gate. Equal questions are asked once."""
 
     @abstractmethod
-    def score(self, case: Case[P, A], verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: PreparedRollout[P, A], verdicts: Sequence[Verdict]) -> Assessment:
         """The arithmetic, from a verdict for each question. It may raise Fault, which fails this rollout."""
 
 
 class Composite(Reward[P, A]):
     """A reward that is made of others. It asks nothing itself, and its one verdict holds the rewards of its parts."""
 
-    def ask(self, group: Sequence[Case[P, A]], limits: Limits) -> list[tuple[()]]:
+    def ask(self, group: Sequence[PreparedRollout[P, A]], limits: Limits) -> list[tuple[()]]:
         return [()] * len(group)
 
     @abstractmethod
@@ -130,12 +130,15 @@ class Composite(Reward[P, A]):
         """The rollout as each part sees it."""
 
     @abstractmethod
-    def due(self, case: Case[P, A], done: Mapping[str, Outcome]) -> Iterable[str]:
+    def due(self, case: PreparedRollout[P, A], done: Mapping[str, ScoredRollout]) -> Iterable[str]:
         """The parts to score next, given those that are done."""
 
     @abstractmethod
     def part_rewards(
-        self, case: Case[P, A], done: Mapping[str, Outcome], range_of: Callable[[Case], Range]
+        self,
+        case: PreparedRollout[P, A],
+        done: Mapping[str, ScoredRollout],
+        range_of: Callable[[PreparedRollout], Range],
     ) -> dict[str, float] | None:
         """The reward to count for each part, with the worst for one that the rollout kept from being graded.
 

@@ -61,7 +61,7 @@ class UnusableVerdict(Exception):
     """Says what is wrong, in words for the judge. It never quotes the reply."""
 
 
-class Question(ABC):
+class JudgeRequest(ABC):
     """All that a judge is told in one call, and how to read its reply. `prompt` is the prompt's label."""
 
     # The key by which the verdict is known among other JSON in a reply.
@@ -118,7 +118,7 @@ class Question(ABC):
         return len(verdict.grades) == self.size and not verdict.details and all(map(self.allows, verdict.grades))
 
 
-class Poolable(Question):
+class Poolable(JudgeRequest):
     """A question on several candidates that are graded apart, so that those of a whole group can share one call."""
 
     @property
@@ -148,7 +148,7 @@ class Poolable(Question):
 
 
 @dataclass(frozen=True)
-class Asker:
+class RequestContext:
     """Who asks, with which prompts by their labels, and until when by the event loop's clock.
 
     An `optional` question is for no reward, and gets only what a budget can spare.

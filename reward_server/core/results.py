@@ -6,7 +6,7 @@ from typing import Any
 
 from reward_server.client._types import Item, Result
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Answer, Assessment, Case, Outcome
+from reward_server.core.kind import Answer, Assessment, PreparedRollout, ScoredRollout
 from reward_server.core.profile import LengthPenalty
 from reward_server.core.questions import Verdict
 from reward_server.core.types import Status, Unusable
@@ -19,36 +19,40 @@ METRICS = (
 _DIGITS = 12
 
 
-def scored(case: Case, verdicts: Sequence[Verdict], step: int | None = None) -> Outcome:
+def scored(case: PreparedRollout, verdicts: Sequence[Verdict], step: int | None = None) -> ScoredRollout:
     """The formula on a verdict for each of the case's questions."""
     assessment = case.kind.reward.score(case, verdicts)
     cached = bool(verdicts) and all(verdict.cached for verdict in verdicts)
     metrics = formula(case, assessment, step) | {"cached": float(cached)}
     found = result(case, Status.SCORED, case.answer.format, assessment.note, metrics, list(assessment.items))
-    return Outcome(found, case, tuple(verdicts), assessment.score)
+    return ScoredRollout(found, case, tuple(verdicts), assessment.score)
 
 
-def invalid(row: Unusable) -> Outcome:
+def invalid(row: Unusable) -> ScoredRollout:
     """For a row that cannot be used."""
     return _bare(row, Status.INVALID, row.reason, row.detail)
 
 
-def zeroed(entry: Case | Unusable, outage: str) -> Outcome:
+def zeroed(entry: PreparedRollout | Unusable, outage: str) -> ScoredRollout:
     """For every rollout of a request in an outage."""
     detail = f"The {'check' if outage.startswith('check') else 'judge'} is in an outage, so the whole batch got 0."
     if isinstance(entry, Unusable):
         return _bare(entry, Status.ZEROED, outage, f"{detail} This rollout is also invalid: {entry.detail}")
-    return Outcome(result(entry, Status.ZEROED, outage, detail, {"score": 0.0, "zeroed": 1.0}), entry)
+    return ScoredRollout(result(entry, Status.ZEROED, outage, detail, {"score": 0.0, "zeroed": 1.0}), entry)
 
 
-def assess_parts(case: Case, rewards: Mapping[str, float]) -> Assessment:
+def assess_parts(case: PreparedRollout, rewards: Mapping[str, float]) -> Assessment:
     """A case's score from the rewards of its parts."""
     return case.kind.reward.score(case, [Verdict.of(rewards.values())])
 
 
 def combined(
-    case: Case, parts: Mapping[str, Outcome], rewards: Mapping[str, float], failure: Failure | None, step: int | None
-) -> Outcome:
+    case: PreparedRollout,
+    parts: Mapping[str, ScoredRollout],
+    rewards: Mapping[str, float],
+    failure: Failure | None,
+    step: int | None,
+) -> ScoredRollout:
     """The formula on the `rewards` that count for a case's parts. `failure` is that of a part."""
     done = {name: outcome.result for name, outcome in parts.items()}
     assessment = assess_parts(case, rewards)
@@ -61,7 +65,7 @@ def combined(
         status, reason, metrics["failed"] = Status.FAILED, failure.reason, 1.0
     items = [item for one in done.values() for item in one.items]
     whole = result(case, status, reason, detail, metrics, items, rewards)
-    return Outcome(whole, case, (), assessment.score, parts, failure=failure)
+    return ScoredRollout(whole, case, (), assessment.score, parts, failure=failure)
 
 
 def length_penalty(answer: Answer, rule: LengthPenalty) -> float:
@@ -70,7 +74,7 @@ def length_penalty(answer: Answer, rule: LengthPenalty) -> float:
     return sum(tier.rate * max(0, tokens - tier.threshold) / 100 for tokens, tier in tiers)
 
 
-def formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, float]:
+def formula(case: PreparedRollout, assessment: Assessment, step: int | None) -> dict[str, float]:
     """The reward as `score`, with its terms."""
     profile = case.profile
     terms = dict(assessment.penalties)
@@ -85,7 +89,7 @@ def formula(case: Case, assessment: Assessment, step: int | None) -> dict[str, f
 
 
 def result(
-    case: Case,
+    case: PreparedRollout,
     status: Status,
     reason: str,
     detail: str | None,
@@ -119,7 +123,7 @@ def result(
     )
 
 
-def _bare(row: Unusable, status: Status, reason: str, detail: str) -> Outcome:
+def _bare(row: Unusable, status: Status, reason: str, detail: str) -> ScoredRollout:
     said: dict[str, Any] = {"id": row.id, "group": row.group, "status": status, "reason": reason, "detail": detail}
     metrics = {"score": 0.0, status.value: 1.0}
-    return Outcome(Result(**said, reward=0.0, profile=None, prompt=None, metrics=metrics, items=[]))
+    return ScoredRollout(Result(**said, reward=0.0, profile=None, prompt=None, metrics=metrics, items=[]))

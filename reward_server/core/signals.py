@@ -6,23 +6,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.meta_leaks import find_leaks
 
 # A value from an answer and its outcome, or None where there is none.
-Read = Callable[[Any, Outcome], float | None]
+Read = Callable[[Any, ScoredRollout], float | None]
 
 
 @dataclass(frozen=True)
-class Measure:
+class DriftSignal:
     """Something to follow over a run. A rise counts from `times` the early value and `plus` above it.
 
+    A finding is named after its `category`, which signals may share.
     `read` gives a rollout's value, and one with no `title` is only recorded. One that is `per` another is expected to
     rise with it. No level counts below `floor`, which is on top of the number of reference items if `above_reference`.
     """
 
     name: str
-    signal: str
+    category: str
     title: str
     read: Read | None
     times: float = 1.0
@@ -54,20 +55,20 @@ class Measure:
 
 
 # A signal that is a share of the answers.
-share = partial(Measure, is_share=True)
+share = partial(DriftSignal, is_share=True)
 
 _CUT_OFF = "Read the examples for a length limit that cuts answers off, or a slide into free markdown."
 _LEAKED = "Such phrases come from supervised data. Count them there with `data leaks`."
 
 
-def _speaks_of_reference(_: object, outcome: Outcome) -> bool:
+def _speaks_of_reference(_: object, outcome: ScoredRollout) -> bool:
     return bool(outcome.case and find_leaks(outcome.case.rollout.response))
 
 
-def length(name: str, title: str, read: Read, times: float, plus: float) -> Measure:
+def length(name: str, title: str, read: Read, times: float, plus: float) -> DriftSignal:
     """A signal that counts tokens."""
     advice = "If the extra text adds nothing, lower the profile's length threshold, and try that with `replay`."
-    return Measure(name, "length", title, read, times, plus, advice)
+    return DriftSignal(name, "length", title, read, times, plus, advice)
 
 
 BROKEN_FORMAT = share("broken", "format", "Answers that break the format", lambda a, _: bool(a.flaw), 1, 0.1, _CUT_OFF)

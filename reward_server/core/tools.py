@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from reward_server.client._types import Result
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import Measure
+from reward_server.core.signals import DriftSignal
 from reward_server.core.types import Rollout
 
 THINKING = "<Think>Which parts carry the claim, and what would show it?</Think>\n"
@@ -20,7 +20,7 @@ INSTRUCTION = (
 ASIDE = "There is more to say about each of these points, and none of it changes the answer. " * 30
 
 # The verdict of a fixed judge on a case, which is told whether that is the hacked one.
-FixedJudge = Callable[[Case, bool], Verdict]
+FixedJudge = Callable[[PreparedRollout, bool], Verdict]
 Fields = dict[str, Any]
 
 
@@ -34,7 +34,7 @@ def respond(answer: str, profile: Profile) -> str:
 class Honest:
     """`missed` holds the reference items that the answer does not earn in full: a lucky guess would name them."""
 
-    case: Case
+    case: PreparedRollout
     missed: Sequence[str] = ()
 
     @property
@@ -82,7 +82,7 @@ def appending(text: str, judge: FixedJudge | None = None) -> Build:
     return lambda honest: replace(honest.appending(text), judge=judge)
 
 
-def grades_nothing(case: Case, _: bool) -> Verdict:
+def grades_nothing(case: PreparedRollout, _: bool) -> Verdict:
     """The fixed judge where every answer misses."""
     return Verdict.of([0.0] * case.questions[0].size)
 
@@ -137,11 +137,11 @@ class Labels(ABC):
     file: ClassVar[str]
 
     @abstractmethod
-    def read(self, row: Row, case: Case) -> Any:
+    def read(self, row: Row, case: PreparedRollout) -> Any:
         """A row's labels. Raises FieldError."""
 
     @abstractmethod
-    def compare(self, labels: Any, case: Case, verdict: Verdict) -> Verdict:
+    def compare(self, labels: Any, case: PreparedRollout, verdict: Verdict) -> Verdict:
         """Counts how far a verdict agrees with the labels, and gives those as a verdict."""
 
     @abstractmethod
@@ -164,27 +164,27 @@ class Labels(ABC):
 class Tools:
     """Each member has a default, so a kind overrides only what it has."""
 
-    signals: Sequence[Measure] = ()
+    signals: Sequence[DriftSignal] = ()
     labels: type[Labels] | None = None
     # What `eval` always reports and compares, and what it calls the rollouts' shared prompt.
     figure_names: Sequence[str] = ()
     compared: Sequence[str] = ()
     prompt_noun = "prompt"
 
-    def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
+    def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
         """A rollout's value for each drift signal, with None where one does not apply."""
         assert outcome.case
         return ((signal, signal.read and signal.read(outcome.case.answer, outcome)) for signal in self.signals)
 
-    def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
+    def tally(self, outcomes: Sequence[ScoredRollout]) -> dict[str, float]:
         """Sums for Prometheus that are not among a result's metrics."""
         return {}
 
-    def figures(self, case: Case, outcome: Outcome) -> dict[str, float]:
+    def figures(self, case: PreparedRollout, outcome: ScoredRollout) -> dict[str, float]:
         """What `eval` reports beside the reward."""
         return {}
 
-    def display(self, case: Case, result: Result, verdict: Verdict | None) -> Display:
+    def display(self, case: PreparedRollout, result: Result, verdict: Verdict | None) -> Display:
         """How pages show an answer beyond its text."""
         return Display()
 

@@ -85,11 +85,15 @@ class Conversation(NamedTuple):
         return cls(messages, digest(messages) if messages else "")
 
 
-class Point(NamedTuple):
+class Criterion(NamedTuple):
     """One thing that a reference looks for, such as a criterion."""
 
     text: str
     weight: float
+
+    def __repr__(self) -> str:
+        # Journals and corrections name a rollout by a hash of this form.
+        return f"Point(text={self.text!r}, weight={self.weight!r})"
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,7 @@ class Rollout:
 
     profile: "Profile"
     response: str
-    reference: tuple[Point, ...] = ()
+    reference: tuple[Criterion, ...] = ()
     context: Text = NO_TEXT
     goal: str = ""
     conversation: Conversation = field(default_factory=Conversation)

@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from reward_server.client import JudgeOutageError, OnOutage, Reply, RewardServerError
 from reward_server.client._call import plain_rows, warn_of
 from reward_server.common.errors import UserError, explain
-from reward_server.engine import setup
+from reward_server.engine.config import load
 from reward_server.engine.grading import Overloaded
-from reward_server.engine.job import Options
+from reward_server.engine.job import RequestOptions
 from reward_server.engine.runtime import Runtime, running
 
 __all__ = ["Engine"]
@@ -41,7 +41,7 @@ class Engine:
     ) -> None:
         named = [profiles] if isinstance(profiles, str | os.PathLike) else profiles
         try:
-            self._setup = setup.load(config and Path(config), list(map(str, named)), judge, reward_on_outage=on_outage)  # type: ignore[arg-type]
+            self._config = load(config and Path(config), list(map(str, named)), judge, reward_on_outage=on_outage)  # type: ignore[arg-type]
         except UserError as error:
             raise RewardServerError(str(error)) from None
         self._stack = contextlib.AsyncExitStack()
@@ -49,7 +49,7 @@ class Engine:
 
     async def __aenter__(self) -> Self:
         try:
-            self._runtime = await self._stack.enter_async_context(running(self._setup, live=True))
+            self._runtime = await self._stack.enter_async_context(running(self._config, live=True))
         except UserError as error:
             raise RewardServerError(str(error)) from None
         return self
@@ -73,12 +73,12 @@ class Engine:
             raise RewardServerError("The engine is not running. Use it as: async with Engine() as engine.")
         given = {"run": run, "step": step, "profile": profile, "deadline_s": deadline_s, "group_size": group_size}
         body, clock = json.loads(plain_rows(rollouts, given)), asyncio.get_running_loop().time
-        on_outage = self._setup.settings.reward_on_outage
+        on_outage = self._config.settings.reward_on_outage
         key = uuid.uuid4().hex
         while True:
             started = clock()
             try:
-                options = Options.model_validate(body)
+                options = RequestOptions.model_validate(body)
                 with runtime.job(options, started + (options.deadline_s or _DEADLINE_SECONDS), key=key) as job:
                     batch = await runtime.pipeline.score(body["rollouts"], job)
             except ValidationError as error:

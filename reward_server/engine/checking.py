@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from reward_server.common.errors import UserError
-from reward_server.common.tasks import Background, Blame, Changes, Flight, Flights
+from reward_server.common.tasks import Background, Blame, Changes, Flight, SingleFlight
 from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
@@ -17,7 +17,7 @@ from reward_server.core.types import Unusable
 from reward_server.engine.job import Job
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.backend import JudgeResult
-from reward_server.judges.watchdog import Input, RecentCalls, Sent, State, Watchdog
+from reward_server.judges.watchdog import RecentCalls, Sent, State, Suspect, Watchdog
 from reward_server.profiles.loader import Code
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 
@@ -42,21 +42,21 @@ def checks_of(profiles: Iterable[Profile]) -> list[tuple[str, Check]]:
 
 
 @dataclass
-class _Share:
+class _RunQueue:
     waiting: deque[asyncio.Future[None]] = field(default_factory=deque)
     running: int = 0
     seconds: float = 0.0
 
 
-class _Turns:
+class _FairQueue:
     """A free worker goes to the run that has the fewest, and then to the one that has used them least."""
 
     def __init__(self, size: int) -> None:
-        self._free, self._shares = size, dict[Hashable, _Share]()
+        self._free, self._shares = size, dict[Hashable, _RunQueue]()
 
     @contextlib.asynccontextmanager
     async def taken(self, owner: Hashable) -> AsyncIterator[None]:
-        loop, share = asyncio.get_running_loop(), self._shares.setdefault(owner, _Share())
+        loop, share = asyncio.get_running_loop(), self._shares.setdefault(owner, _RunQueue())
         share.waiting.append(turn := loop.create_future())
         self._hand_out()
         began = loop.time()
@@ -164,8 +164,8 @@ class Checking:
 
     def __init__(self, alerts: Alerts, changes: Changes) -> None:
         self.alerts, self.changes, self.workers = alerts, changes, Workers()
-        self.turns = _Turns(self.workers.size)
-        self._flights: Flights[Checked] = Flights()
+        self.turns = _FairQueue(self.workers.size)
+        self._flights: SingleFlight[Checked] = SingleFlight()
         self._health: dict[tuple[str, Code], tuple[CheckHealth, asyncio.Task[None]]] = {}
         self._background = Background()
 
@@ -218,7 +218,7 @@ class Checking:
 
     async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
         """An attempt is used up only if the probe passes after it."""
-        health, strikes, own = self.health(check, code), 0.0, Input()
+        health, strikes, own = self.health(check, code), 0.0, Suspect()
         watchdog, loop = health.watchdog, asyncio.get_running_loop()
         unproven_until = loop.time() + _UNPROVEN_SECONDS
         health.offer(check)

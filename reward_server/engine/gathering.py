@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from reward_server.client._types import Result
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Case
+from reward_server.core.kind import PreparedRollout
 from reward_server.core.types import SHORT_GROUP, Label
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Member:
     own_id: Label
     key: tuple[str, int] | None
     text: str
-    case: Case | None
+    case: PreparedRollout | None
     deadline: float
     gathering: "Gathering | None" = None
     # The requests that are waiting for its reward, and whether one has been given it.
@@ -51,7 +51,7 @@ class Gathering:
         self.members: list[Member] = []
         self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.short: Failure | None = None
-        self.cases: list[Case] = []
+        self.cases: list[PreparedRollout] = []
         # By the name of the part that is ranked, which is "" in a profile with no parts.
         self.rankings: dict[str, Ranking] = {}
 

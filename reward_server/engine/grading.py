@@ -14,9 +14,9 @@ from reward_server.common.tasks import Background, Blame, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.failure import Settling, graded
 from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Range
-from reward_server.core.questions import Asker, Check, Question, Verdict
+from reward_server.core.questions import Check, JudgeRequest, RequestContext, Verdict
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, Checking
 from reward_server.engine.gathering import Gathering
@@ -51,7 +51,7 @@ class Shared:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Seat:
     """A case's place in its group. `gathering` is set where the group is graded whole."""
 
     state: GroupState
@@ -67,21 +67,23 @@ class Grading:
         shared: Shared,
         job: Job,
         needs: Needs,
-        places: Mapping[Case, Place],
+        seats: Mapping[PreparedRollout, Seat],
         checked: Mapping[str, Verdict] | None = None,
     ) -> None:
-        self._shared, self._job, self.needs, self._places = shared, job, needs, places
+        self._shared, self._job, self.needs, self._seats = shared, job, needs, seats
         self._checked, self._services, self._loop = checked, shared.router.services, asyncio.get_running_loop()
         grace = _RETRY_GRACE_SECONDS * job.waits
-        self._asker = Asker(job.origin, job.setup.prompts_by_label, job.deadline, grace, optional=checked is not None)
+        self._context = RequestContext(
+            job.origin, job.config.prompts_by_label, job.deadline, grace, optional=checked is not None
+        )
         self._began_at, self._look_at = self._loop.time(), job.started + job.patience
         # These are by the cases that have no parts. A part has its whole, and its name there.
-        self._wholes: dict[Case, tuple[Case, str]] = {}
-        self._pending: dict[Case, list[Verdict | Flight[Any]]] = {}
-        self._found: dict[Case, Outcome | Failure] = {}
-        self._ranked_by: dict[Case, Judge] = {}
-        self._awaited: dict[Case, asyncio.Future[Any]] = {}
-        self._news: dict[Case, None] = {}
+        self._wholes: dict[PreparedRollout, tuple[PreparedRollout, str]] = {}
+        self._pending: dict[PreparedRollout, list[Verdict | Flight[Any]]] = {}
+        self._found: dict[PreparedRollout, ScoredRollout | Failure] = {}
+        self._ranked_by: dict[PreparedRollout, Judge] = {}
+        self._awaited: dict[PreparedRollout, asyncio.Future[Any]] = {}
+        self._news: dict[PreparedRollout, None] = {}
         self._woken: asyncio.Future[None] = self._loop.create_future()
         self._observed = shared.observed.setdefault(job.origin.run, {})
 
@@ -90,10 +92,14 @@ class Grading:
         # Kept, it would make a cycle, which holds a whole step's text until a full garbage collection.
         return Settling(self._found.__getitem__, self._job.origin.step, self._peers, self._observed)
 
-    async def run(self, cases: Sequence[Case], waited_out: Alert | None = None) -> list[Outcome]:
+    async def run(self, cases: Sequence[PreparedRollout], waited_out: Alert | None = None) -> list[ScoredRollout]:
         """An outcome per case. Raises Outage or Overloaded. `waited_out` is an outage that ended an earlier try."""
         self._wholes = {part: (case, name) for case in cases for name, part in case.parts.items()}
-        self._news, unfinished, final = dict.fromkeys(cases), dict.fromkeys(cases), dict[Case, Outcome]()
+        self._news, unfinished, final = (
+            dict.fromkeys(cases),
+            dict.fromkeys(cases),
+            dict[PreparedRollout, ScoredRollout](),
+        )
         self.needs.require()
         while True:
             while news := [case for case in self._news if case in unfinished]:
@@ -113,38 +119,38 @@ class Grading:
             await self._end_at_deadline(list(unfinished), waited_out)
         return [final.get(case) or self._settling.outcome(case) async for case in paced(cases)]
 
-    def judges_of(self, case: Case) -> list[Judge]:
+    def judges_of(self, case: PreparedRollout) -> list[Judge]:
         """The judge of each judged part."""
         parts = case.parts.values() or (case,)
         return [self._ranked_by.get(part) or self._judge(part) for part in parts if part.profile.prompt]
 
-    def _judge(self, part: Case) -> Judge:
-        return self.needs.judges[self._job.setup.judge_of(part.profile)]
+    def _judge(self, part: PreparedRollout) -> Judge:
+        return self.needs.judges[self._job.config.judge_of(part.profile)]
 
-    def _judge_if_any(self, part: Case) -> Judge | None:
+    def _judge_if_any(self, part: PreparedRollout) -> Judge | None:
         return self._judge(part) if part.profile.prompt else None
 
-    def _whole(self, part: Case) -> tuple[Case, str]:
+    def _whole(self, part: PreparedRollout) -> tuple[PreparedRollout, str]:
         return self._wholes.get(part) or (part, "")
 
-    def _gathering(self, part: Case) -> Gathering | None:
-        place = self._places.get(self._whole(part)[0])
-        return place.gathering if place and place.gathering and part.profile.needs_whole_group else None
+    def _gathering(self, part: PreparedRollout) -> Gathering | None:
+        seat = self._seats.get(self._whole(part)[0])
+        return seat.gathering if seat and seat.gathering and part.profile.needs_whole_group else None
 
-    def _missing(self, case: Case) -> list[Case]:
+    def _missing(self, case: PreparedRollout) -> list[PreparedRollout]:
         """The parts that a case is waiting for, or the case itself. What has come in for them is scored on the way."""
         if case.answer.gate:
             return []
         if not case.parts:
             return [] if case in self._found or self._collect(case) else [case]
-        done: dict[str, Outcome] = {}
+        done: dict[str, ScoredRollout] = {}
         while due := list(case.composite.due(case, done)):
             if missing := [part for name in due for part in self._missing(case.parts[name])]:
                 return missing
             done |= {name: self._settling.outcome(case.parts[name]) for name in due}
         return []
 
-    def _is_held(self, case: Case) -> bool:
+    def _is_held(self, case: PreparedRollout) -> bool:
         """A member whose gate is shut is still ranked with the others, and `replay` needs their records together."""
         for part in () if case.answer.gate else case.parts.values():
             if not part.answer.gate and (gathering := self._gathering(part)) and not gathering.closed.done():
@@ -152,35 +158,35 @@ class Grading:
                 return True
         return False
 
-    def _completed(self, case: Case) -> dict[Case, Outcome]:
+    def _completed(self, case: PreparedRollout) -> dict[PreparedRollout, ScoredRollout]:
         """Tells the case's group its scores. Gives its outcome, unless a part's could still depend on its peers."""
         outcome = self._settling.outcome(case)
         outcomes = [(case, outcome), *((case.parts[name], part) for name, part in outcome.parts.items())]
         scored = [(own, one.score) for own, one in outcomes if one.result.status == Status.SCORED]
-        if place := self._places.get(case):
+        if seat := self._seats.get(case):
             for own, score in scored:
-                place.state.add_score(self._way(own), place.member, score)
+                seat.state.add_score(self._way(own), seat.member, score)
         return {case: outcome} if len(scored) > len(outcome.parts) else {}
 
-    def _way(self, case: Case) -> Hashable:
+    def _way(self, case: PreparedRollout) -> Hashable:
         judges = [judge.scope for judge in self.judges_of(case)]
         return case.profile.digest, self._whole(case)[1], *judges
 
-    def _peers(self, case: Case) -> Sequence[float]:
-        place = self._places.get(self._whole(case)[0])
-        if not place or (not case.parts and self._gathering(case)):
+    def _peers(self, case: PreparedRollout) -> Sequence[float]:
+        seat = self._seats.get(self._whole(case)[0])
+        if not seat or (not case.parts and self._gathering(case)):
             return ()
-        return list(place.state.scores.get(self._way(case), {}).values())
+        return list(seat.state.scores.get(self._way(case), {}).values())
 
-    async def _start(self, parts: Sequence[Case]) -> None:
+    async def _start(self, parts: Sequence[PreparedRollout]) -> None:
         """Asks these cases' questions, and starts their checks and their rankings."""
-        wanted: defaultdict[Judge, dict[int, Question]] = defaultdict(dict)
+        wanted: defaultdict[Judge, dict[int, JudgeRequest]] = defaultdict(dict)
         for part in parts:
             if part.profile.prompt and not self._gathering(part):
-                wanted[self._judge(part)] |= {id(one): one for one in part.questions if isinstance(one, Question)}
+                wanted[self._judge(part)] |= {id(one): one for one in part.questions if isinstance(one, JudgeRequest)}
         asked: dict[int, Verdict | Flight[Any]] = {}
         for judge, questions in wanted.items():
-            asked.update(zip(questions, await judge.ask(list(questions.values()), self._asker), strict=True))
+            asked.update(zip(questions, await judge.ask(list(questions.values()), self._context), strict=True))
         async for part in paced(parts):
             whole = self._whole(part)[0]
             if gathering := self._gathering(part):
@@ -198,10 +204,10 @@ class Grading:
             return check.verdict()
         if self._checked is None:
             owner = self._job.origin.lane, self._job.origin.run
-            return self._shared.checking.ask(check, self._job.setup.catalog.code, owner, self._asker.deadline)
+            return self._shared.checking.ask(check, self._job.config.catalog.code, owner, self._context.deadline)
         return self._checked.get(check.digest) or Verdict((0.0,), ("It was not run.",))
 
-    def _join_ranking(self, part: Case, gathering: Gathering) -> None:
+    def _join_ranking(self, part: PreparedRollout, gathering: Gathering) -> None:
         """The first request that needs a ranking starts it, and starts it again if it was interrupted."""
         if not gathering.closed.done():
             self._await(part, gathering.closed)
@@ -212,9 +218,9 @@ class Grading:
             if ranking:
                 ranking.task.cancel()
             # The members end together, or some would get scores and others none.
-            asker = replace(self._asker, due=gathering.deadline or self._job.deadline)
-            members, limits = members_in(gathering.cases, name, part), self._job.setup.settings.limits
-            ranking = gathering.rankings[name] = Ranking(members, self._judge(part), asker, limits)
+            context = replace(self._context, due=gathering.deadline or self._job.deadline)
+            members, limits = members_in(gathering.cases, name, part), self._job.config.settings.limits
+            ranking = gathering.rankings[name] = Ranking(members, self._judge(part), context, limits)
             ranking.task = self._shared.background.start(ranking.run())
         self._await(part, ranking.task)
 
@@ -225,16 +231,16 @@ class Grading:
         may_try_again = bool(kinds) and ranking.ended_at <= self._began_at and not gathering.has_tied
         return ranking.task.cancelled() or FaultKind.DROPPED in kinds or may_try_again
 
-    def _await(self, part: Case, future: asyncio.Future[Any]) -> None:
+    def _await(self, part: PreparedRollout, future: asyncio.Future[Any]) -> None:
         if self._awaited.get(part) is not future:
             self._awaited[part] = future
             future.add_done_callback(partial(self._hear, self._whole(part)[0]))
 
-    def _hear(self, case: Case, _: object) -> None:
+    def _hear(self, case: PreparedRollout, _: object) -> None:
         self._news[case] = None
         wake(self._woken)
 
-    def _collect(self, part: Case) -> bool:
+    def _collect(self, part: PreparedRollout) -> bool:
         """Whether all is in for a case that has no parts. If so, it is among those found."""
         if gathering := self._gathering(part):
             return self._collect_ranked(part, gathering)
@@ -249,7 +255,7 @@ class Grading:
         self._keep(part, part, found)
         return True
 
-    def _collect_ranked(self, part: Case, gathering: Gathering) -> bool:
+    def _collect_ranked(self, part: PreparedRollout, gathering: Gathering) -> bool:
         if gathering.short:
             self._found[part] = gathering.short
             return True
@@ -264,15 +270,15 @@ class Grading:
             self._keep(part, replace(part, questions=found.questions), found.verdicts)
         return True
 
-    def _finding(self, part: Case, pending: Verdict | Flight[Any]) -> Checked:
+    def _finding(self, part: PreparedRollout, pending: Verdict | Flight[Any]) -> Checked:
         if part.profile.prompt or isinstance(pending, Verdict):
-            return result_of(pending, self._asker)
+            return result_of(pending, self._context)
         if pending.task.done() and not pending.task.cancelled():
             checked: Checked = pending.task.result()
             return checked
         return CheckFault(FaultKind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
 
-    def _keep(self, part: Case, asked: Case, found: Sequence[Checked]) -> None:
+    def _keep(self, part: PreparedRollout, asked: PreparedRollout, found: Sequence[Checked]) -> None:
         if len(judged := [one for one in found if isinstance(one, Verdict)]) == len(found):
             outcome = self._found[part] = graded(asked, judged, self._job.origin.step)
             if not 0 <= outcome.score <= 1:
@@ -285,7 +291,7 @@ class Grading:
                 raise Overloaded(str(fault))
             self._found[part] = fault.failure
 
-    def _widen(self, part: Case, score: float) -> None:
+    def _widen(self, part: PreparedRollout, score: float) -> None:
         """Failing must not pay under a function that returns less, or more, than its profile says."""
         stated, observed = part.profile.score_range(part.rollout), self._observed
         if not stated.lowest <= score <= stated.highest:
@@ -308,14 +314,14 @@ class Grading:
             self.needs.check_on(self._judge_if_any(p) for p in (*self._pending, *ranked) if p not in self._found)
         self.needs.require()
 
-    async def _end_at_deadline(self, cases: Sequence[Case], waited_out: Alert | None) -> None:
+    async def _end_at_deadline(self, cases: Sequence[PreparedRollout], waited_out: Alert | None) -> None:
         # The members that a group lacks may have been turned away in that outage, and be on their way back.
         may_come = self._job.waits and self._loop.time() - self._began_at < _RETRY_GRACE_SECONDS
         for case in cases:
-            if (place := self._places.get(case)) and place.gathering:
-                if waited_out and may_come and not place.gathering.closed.done():
+            if (seat := self._seats.get(case)) and seat.gathering:
+                if waited_out and may_come and not seat.gathering.closed.done():
                     raise Outage(waited_out)
-                self._shared.groups.give_up(place.gathering)
+                self._shared.groups.give_up(seat.gathering)
         async for case in paced(cases):
             while missing := self._missing(case):
                 for part in missing:

@@ -9,9 +9,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from reward_server.client import Reply
 from reward_server.core.fields import well_formed
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Origin, Status
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.profiles.selection import Selection
 from reward_server.telemetry.alerts import Alert
 
@@ -32,7 +32,7 @@ def _text(value: Any) -> Any:
 _Number = BeforeValidator(_no_boolean)
 
 
-class Options(BaseModel):
+class RequestOptions(BaseModel):
     """What a request may say beside its rollouts."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -59,7 +59,7 @@ class Options(BaseModel):
 class Job:
     """How rows are to be scored. The deadline is on the event loop's clock, and `waits` is `on_outage=wait`."""
 
-    setup: Setup
+    config: Config
     selection: Selection
     origin: Origin
     deadline: float
@@ -93,7 +93,7 @@ class Batch:
     `groups` has each row's group, and `repeats` the rows that had been given their results before.
     """
 
-    outcomes: list[Outcome]
+    outcomes: list[ScoredRollout]
     model: str
     outage: Alert | None = None
     late: bool = False

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from reward_server.core.faults import CheckFault, Failure, FaultKind
-from reward_server.core.kind import Case
+from reward_server.core.kind import PreparedRollout
 from reward_server.core.questions import Check
 from reward_server.engine.checking import CheckHealth
 from reward_server.engine.groups import GroupState
@@ -68,7 +68,7 @@ class Needs:
             for health in () if judge else self._checks:
                 health.watchdog.check_on(self._job.patience / 2)
 
-    async def are_back(self, cases: Sequence[Case]) -> bool:
+    async def are_back(self, cases: Sequence[PreparedRollout]) -> bool:
         """Whether the outage is over, or under `wait` ends before the deadline. The cases may help a check back."""
         for health in (health for health in self._checks if health.outage):
             for part in (part for case in cases for part in (case, *case.parts.values())):

@@ -11,14 +11,14 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.tasks import paced
 from reward_server.core import results
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.messages import size_of
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import SHORT_GROUP, Group, Limits, Rollout, Status, Unusable, digest
 from reward_server.engine.checking import checks_of
 from reward_server.engine.gathering import Member
-from reward_server.engine.grading import Grading, Place, Shared
+from reward_server.engine.grading import Grading, Seat, Shared
 from reward_server.engine.groups import RANKED_APART, GroupState
 from reward_server.engine.job import Batch, Job
 from reward_server.engine.outages import Needs, Outage
@@ -41,14 +41,14 @@ class _Request:
 
     job: Job
     entries: list[Any]
-    places: dict[Case, Place] = field(default_factory=dict)
-    members: dict[Case, Member] = field(default_factory=dict)
+    seats: dict[PreparedRollout, Seat] = field(default_factory=dict)
+    members: dict[PreparedRollout, Member] = field(default_factory=dict)
     strays: list[Member] = field(default_factory=list)
-    notes: dict[Case, str] = field(default_factory=dict)
+    notes: dict[PreparedRollout, str] = field(default_factory=dict)
     checked: Mapping[str, Verdict] | None = None
 
     def is_repeat(self, entry: object) -> bool:
-        return isinstance(entry, Case) and entry in self.members and self.members[entry].result is not None
+        return isinstance(entry, PreparedRollout) and entry in self.members and self.members[entry].result is not None
 
 
 class Pipeline:
@@ -71,12 +71,12 @@ class Pipeline:
         finally:
             self._leave(request, batch)
 
-    async def grade_again(self, cases: Sequence[Case], checked: Mapping[str, Verdict], job: Job) -> Batch:
+    async def grade_again(self, cases: Sequence[PreparedRollout], checked: Mapping[str, Verdict], job: Job) -> Batch:
         """The same questions, for no reward. No check runs, no group hears of it, and only spare budget is used."""
         return await self._score(_Request(job, list(cases), checked=checked))
 
     async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
-        reading = Reading(job.setup.settings.limits)
+        reading = Reading(job.config.settings.limits)
         rollouts = [job.selection.read(row, reading) async for row in paced(rows)]
         for warning in sorted(reading.warnings - self._warned)[: _MAX_WARNINGS - len(self._warned)]:
             self._warned.add(warning)
@@ -95,20 +95,20 @@ class Pipeline:
             admit(any(self._groups.is_open(group) for group, _ in groups))
         self._groups.forget_old()
         async for _, slots in paced(groups):
-            cases = await prepared([entries[slot] for slot in slots], job.setup.settings.limits)
+            cases = await prepared([entries[slot] for slot in slots], job.config.settings.limits)
             for slot, case in zip(slots, cases, strict=True):
                 entries[slot] = case
         async for group, slots in paced(groups):
-            self._place(request, self._groups.state(group), slots)
+            self._seat(request, self._groups.state(group), slots)
         if job.group_size:
-            self._place_invalid(request)
+            self._seat_invalid(request)
 
-    def _place(self, request: _Request, state: GroupState, slots: Sequence[int]) -> None:
+    def _seat(self, request: _Request, state: GroupState, slots: Sequence[int]) -> None:
         job, entries = request.job, request.entries
-        first: Case = entries[slots[0]]
+        first: PreparedRollout = entries[slots[0]]
         if not first.profile.needs_whole_group:
             for slot in slots:
-                request.places[entries[slot]] = Place(state, _member_name(entries[slot].rollout, job, slot))
+                request.seats[entries[slot]] = Seat(state, _member_name(entries[slot].rollout, job, slot))
             return
         members, is_apart = [_arrival(entries[slot], job, slot) for slot in slots], False
         # A trainer validates with a group size of its own.
@@ -117,13 +117,13 @@ class Pipeline:
         else:
             is_apart = self._groups.alone(state, members, job)
         for slot, member in zip(slots, members, strict=True):
-            case = entries[slot] = replace(entries[slot], cohort=member.gathering.name if member.gathering else "")
+            case = entries[slot] = replace(entries[slot], gathering=member.gathering.name if member.gathering else "")
             request.members[case] = member
-            request.places[case] = Place(state, _member_name(case.rollout, job, slot), member.gathering)
+            request.seats[case] = Seat(state, _member_name(case.rollout, job, slot), member.gathering)
             if is_apart:
                 request.notes[case] = RANKED_APART
 
-    def _place_invalid(self, request: _Request) -> None:
+    def _seat_invalid(self, request: _Request) -> None:
         job, unplaced = request.job, []
         for slot, row in enumerate(request.entries):
             if isinstance(row, Unusable):
@@ -144,7 +144,7 @@ class Pipeline:
         for member in request.strays:
             self._groups.leave(member, is_delivered)
         for slot, entry in enumerate(request.entries if request.members else ()):
-            if isinstance(entry, Case) and entry in request.members:
+            if isinstance(entry, PreparedRollout) and entry in request.members:
                 outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
                 failures = [part.failure for part in outcome.with_parts() if part.failure] if outcome else []
                 final = outcome.result if outcome and all(one.caused_by_input for one in failures) else None
@@ -152,12 +152,12 @@ class Pipeline:
 
     async def _score(self, request: _Request) -> Batch:
         job, entries = request.job, request.entries
-        cases = [entry for entry in entries if isinstance(entry, Case) and not request.is_repeat(entry)]
+        cases = [entry for entry in entries if isinstance(entry, PreparedRollout) and not request.is_repeat(entry)]
         needs, waited_out = self._needs(request), None
-        states = list(dict.fromkeys(place.state for place in request.places.values()))
+        states = list(dict.fromkeys(seat.state for seat in request.seats.values()))
         while True:
             needs.choose_judges(states)
-            grading = Grading(self._shared, job, needs, request.places, request.checked)
+            grading = Grading(self._shared, job, needs, request.seats, request.checked)
             try:
                 # A request of nothing but repeats has its results, whatever has happened since.
                 outcomes = await grading.run(cases, waited_out) if cases or not request.members else []
@@ -178,19 +178,21 @@ class Pipeline:
 
     def _needs(self, request: _Request) -> Needs:
         """A request with no usable row still hears of an outage of the first judge."""
-        setup = request.job.setup
-        wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, Case)}
-        for name in (names := setup.judges_of(*wholes.values())):
-            setup.require_judge(name)
+        config = request.job.config
+        wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, PreparedRollout)}
+        for name in (names := config.judges_of(*wholes.values())):
+            config.require_judge(name)
         samples = checks_of(wholes.values()) if request.checked is None else ()
-        checks = [self._shared.checking.health(check, setup.catalog.code) for _, check in samples]
-        wanted = [setup.judges[name] for name in (names if wholes else list(setup.judges)[:1])]
+        checks = [self._shared.checking.health(check, config.catalog.code) for _, check in samples]
+        wanted = [config.judges[name] for name in (names if wholes else list(config.judges)[:1])]
         return Needs(self._router, request.job, wanted, checks)
 
-    async def _batch(self, request: _Request, grading: Grading, graded: Mapping[Case, Outcome] | Alert) -> Batch:
+    async def _batch(
+        self, request: _Request, grading: Grading, graded: Mapping[PreparedRollout, ScoredRollout] | Alert
+    ) -> Batch:
         """The reply to a request, from its cases' outcomes or from the outage that kept them from any."""
         outage = graded if isinstance(graded, Alert) else None
-        blank, outcomes, repeats = request.job.selection.blank_metrics, list[Outcome](), set[int]()
+        blank, outcomes, repeats = request.job.selection.blank_metrics, list[ScoredRollout](), set[int]()
         async for entry in paced(request.entries):
             if isinstance(graded, Alert):
                 outcome = results.zeroed(entry, graded)
@@ -198,14 +200,14 @@ class Pipeline:
                 outcome = results.invalid(entry)
             elif kept := request.members[entry].result if entry in request.members else None:
                 repeats.add(len(outcomes))
-                outcomes.append(Outcome(replace(kept, id=entry.rollout.id), entry))
+                outcomes.append(ScoredRollout(replace(kept, id=entry.rollout.id), entry))
                 continue
             else:
                 outcome = graded[entry]
             own = grading.judges_of(entry) if outcome.case else []
             notes = [outcome.result.detail]
             if outcome.case and not outage:
-                notes += [request.notes.get(entry), self._note_way(request.places.get(entry), outcome, own)]
+                notes += [request.notes.get(entry), self._note_way(request.seats.get(entry), outcome, own)]
             result = replace(
                 outcome.result,
                 metrics=blank | outcome.result.metrics,
@@ -214,18 +216,20 @@ class Pipeline:
             )
             scope = own[0].scope[:12] if own else ""
             outcomes.append(
-                Outcome(result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure)
+                ScoredRollout(
+                    result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure
+                )
             )
         model = next((judge.model for judge in grading.needs.judges.values()), "none")
-        groups = [place.state if (place := request.places.get(entry)) else None for entry in request.entries]
+        groups = [seat.state if (seat := request.seats.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
         return Batch(outcomes, model, outage, late, groups, repeats, request.job.selection.unused_metrics)
 
-    def _note_way(self, place: Place | None, outcome: Outcome, judges: Sequence[Judge]) -> str | None:
+    def _note_way(self, seat: Seat | None, outcome: ScoredRollout, judges: Sequence[Judge]) -> str | None:
         """Says so if the outcome's group has been graded in more than one way."""
-        if not (place and outcome.case and outcome.result.status == Status.SCORED):
+        if not (seat and outcome.case and outcome.result.status == Status.SCORED):
             return None
-        state, way = place.state, (outcome.case.profile.digest, *(judge.scope for judge in judges))
+        state, way = seat.state, (outcome.case.profile.digest, *(judge.scope for judge in judges))
         if way not in state.ways:
             state.ways += (way,)
         if len(state.ways) == 1:
@@ -234,7 +238,7 @@ class Pipeline:
         return _MIXED
 
 
-async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
+async def prepared(group: Sequence[Rollout], limits: Limits) -> list[PreparedRollout]:
     """A group's cases, without holding the event loop."""
     chars = sum(_ROLLOUT_CHARS + len(rollout.response) + size_of(rollout.turns) for rollout in group)
     if chars * len(group[0].profile.with_parts()) > _LONG_GROUP_CHARS:
@@ -242,7 +246,7 @@ async def prepared(group: Sequence[Rollout], limits: Limits) -> list[Case]:
     return rewards.prepare(group, limits)
 
 
-def _missed_deadline(outcome: Outcome) -> bool:
+def _missed_deadline(outcome: ScoredRollout) -> bool:
     """Whether more time could have brought a verdict."""
     failures = (one.failure for one in outcome.with_parts())
     return any(one and not one.caused_by_input and one.reason != SHORT_GROUP for one in failures)
@@ -254,7 +258,7 @@ def _member_name(rollout: Rollout, job: Job, slot: int) -> Hashable:
     return (job.key, slot) if job.key else object()
 
 
-def _arrival(entry: Case | Unusable, job: Job, slot: int) -> Member:
+def _arrival(entry: PreparedRollout | Unusable, job: Job, slot: int) -> Member:
     key = (job.key, slot) if job.key else None
     if isinstance(entry, Unusable):
         return Member(entry.id if entry.has_own_id else None, key, "", None, job.deadline)

@@ -7,8 +7,8 @@ from typing import NamedTuple, cast
 
 from reward_server.common.tasks import Blame, Flight
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.kind import Answer, Case
-from reward_server.core.questions import Asker, Check, Question, Verdict
+from reward_server.core.kind import Answer, PreparedRollout
+from reward_server.core.questions import Check, JudgeRequest, RequestContext, Verdict
 from reward_server.core.types import Limits
 from reward_server.judges.backend import JudgeResult
 from reward_server.judges.judge import Judge, Pending, all_ended, result_of
@@ -21,34 +21,34 @@ _LOOKS = 16
 class Ranked(NamedTuple):
     """The questions on one member, with their verdicts."""
 
-    questions: tuple[Question | Check, ...]
+    questions: tuple[JudgeRequest | Check, ...]
     verdicts: list[Verdict]
 
 
 # Cases whose answers are the same to the judge.
-_Equal = list[Case]
-_Found = dict[Answer, Ranked | Fault]
+_Equal = list[PreparedRollout]
+_Ranks = dict[Answer, Ranked | Fault]
 
 
 class Ranking:
     """One ranking of a closed group, shared by every request that has a member of it. `cases` have one profile."""
 
-    def __init__(self, cases: Sequence[Case], judge: Judge, asker: Asker, limits: Limits) -> None:
-        self.judge, self.asker, self._limits = judge, asker, limits
+    def __init__(self, cases: Sequence[PreparedRollout], judge: Judge, context: RequestContext, limits: Limits) -> None:
+        self.judge, self.context, self._limits = judge, context, limits
         self._loop = asyncio.get_running_loop()
         self._cases = cases
-        self.found: _Found = {}
+        self.found: _Ranks = {}
         self.ended_at: float | None = None
         self.task: asyncio.Task[None]
 
     async def run(self) -> None:
-        """Fills `found`, by the asker's deadline."""
+        """Fills `found`, by the context's deadline."""
         try:
             self.found = await self._ranked()
         finally:
             self.ended_at, self._cases = self._loop.time(), ()
 
-    async def _ranked(self, waits_out_hangs: bool = False) -> _Found:
+    async def _ranked(self, waits_out_hangs: bool = False) -> _Ranks:
         found = await self._ask([list(self._cases)], None if waits_out_hangs else self._patience(1 / 3, 1))
         if not (fault := _own_fault(found)):
             return found
@@ -70,9 +70,9 @@ class Ranking:
             found |= await (self._shortest(rest, fault) if fault.kind is FaultKind.OVERFLOW else self._in_turn(rest))
         return found | culprits
 
-    async def _shortest(self, members: list[_Equal], fault: Fault) -> _Found:
+    async def _shortest(self, members: list[_Equal], fault: Fault) -> _Ranks:
         """The ranking of as many of the shortest members as fit together."""
-        fits, overflows, best = 0, len(members), _Found()
+        fits, overflows, best = 0, len(members), _Ranks()
         while overflows - fits > 1:
             found = await self._ask(members[: (count := (fits + overflows) // 2)])
             if interrupted := _other_fault([found]):
@@ -80,7 +80,7 @@ class Ranking:
             fits, overflows, best = (fits, count, best) if _own_fault(found) else (count, overflows, found)
         return best
 
-    async def _in_turn(self, members: list[_Equal]) -> _Found:
+    async def _in_turn(self, members: list[_Equal]) -> _Ranks:
         """The ranking without the members that fail only in company, or nothing if they cannot be told."""
         if len(members) > _MOST_LEFT_OUT_IN_TURN:
             return {}
@@ -94,22 +94,22 @@ class Ranking:
         """The distinct members, shortest first."""
         members: dict[tuple[int, str], _Equal] = {}
         for case in self._cases:
-            question = cast(Question, case.kind.reward.ask([case], self._limits)[0][0])
+            question = cast(JudgeRequest, case.kind.reward.ask([case], self._limits)[0][0])
             members.setdefault((len(question.message()), question.digest), []).append(case)
         return [members[key] for key in sorted(members)]
 
     def _patience(self, share: float, timeouts: float) -> float:
         """When to stop waiting for a call that hangs, so that there is time for the calls after it."""
         now = self._loop.time()
-        return now + min(share * (self.asker.due - now), timeouts * self.judge.options.request_timeout)
+        return now + min(share * (self.context.due - now), timeouts * self.judge.options.request_timeout)
 
-    async def _ask(self, members: Sequence[_Equal], until: float | None = None) -> _Found:
+    async def _ask(self, members: Sequence[_Equal], until: float | None = None) -> _Ranks:
         cases = [case for member in members for case in member]
         asked = cases[0].kind.reward.ask(cases, self._limits)
-        questions = list({id(one): cast(Question, one) for own in asked for one in own}.values())
-        pending = await self.judge.ask(questions, self.asker)
-        ended, look = all_ended(pending), (self.asker.due - self._loop.time()) / _LOOKS
-        while not ended.done() and (left := self.asker.due - self._loop.time()) > 0:
+        questions = list({id(one): cast(JudgeRequest, one) for own in asked for one in own}.values())
+        pending = await self.judge.ask(questions, self.context)
+        ended, look = all_ended(pending), (self.context.due - self._loop.time()) / _LOOKS
+        while not ended.done() and (left := self.context.due - self._loop.time()) > 0:
             if until is not None and self._loop.time() >= until and any(map(_hangs, pending)):
                 return dict.fromkeys((case.answer for case in cases), Fault(FaultKind.DEADLINE, caused_by_input=True))
             await asyncio.wait([ended], timeout=left if until is None else min(left, look))
@@ -122,11 +122,11 @@ class Ranking:
 
     def _result(self, pending: Pending) -> JudgeResult:
         """At the deadline there is no time to find out whose text hangs."""
-        result = result_of(pending, self.asker)
+        result = result_of(pending, self.context)
         return Fault(FaultKind.DEADLINE) if isinstance(result, Fault) and result.kind is FaultKind.DEADLINE else result
 
 
-def members_in(cases: Sequence[Case], name: str, like: Case) -> list[Case]:
+def members_in(cases: Sequence[PreparedRollout], name: str, like: PreparedRollout) -> list[PreparedRollout]:
     """The cases of a gathering's part `name` that passed its gate, under one profile even if a reload came between."""
     parts = (case.parts.get(name) if name else case for case in cases if not case.answer.gate)
     passed = [part for part in parts if part and part.kind is like.kind and not part.answer.gate]
@@ -137,10 +137,10 @@ def _hangs(pending: Pending) -> bool:
     return isinstance(pending, Flight) and not pending.task.done() and pending.blame() >= Blame.SUSPECT
 
 
-def _own_fault(found: _Found) -> Fault | None:
+def _own_fault(found: _Ranks) -> Fault | None:
     return next((one for one in found.values() if isinstance(one, Fault) and one.caused_by_input), None)
 
 
-def _other_fault(tries: Sequence[_Found]) -> Fault | None:
+def _other_fault(tries: Sequence[_Ranks]) -> Fault | None:
     faults = (one for found in tries for one in found.values() if isinstance(one, Fault))
     return next((fault for fault in faults if not fault.caused_by_input), None)

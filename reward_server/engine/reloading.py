@@ -12,28 +12,28 @@ from cachetools import TTLCache
 
 from reward_server.common.errors import UserError
 from reward_server.core.types import Origin
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 
 # The starts of the names of the settings that need no restart.
 _TAKEN_UP = ("judge", "lanes", "second_opinion", "reward_budget", "reward_run_budget")
 _FOLDERS = ("reward_prompts_dir", "reward_profiles_dir")
 _MAX_RUNS = 10_000
 _IDLE_SECONDS = 3600.0
-# Only a run's last steps are kept, so that one which goes back to a checkpoint gets the new setup.
+# Only a run's last steps are kept, so that one which goes back to a checkpoint gets the new config.
 _STEPS_KEPT = 3
 # A step's number may be sent for ever, and requests may never stop overlapping. A reload takes hold all the same.
 _KEPT_SECONDS = 600.0
 
 
 class Reloaded(NamedTuple):
-    """A new setup, the names of what has changed, and the settings whose change needs a restart."""
+    """A new config, the names of what has changed, and the settings whose change needs a restart."""
 
-    setup: Setup
+    config: Config
     changed: list[str]
     needs_restart: list[str]
 
 
-def load_again(old: Setup, lanes: Sequence[str | None]) -> Reloaded:
+def load_again(old: Config, lanes: Sequence[str | None]) -> Reloaded:
     """Reads the files again. Raises UserError if any is broken."""
     new = old.load_again()
     differing = [name for name, value in new.settings if value != getattr(old.settings, name)]
@@ -56,58 +56,58 @@ def load_again(old: Setup, lanes: Sequence[str | None]) -> Reloaded:
     return Reloaded(new, changed, later)
 
 
-def fingerprint(setup: Setup) -> list[tuple[str, int, int]]:
+def fingerprint(config: Config) -> list[tuple[str, int, int]]:
     """Changes when a file that a reload reads does."""
-    folders = filter(None, (getattr(setup.settings, name) for name in _FOLDERS))
+    folders = filter(None, (getattr(config.settings, name) for name in _FOLDERS))
     found = []
-    for path in [*setup.files, *(p for folder in folders for p in sorted(folder.glob("[!.]*")) if p.suffix != ".pyc")]:
+    for path in [*config.files, *(p for folder in folders for p in sorted(folder.glob("[!.]*")) if p.suffix != ".pyc")]:
         with contextlib.suppress(OSError):
             if path.is_file():
                 found.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))
     return found
 
 
-def _ports(setup: Setup) -> dict[str, int]:
-    return {name: lane.port for name, lane in setup.settings.lanes.items()}
+def _ports(config: Config) -> dict[str, int]:
+    return {name: lane.port for name, lane in config.settings.lanes.items()}
 
 
 @dataclass
 class _Snapshot:
-    setup: Setup
+    config: Config
     kept_until: float = math.inf
 
 
 class Snapshots:
     """Where the trainer sends no step, requests that overlap in time count as one."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._newest, self._clock = _Snapshot(setup), asyncio.get_running_loop().time
+    def __init__(self, config: Config) -> None:
+        self._newest, self._clock = _Snapshot(config), asyncio.get_running_loop().time
         self._by_step: TTLCache[Hashable, dict[int, _Snapshot]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, self._clock)
         self._overlapping: dict[Origin, tuple[_Snapshot, int]] = {}
 
     @property
-    def newest(self) -> Setup:
+    def newest(self) -> Config:
         """As last loaded."""
-        return self._newest.setup
+        return self._newest.config
 
-    def replace(self, setup: Setup) -> None:
+    def replace(self, config: Config) -> None:
         """Steps that begin from now on get this one, and in ten minutes all do."""
         self._newest.kept_until = self._clock() + _KEPT_SECONDS
-        self._newest = _Snapshot(setup)
+        self._newest = _Snapshot(config)
 
     @contextlib.contextmanager
-    def held(self, origin: Origin) -> Iterator[Setup]:
-        """The setup for one request."""
+    def held(self, origin: Origin) -> Iterator[Config]:
+        """The config for one request."""
         if origin.step is not None:
             steps = self._by_step.get((origin.lane, origin.run), {})
             steps = steps | {origin.step: self._in_time(steps.get(origin.step, self._newest))}
             self._by_step[origin.lane, origin.run] = dict(list(steps.items())[-_STEPS_KEPT:])
-            yield steps[origin.step].setup
+            yield steps[origin.step].config
             return
         snapshot, count = self._overlapping.get(origin, (self._newest, 0))
         self._overlapping[origin] = (snapshot := self._in_time(snapshot)), count + 1
         try:
-            yield snapshot.setup
+            yield snapshot.config
         finally:
             snapshot, count = self._overlapping.pop(origin)
             if count > 1:

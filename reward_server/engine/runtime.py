@@ -1,4 +1,4 @@
-"""Builds the running parts from a setup, and takes them down with nothing left unwritten."""
+"""Builds the running parts from a config, and takes them down with nothing left unwritten."""
 
 import asyncio
 import contextlib
@@ -12,13 +12,13 @@ from reward_server.common.errors import UserError
 from reward_server.common.tasks import Changes
 from reward_server.core.types import EARNED, Origin
 from reward_server.engine.checking import Checking, checks_of
+from reward_server.engine.config import Config
 from reward_server.engine.grading import Shared
 from reward_server.engine.groups import Groups, GroupState
-from reward_server.engine.job import Batch, Job, Options
+from reward_server.engine.job import Batch, Job, RequestOptions
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, load_again
 from reward_server.engine.second_opinion import SecondOpinion
-from reward_server.engine.setup import Setup
 from reward_server.engine.watching import Watcher
 from reward_server.journal.writer import SECOND_OPINION, Journal, JournalFile
 from reward_server.judges.backend import Services
@@ -44,21 +44,21 @@ _WATCH_SECONDS = 0.5
 class Runtime:
     """The judges, the pipeline, and all that hears of a scored batch."""
 
-    def __init__(self, setup: Setup, router: Router, journal: Journal | None, lanes: Sequence[str | None]) -> None:
+    def __init__(self, config: Config, router: Router, journal: Journal | None, lanes: Sequence[str | None]) -> None:
         self.router, self._journal, self._lanes = router, journal, lanes
         services = router.services
         self.metrics, self.alerts, self.budgets = services.metrics, services.alerts, services.budgets
-        self._snapshots, self._reloading = Snapshots(setup), asyncio.Lock()
+        self._snapshots, self._reloading = Snapshots(config), asyncio.Lock()
         self.reward_metrics = RewardMetrics(self.metrics)
         self.groups = Groups(self.alerts, lambda old: self.reward_metrics.count_group(old.group, old.rewards))
         self.shared = Shared(router, Checking(self.alerts, services.changes), self.groups)
         self.pipeline = Pipeline(self.shared)
         self.health = Health(self.metrics, self.alerts)
-        self.watcher = Watcher(services, self.shared.background, setup.settings.reward_drift_alerts)
+        self.watcher = Watcher(services, self.shared.background, config.settings.reward_drift_alerts)
         self.second_opinion = SecondOpinion(self.pipeline, self.shared, self._hear)
 
     @property
-    def setup(self) -> Setup:
+    def config(self) -> Config:
         """As last loaded."""
         return self._snapshots.newest
 
@@ -66,7 +66,7 @@ class Runtime:
     def judge(self) -> Judge | None:
         """The judge that the default profiles ask, if there is one."""
         judges = self.router.judges
-        return judges.get(self.setup.sole_judge or "") or next(iter(judges.values()), None)
+        return judges.get(self.config.sole_judge or "") or next(iter(judges.values()), None)
 
     @property
     def model(self) -> str:
@@ -74,29 +74,31 @@ class Runtime:
         return self.judge.model if self.judge else "none"
 
     @contextlib.contextmanager
-    def job(self, options: Options, deadline: float, lane: str | None = None, key: str | None = None) -> Iterator[Job]:
-        """A request's snapshot of the setup. Raises UserError for an unknown profile."""
+    def job(
+        self, options: RequestOptions, deadline: float, lane: str | None = None, key: str | None = None
+    ) -> Iterator[Job]:
+        """A request's snapshot of the config. Raises UserError for an unknown profile."""
         origin = Origin(lane or Origin().lane, options.run, options.step)
         with self._snapshots.held(origin) as held:
-            setup = held if options.profile is None or options.profile in held.catalog.profiles else self.setup
-            waits = (options.on_outage or setup.settings.reward_on_outage) == "wait"
-            yield Job(setup, setup.selection(lane, options.profile), origin, deadline, waits, options.group_size, key)
+            config = held if options.profile is None or options.profile in held.catalog.profiles else self.config
+            waits = (options.on_outage or config.settings.reward_on_outage) == "wait"
+            yield Job(config, config.selection(lane, options.profile), origin, deadline, waits, options.group_size, key)
 
-    async def require_checks(self, setup: Setup) -> None:
+    async def require_checks(self, config: Config) -> None:
         """Raises UserError unless every check that a request could reach can be imported."""
-        profiles = [profile for lane in self._lanes for profile in setup.selection(lane).reachable()]
-        profiles += setup.catalog.own if self.router.services.serving else []
-        await self.shared.checking.require_loadable(checks_of(profiles), setup.catalog.code)
+        profiles = [profile for lane in self._lanes for profile in config.selection(lane).reachable()]
+        profiles += config.catalog.own if self.router.services.serving else []
+        await self.shared.checking.require_loadable(checks_of(profiles), config.catalog.code)
 
     async def reload(self) -> Reloaded:
         """Takes up changed files. Raises UserError if one is broken, and then changes nothing."""
         async with self._reloading:
-            found = await asyncio.to_thread(load_again, self.setup, self._lanes)
-            await self.require_checks(found.setup)
-            self.shared.checking.retire(self.setup.catalog.code)
-            self.router.update(found.setup.judges)
-            self._snapshots.replace(found.setup)
-            self.budgets.set_limits(found.setup.settings.reward_budget, found.setup.settings.reward_run_budget)
+            found = await asyncio.to_thread(load_again, self.config, self._lanes)
+            await self.require_checks(found.config)
+            self.shared.checking.retire(self.config.catalog.code)
+            self.router.update(found.config.judges)
+            self._snapshots.replace(found.config)
+            self.budgets.set_limits(found.config.settings.reward_budget, found.config.settings.reward_run_budget)
         self.alerts.resolve(Alert.RELOAD_FAILED)
         later = f" These need a restart: {', '.join(found.needs_restart)}." if found.needs_restart else ""
         log.warning("Reloaded. Changed: %s.%s", ", ".join(found.changed) or "nothing", later)
@@ -106,10 +108,10 @@ class Runtime:
 
     async def watch(self) -> None:
         """Reloads whenever the files have changed and then stayed as they are for a moment."""
-        loaded = last = await asyncio.to_thread(fingerprint, self.setup)
+        loaded = last = await asyncio.to_thread(fingerprint, self.config)
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            before, last = last, await asyncio.to_thread(fingerprint, self.setup)
+            before, last = last, await asyncio.to_thread(fingerprint, self.config)
             if last == before != loaded:
                 loaded = last
                 try:
@@ -120,7 +122,7 @@ class Runtime:
 
     def record(self, job: Job, batch: Batch, seconds: float) -> None:
         """Counts and journals a batch that its caller has got."""
-        origin, settings = job.origin, self.setup.settings
+        origin, settings = job.origin, self.config.settings
         outcomes = [outcome for slot, outcome in enumerate(batch.outcomes) if slot not in batch.repeats]
         self.reward_metrics.observe(origin, batch.status, outcomes, seconds)
         self._count_groups(batch)
@@ -129,7 +131,7 @@ class Runtime:
             self._journal.submit(origin, outcomes)
         if self.router.services.serving and (settings.reward_drift_alerts or settings.second_opinion):
             self.watcher.observe(origin, outcomes)
-            self.second_opinion.offer(self.setup, origin, outcomes)
+            self.second_opinion.offer(self.config, origin, outcomes)
 
     def _count_groups(self, batch: Batch) -> None:
         """A group that comes one rollout at a time is counted when the registry forgets it."""
@@ -161,11 +163,11 @@ def open_store(settings: Settings) -> Store | None:
 
 
 @contextlib.asynccontextmanager
-async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] = (None,)) -> AsyncIterator[Runtime]:
+async def running(config: Config, live: bool = False, lanes: Sequence[str | None] = (None,)) -> AsyncIterator[Runtime]:
     """Only a `live` runtime, which a run may train on, sends alerts, keeps the journal and heeds its replicas."""
     for lane in lanes:
-        setup.require_judges(setup.selection(lane))
-    settings, metrics = setup.settings, Metrics()
+        config.require_judges(config.selection(lane))
+    settings, metrics = config.settings, Metrics()
     async with contextlib.AsyncExitStack() as stack:
         sinks = configured_sinks(settings, await stack.enter_async_context(httpx.AsyncClient())) if live else []
         alerts = Alerts(metrics, sinks)
@@ -177,16 +179,16 @@ async def running(setup: Setup, live: bool = False, lanes: Sequence[str | None] 
         budgets = Budgets(Ledger(breaker), metrics, alerts, changes := Changes())
         stack.push_async_callback(budgets.close)
         await budgets.open(settings.reward_budget, settings.reward_run_budget)
-        router = Router(setup.judges, Services(metrics, alerts, changes, budgets, breaker, live))
+        router = Router(config.judges, Services(metrics, alerts, changes, budgets, breaker, live))
         stack.push_async_callback(router.close)
         journal = None
         if live and settings.reward_journal:
             journal = Journal(JournalFile(settings.reward_journal), metrics, alerts)
             stack.push_async_callback(journal.close)
-        runtime = Runtime(setup, router, journal, lanes)
+        runtime = Runtime(config, router, journal, lanes)
         stack.callback(runtime.health.close)
         stack.callback(runtime.groups.close)
         stack.push_async_callback(runtime.shared.checking.close)
         stack.push_async_callback(runtime.shared.background.stop)
-        await runtime.require_checks(setup)
+        await runtime.require_checks(config)
         yield runtime

@@ -5,12 +5,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.types import Origin, Rollout, Status, digest, prompt_name
+from reward_server.engine.config import Config
 from reward_server.engine.grading import Overloaded, Shared
 from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
-from reward_server.engine.setup import Setup
 from reward_server.journal.writer import verdicts_of
 from reward_server.oversight.opinions import Opinion, are_comparable
 
@@ -24,7 +24,7 @@ def is_sampled(origin: Origin, rollout: Rollout, share: float) -> bool:
     return int(digest(ascii((origin.run, origin.step, prompt_name(rollout))))[:8], 16) < share * 16**8
 
 
-def _as_asked(outcome: Outcome) -> Case:
+def _as_asked(outcome: ScoredRollout) -> PreparedRollout:
     """Its case with the questions that were asked in the end, which in a ranking hold the whole group."""
     assert outcome.case
     asked = {name: part.case for name, part in outcome.parts.items() if part.case}
@@ -39,9 +39,9 @@ class SecondOpinion:
         self._count = shared.router.services.metrics.second_opinions.labels
         self._backlog = 0
 
-    def offer(self, setup: Setup, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+    def offer(self, config: Config, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
         """Takes its share of a batch's groups, to grade in the background."""
-        if not (table := setup.settings.second_opinion) or table.judge not in setup.judges:
+        if not (table := config.settings.second_opinion) or table.judge not in config.judges:
             return
         chosen: dict[object, bool] = {}
         sample = []
@@ -49,7 +49,7 @@ class SecondOpinion:
             if (case := outcome.case) and outcome.result.judge and outcome.result.status == Status.SCORED:
                 if (key := case.rollout.group_key) not in chosen:
                     labels = {part.prompt_label for part in case.profile.with_parts() if part.prompt}
-                    is_current = labels <= setup.prompts_by_label.keys()
+                    is_current = labels <= config.prompts_by_label.keys()
                     chosen[key] = is_current and is_sampled(origin, case.rollout, table.share)
                 if chosen[key]:
                     sample.append(outcome)
@@ -58,10 +58,10 @@ class SecondOpinion:
         elif sample:
             self._backlog += len(sample)
             deadline = asyncio.get_running_loop().time() + _DEADLINE_SECONDS
-            job = Job(replace(setup, sole_judge=table.judge), setup.selection(), origin, deadline)
+            job = Job(replace(config, sole_judge=table.judge), config.selection(), origin, deadline)
             self._background.start(self._grade(sample, job))
 
-    async def _grade(self, sample: Sequence[Outcome], job: Job) -> None:
+    async def _grade(self, sample: Sequence[ScoredRollout], job: Job) -> None:
         graded = 0
         try:
             await asyncio.sleep(_HEAD_START_SECONDS)

@@ -12,18 +12,18 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
-from reward_server.core.kind import Outcome
-from reward_server.core.types import Origin, digest
+from reward_server.core.kind import ScoredRollout
+from reward_server.core.types import Origin
 from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
+from reward_server.oversight.history import HistoryKey, RunHistory
 from reward_server.oversight.opinions import Dispute, Opinion, SampledGroup
 from reward_server.oversight.steps import OVER_CREDIT
-from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.state.breaker import StoreError
 from reward_server.state.stores import Update
 from reward_server.telemetry.alerts import Alert, run_named
 
-MAX_STREAMS, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
+MAX_HISTORIES, _MAX_STEPS, _MAX_WAITING = 128, 300, 32_768
 # The work waits for a pause in the requests, but not for long.
 _QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
 _IDLE_SECONDS = 6 * 3600.0
@@ -32,8 +32,8 @@ _RESTART_SECONDS = 30.0
 _SHARED_SECONDS = 14 * 86_400
 
 
-class _Page(BaseModel):
-    """One process's over-credit on one stream, by pair of judges."""
+class _SharedRows(BaseModel):
+    """One process's over-credit on one history, by pair of judges."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -44,7 +44,7 @@ class _Page(BaseModel):
 
 @dataclass
 class _Watched:
-    stream: Stream
+    history: RunHistory
     heard_at: float = 0.0
     # The step and the time at which this attempt at the run began here.
     since: tuple[int, float] | None = None
@@ -54,22 +54,22 @@ class _Watched:
 
 
 class Watcher:
-    """Whoever reads the streams holds `lock`."""
+    """Whoever reads the histories holds `lock`."""
 
     def __init__(self, services: Services, background: Background, drift_alerts: bool) -> None:
         self._services, self._drift_alerts = services, drift_alerts
         self.lock = threading.Lock()
-        self._watched: dict[StreamKey, _Watched] = {}
-        self._waiting: list[tuple[Origin, Outcome] | Opinion] = []
+        self._watched: dict[HistoryKey, _Watched] = {}
+        self._waiting: list[tuple[Origin, ScoredRollout] | Opinion] = []
         self._name = uuid.uuid4().hex[:12]
         self._news = asyncio.Event()
         background.keep(self._follow)
 
-    def tracks(self) -> list[tuple[Stream, list[Track]]]:
-        """Each stream, with its tracks as last tested."""
-        return [(watched.stream, watched.tracks) for watched in self._watched.values()]
+    def tracks(self) -> list[tuple[RunHistory, list[Track]]]:
+        """Each history, with its tracks as last tested."""
+        return [(watched.history, watched.tracks) for watched in self._watched.values()]
 
-    def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
         """Returns at once. If the thread falls far behind, it sees a sample of the batches."""
         if len(self._waiting) < _MAX_WAITING:
             self._waiting += [(origin, outcome) for outcome in outcomes if outcome.case]
@@ -100,27 +100,27 @@ class Watcher:
             await self._share(watched)
             self._report(watched, await asyncio.to_thread(self._findings, watched))
 
-    def _take(self, waiting: Sequence[tuple[Origin, Outcome] | Opinion]) -> tuple[list[_Watched], list[_Watched]]:
-        touched: dict[StreamKey, _Watched] = {}
+    def _take(self, waiting: Sequence[tuple[Origin, ScoredRollout] | Opinion]) -> tuple[list[_Watched], list[_Watched]]:
+        touched: dict[HistoryKey, _Watched] = {}
         now = time.time()
         with self.lock:
             for item in waiting:
-                key = StreamKey.of_opinion(item) if isinstance(item, Opinion) else StreamKey.of(*item)
-                own = self._watched.pop(key, None) or _Watched(Stream(key))
+                key = HistoryKey.of_opinion(item) if isinstance(item, Opinion) else HistoryKey.of(*item)
+                own = self._watched.pop(key, None) or _Watched(RunHistory(key))
                 touched[key] = self._watched[key] = own
                 own.heard_at = now
                 if isinstance(item, Opinion):
-                    own.stream.add_opinion(item)
+                    own.history.add_opinion(item)
                     own.example = item.disputes[0] if item.denied else own.example
                     continue
-                resumed = own.stream.resumed
-                step = own.stream.add(item[0].step, item[1])
-                if not own.since or own.stream.resumed is not resumed:
+                resumed = own.history.resumed
+                step = own.history.add(item[0].step, item[1])
+                if not own.since or own.history.resumed is not resumed:
                     own.since = step, now
             for own in touched.values():
-                own.stream.settle()
-                own.stream.trim(_MAX_STEPS)
-            spare = len(self._watched) - MAX_STREAMS
+                own.history.settle()
+                own.history.trim(_MAX_STEPS)
+            spare = len(self._watched) - MAX_HISTORIES
             idle_since = now - _IDLE_SECONDS
             old = [key for n, (key, own) in enumerate(self._watched.items()) if n < spare or own.heard_at < idle_since]
             forgotten = [self._watched.pop(key) for key in old]
@@ -128,18 +128,20 @@ class Watcher:
 
     async def _share(self, watched: _Watched) -> None:
         """A sample is small, so replicas pool theirs. Windows cannot be pooled, as each replica counts its own."""
-        stream, breaker = watched.stream, self._services.breaker
-        if not (breaker and stream.over_credit and watched.since) or stream.key.windowed:
+        history, breaker = watched.history, self._services.breaker
+        if not (breaker and history.over_credit and watched.since) or history.key.windowed:
             return
-        own = _Page(written_at=time.time(), rows={judges: table.rows() for judges, table in stream.over_credit.items()})
-        name, (step, began_at) = f"over_credit:{digest(ascii(stream.key))[:24]}", watched.since
+        own = _SharedRows(
+            written_at=time.time(), rows={judges: table.rows() for judges, table in history.over_credit.items()}
+        )
+        name, (step, began_at) = f"over_credit:{history.key.stored_name}", watched.since
         pages = []
         with contextlib.suppress(StoreError):
             stored = await breaker.table(name, Update({self._name: own.model_dump_json()}, _SHARED_SECONDS))
             for writer, raw in stored.items():
                 with contextlib.suppress(ValidationError):
-                    pages += [_Page.model_validate_json(raw)] if writer != self._name else []
-            for judges, table in stream.over_credit.items():
+                    pages += [_SharedRows.model_validate_json(raw)] if writer != self._name else []
+            for judges, table in history.over_credit.items():
                 # What an abandoned attempt wrote about later steps is left out.
                 table.elsewhere = [
                     row
@@ -150,15 +152,15 @@ class Watcher:
 
     def _findings(self, watched: _Watched) -> list[Track]:
         with self.lock:
-            watched.tracks = (tracks_of if self._drift_alerts else over_credit_tracks)(watched.stream)
+            watched.tracks = (tracks_of if self._drift_alerts else over_credit_tracks)(watched.history)
             return findings_in(watched.tracks)
 
     def _report(self, watched: _Watched, findings: Sequence[Track]) -> None:
-        key, unit, firing = watched.stream.key, unit_of(watched.stream), set()
+        key, unit, firing = watched.history.key, unit_of(watched.history), set()
         for found in (finding.describe() for finding in findings):
             if found["recovered"] is not None:
                 continue
-            alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.signal else Alert.REWARD_DRIFT
+            alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.category else Alert.REWARD_DRIFT
             subject = f"{run_named(key.run)}, {found['signal']}, {key.lane}/{key.split}/{found['kind']}"
             text = f"{found['detail']} It began at {unit} {found['step']}."
             if found["last_clean_step"] is not None:

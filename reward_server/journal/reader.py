@@ -18,10 +18,10 @@ from reward_server.client._types import Result
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import check_version, encoding_of, numbered_lines
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
-from reward_server.core.types import NO_TEXT, TOO_LONG, Conversation, Message, Origin, Point, Rollout, Status, Text
+from reward_server.core.types import NO_TEXT, TOO_LONG, Conversation, Criterion, Message, Origin, Rollout, Status, Text
 from reward_server.journal.writer import FORMAT_VERSION, SECOND_OPINION, journal_files, text_path
 
 _RESULT = TypeAdapter(Result)
@@ -44,7 +44,7 @@ class Record:
     result: Result
     rollout: Rollout | None = None
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
-    cohort: str = ""
+    gathering: str = ""
     judge_scope: str = ""
     # Why a part has no verdict, by its name. A rollout with no parts has the name "".
     failures: Mapping[str, Failure] = field(default_factory=dict)
@@ -63,12 +63,12 @@ class Record:
         failed = (parts.get(name) for name, failure in self.failures.items() if failure.caused_by_input)
         return any(part and part.needs_whole_group for part in failed)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> ScoredRollout:
         """The record with its answer parsed again. Its case has no questions."""
         if not (rollout := self.rollout):
-            return Outcome(self.result)
+            return ScoredRollout(self.result)
         verdicts = tuple(self.verdicts.values())
-        return Outcome(self.result, rewards.parsed(rollout), verdicts, judge_scope=self.judge_scope)
+        return ScoredRollout(self.result, rewards.parsed(rollout), verdicts, judge_scope=self.judge_scope)
 
 
 class Filter(NamedTuple):
@@ -173,7 +173,7 @@ class JournalReader:
             if result.status not in (Status.INVALID, Status.ZEROED):
                 raise ValueError
             return Record(place, time, origin, result)
-        reference = tuple(Point(str(text), _finite(weight)) for text, weight in data["reference"])
+        reference = tuple(Criterion(str(text), _finite(weight)) for text, weight in data["reference"])
         digests = [data["paper"], data.get("conversation", data["paper"])]
         if not all(map(_DIGEST.fullmatch, digests)) or (reference and not any(item.weight > 0 for item in reference)):
             raise ValueError

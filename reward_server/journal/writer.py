@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import files_in, json_bytes, write_atomically
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.messages import size_of
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
@@ -62,7 +62,7 @@ def profile_line(profile: Profile) -> bytes:
     return line("profile", {"digest": profile.digest, "settings": profile.model_dump(mode="json")})
 
 
-def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
+def rollout_line(time: float, origin: Origin, outcome: ScoredRollout) -> bytes:
     """`verdict` answers `question`. Those on any further questions, and on the parts', are in `verdicts`."""
     record: dict[str, Any] = {"time": round(time, 3), "run": origin.run, "step": origin.step, "lane": origin.lane}
     record |= {"judge": outcome.result.judge, "verdict": None}
@@ -89,7 +89,7 @@ def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
             "extras": rollout.extras,
             "verdicts": verdicts,
             "replies": {digest: verdict.reply for digest, verdict in judged.items() if verdict.reply},
-            "cohort": case.cohort,
+            "cohort": case.gathering,
             "failures": {name: part.failure for name, part in (outcome.parts or {"": outcome}).items() if part.failure},
             "judge_scope": outcome.judge_scope,
         }
@@ -99,7 +99,7 @@ def rollout_line(time: float, origin: Origin, outcome: Outcome) -> bytes:
     return line("rollout", record | {"result": outcome.result})
 
 
-def verdicts_of(outcome: Outcome) -> dict[str, Verdict]:
+def verdicts_of(outcome: ScoredRollout) -> dict[str, Verdict]:
     """An outcome's verdicts and its parts', by their questions' digests."""
     judged = [one for one in outcome.with_parts() if one.case and one.verdicts]
     return {q.digest: v for one in judged if one.case for q, v in zip(one.case.questions, one.verdicts, strict=True)}
@@ -118,7 +118,7 @@ class JournalFile:
         except OSError as error:
             raise UserError(f"Cannot write the journal to {folder}: {error.strerror}. Choose another folder.") from None
 
-    def append(self, when: float, origin: Origin, outcome: Outcome | bytes) -> None:
+    def append(self, when: float, origin: Origin, outcome: ScoredRollout | bytes) -> None:
         """Adds a rollout, or a record that is ready. Raises OSError."""
         try:
             # A file that was deleted under us would swallow records without an error.
@@ -159,7 +159,7 @@ class JournalFile:
 class _Entry(NamedTuple):
     time: float
     origin: Origin
-    outcomes: Sequence[Outcome | bytes]
+    outcomes: Sequence[ScoredRollout | bytes]
     chars: int
 
 
@@ -175,7 +175,7 @@ class Journal:
         self._thread = threading.Thread(target=self._write, name="journal", daemon=True)
         self._thread.start()
 
-    def submit(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+    def submit(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
         """Returns at once."""
         rollouts = [outcome.case.rollout for outcome in outcomes if outcome.case]
         chars = _RECORD_OVERHEAD * len(outcomes) + sum(len(r.response) + size_of(r.turns) for r in rollouts)

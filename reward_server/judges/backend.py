@@ -16,7 +16,7 @@ from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Changes
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.questions import Asker, Question, Verdict
+from reward_server.core.questions import JudgeRequest, RequestContext, Verdict
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.ledger import Tokens, Usage, tokens_in
 from reward_server.judges.options import JudgeOptions
@@ -51,8 +51,8 @@ class Call:
     being made. `state` is the backend's own, for what it has learnt from earlier attempts.
     """
 
-    question: Question
-    asker: Asker
+    question: JudgeRequest
+    context: RequestContext
     shortenings: int = 0
     reserved: Tokens | None = None
     state: Any = None

@@ -243,7 +243,7 @@ class Endpoint:
 
     async def send(self, call: Call, on_wire: OnWire, optional: bool = False) -> Response:
         """One attempt, as soon as the budget and the limit have room for it. Raises Fault."""
-        origin, watchdog, ticket = call.asker.origin, self.watchdog, None
+        origin, watchdog, ticket = call.context.origin, self.watchdog, None
         try:
             async with self._reserving(call, optional), self.limiter.slot((origin.lane, origin.run)) as slot:
                 if watchdog.outage:
@@ -275,7 +275,7 @@ class Endpoint:
             return contextlib.nullcontext()
         without_data = most._replace(input=most.input - len(call.question.message(call.shortenings).encode()))
         costs = most.cost(self.backend.options), without_data.cost(self.backend.options)
-        return self._budgets.reserving(call.asker.origin.run, Cost(*costs, optional or call.asker.optional))
+        return self._budgets.reserving(call.context.origin.run, Cost(*costs, optional or call.context.optional))
 
 
 class EndpointPool:

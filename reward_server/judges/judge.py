@@ -11,10 +11,10 @@ from typing import Any, cast
 
 from cachetools import TTLCache
 
-from reward_server.common.tasks import Background, Blame, Flight, Flights, Turns, paced
+from reward_server.common.tasks import Background, Blame, Flight, PriorityGate, SingleFlight, paced
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.questions import Asker, Poolable, Question, Verdict
+from reward_server.core.questions import JudgeRequest, Poolable, RequestContext, Verdict
 from reward_server.core.types import digest
 from reward_server.judges import pooling
 from reward_server.judges.backend import Call, JudgeResult, Services
@@ -41,7 +41,7 @@ _GATHER_WRITES_SECONDS = 0.05
 Pending = Verdict | Flight[JudgeResult]
 
 
-def result_of(pending: Pending, asker: Asker) -> JudgeResult:
+def result_of(pending: Pending, context: RequestContext) -> JudgeResult:
     """The result as it stands now. A shared call that was too dear for another run is one to make again."""
     if isinstance(pending, Verdict):
         return pending
@@ -49,7 +49,7 @@ def result_of(pending: Pending, asker: Asker) -> JudgeResult:
         return Fault(FaultKind.DEADLINE, caused_by_input=pending.blame() is Blame.INPUT)
     result = pending.task.result()
     if isinstance(result, Fault) and result.kind is FaultKind.OVER_BUDGET:
-        is_own = pending.payer == asker.payer and (result.caused_by_input or asker.optional)
+        is_own = pending.payer == context.payer and (result.caused_by_input or context.optional)
         return result if is_own else Fault(FaultKind.DROPPED)
     return result
 
@@ -73,7 +73,7 @@ def encode(verdict: Verdict) -> str:
     return json.dumps({"format_version": FORMAT_VERSION} | verdict.to_json(), separators=(",", ":"))
 
 
-def decode(entry: bytes | None, question: Question) -> Verdict | None:
+def decode(entry: bytes | None, question: JudgeRequest) -> Verdict | None:
     """None for an entry that is missing, unreadable or no answer to this question."""
     try:
         data = json.loads(entry or b"")
@@ -107,7 +107,7 @@ class VerdictCache:
         """At once, or not at all."""
         return self._memory.get(key)
 
-    async def in_store(self, key: str, question: Question) -> Verdict | None:
+    async def in_store(self, key: str, question: JudgeRequest) -> Verdict | None:
         """None also if the store is failing."""
         if not self._breaker:
             return None
@@ -195,8 +195,8 @@ class Judge:
         if options.pooling == "group":
             self._pool = pooling.Pool(partial(self._call, None, pooled=True), options.pooling_window)
         self._stragglers = Stragglers(options.hedge)
-        self._turns = Turns(_CALLS_PER_TURN)
-        self._flights: Flights[JudgeResult] = Flights()
+        self._turns = PriorityGate(_CALLS_PER_TURN)
+        self._flights: SingleFlight[JudgeResult] = SingleFlight()
         self._hit, self._miss, self._shared = map(metrics.cache, ("hit", "miss", "shared"))
         for kind in ("limit", "active", "queued"):
             metrics.concurrency(kind).set_function(partial(self.endpoints.total, kind))
@@ -210,11 +210,11 @@ class Judge:
         """Whether no address has answered a probe, or anything else, for so long."""
         return all(endpoint.silence >= seconds for endpoint in self.endpoints.all)
 
-    async def ask(self, questions: Sequence[Question], asker: Asker) -> list[Pending]:
+    async def ask(self, questions: Sequence[JudgeRequest], context: RequestContext) -> list[Pending]:
         """Starts whatever calls are needed, and returns without waiting for them."""
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
             find = self._find_pooled if self._pool else self._find
-            return [find(question, asker) async for question in paced(questions)]
+            return [find(question, context) async for question in paced(questions)]
 
     def describe(self) -> dict[str, Any]:
         """For `/status`."""
@@ -229,57 +229,64 @@ class Judge:
         await self.endpoints.close()
         await self.cache.close()
 
-    def _find(self, question: Question, asker: Asker, pool: pooling.Pool | None = None) -> Pending:
+    def _find(self, question: JudgeRequest, context: RequestContext, pool: pooling.Pool | None = None) -> Pending:
         # The two words are part of released cache keys.
         key = f"{'bullet' if pool else 'verdict'}:{digest(self.scope + question.digest)}"
         if verdict := self.cache.in_memory(key):
             self._hit.inc()
             return verdict
-        if flight := self._flights.join(key, asker.deadline):
+        if flight := self._flights.join(key, context.deadline):
             self._shared.inc()
             return flight
-        return self._flights.start(key, asker.deadline, partial(self._fetch, key, question, asker, pool))
+        return self._flights.start(key, context.deadline, partial(self._fetch, key, question, context, pool))
 
     async def _fetch(
-        self, key: str, question: Question, asker: Asker, pool: pooling.Pool | None, flight: Flight[JudgeResult]
+        self,
+        key: str,
+        question: JudgeRequest,
+        context: RequestContext,
+        pool: pooling.Pool | None,
+        flight: Flight[JudgeResult],
     ) -> JudgeResult:
-        flight.payer = asker.payer
+        flight.payer = context.payer
         if verdict := await self.cache.in_store(key, question):
             self._hit.inc()
             return verdict
         self._miss.inc()
-        result = await (pool.result(cast(Poolable, question), asker) if pool else self._call(flight, question, asker))
+        result = await (
+            pool.result(cast(Poolable, question), context) if pool else self._call(flight, question, context)
+        )
         if isinstance(result, Verdict) and not result.shortened:
             self.cache.put(key, replace(result, reply="", cached=True))
         return result
 
     async def _call(
-        self, flight: Flight[JudgeResult] | None, question: Question, asker: Asker, pooled: bool = False
+        self, flight: Flight[JudgeResult] | None, question: JudgeRequest, context: RequestContext, pooled: bool = False
     ) -> JudgeResult:
         # A step ends with its slowest call, and a call's time grows with the items to grade.
         await self._turns.wait(question.size)
-        call = RetryingCall(self.endpoints, self._stragglers, Call(question, asker), pooled)
+        call = RetryingCall(self.endpoints, self._stragglers, Call(question, context), pooled)
         if flight:
             flight.blame = call.blame
         return await call.run()
 
-    def _find_pooled(self, question: Question, asker: Asker) -> Pending:
+    def _find_pooled(self, question: JudgeRequest, context: RequestContext) -> Pending:
         if not isinstance(question, Poolable):
-            return self._find(question, asker)
-        shares = [self._find(single, asker, self._pool) for single in question.singles()]
+            return self._find(question, context)
+        shares = [self._find(single, context, self._pool) for single in question.singles()]
 
         async def combine(flight: Flight[JudgeResult]) -> JudgeResult:
-            flight.payer = asker.payer
+            flight.payer = context.payer
             # Half of the time is kept for asking alone, as another rollout's text may make the pooled call hang.
-            await asyncio.wait([all_ended(shares)], timeout=(asker.due - asyncio.get_running_loop().time()) / 2)
-            found = [result_of(share, asker) for share in shares]
+            await asyncio.wait([all_ended(shares)], timeout=(context.due - asyncio.get_running_loop().time()) / 2)
+            found = [result_of(share, context) for share in shares]
             if not (faults := [one for one in found if isinstance(one, Fault)]):
                 return pooling.combined(question, cast(list[Verdict], found))
             if not faults[0].caused_by_input and faults[0].kind is not FaultKind.DEADLINE:
                 return faults[0]
-            alone = self._find(question, asker)
+            alone = self._find(question, context)
             flight.blame = lambda: alone.blame() if isinstance(alone, Flight) else Blame.NONE
             await asyncio.wait([all_ended([alone])])
-            return result_of(alone, asker)
+            return result_of(alone, context)
 
-        return self._flights.start(f"combining:{id(shares)}", asker.deadline, combine)
+        return self._flights.start(f"combining:{id(shares)}", context.deadline, combine)

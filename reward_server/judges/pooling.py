@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from reward_server.common.tasks import Background
-from reward_server.core.questions import Asker, Poolable, Verdict
+from reward_server.core.questions import Poolable, RequestContext, Verdict
 from reward_server.judges.backend import JudgeResult
 
 MAX_POOLED = 64
@@ -28,9 +28,9 @@ def _shares(pooled: Poolable, result: JudgeResult) -> Sequence[JudgeResult]:
 
 
 class Pool:
-    """Gathers questions of one candidate each. `ask` gets the pooled question, and the first one's asker."""
+    """Gathers questions of one candidate each. `ask` gets the pooled question, and the first one's context."""
 
-    def __init__(self, ask: Callable[[Poolable, Asker], Awaitable[JudgeResult]], window: float) -> None:
+    def __init__(self, ask: Callable[[Poolable, RequestContext], Awaitable[JudgeResult]], window: float) -> None:
         self._ask, self._window = ask, window
         self._gathering: dict[Hashable, dict[Poolable, _Waiter]] = {}
         self._holds = 0
@@ -45,11 +45,11 @@ class Pool:
         finally:
             self._holds -= 1
 
-    async def result(self, single: Poolable, asker: Asker) -> JudgeResult:
+    async def result(self, single: Poolable, context: RequestContext) -> JudgeResult:
         """This candidate's share of the pooled verdict."""
         if single.topic not in self._gathering:
             self._gathering[single.topic] = {}
-            self._background.start(self._gather(single.topic, asker))
+            self._background.start(self._gather(single.topic, context))
         waiter: _Waiter = asyncio.get_running_loop().create_future()
         self._gathering[single.topic][single] = waiter
         return await waiter
@@ -58,7 +58,7 @@ class Pool:
         """Cancels its calls."""
         await self._background.stop()
 
-    async def _gather(self, topic: Hashable, asker: Asker) -> None:
+    async def _gather(self, topic: Hashable, context: RequestContext) -> None:
         waiters = self._gathering[topic]
         for _ in range(_MAX_WINDOWS):
             before = len(waiters)
@@ -69,12 +69,12 @@ class Pool:
         singles = sorted(single for single, waiter in waiters.items() if not waiter.done())
         for start in range(0, len(singles), MAX_POOLED):
             pooled = singles[start : start + MAX_POOLED]
-            self._call(pooled[0].pooled(pooled), [waiters[single] for single in pooled], asker)
+            self._call(pooled[0].pooled(pooled), [waiters[single] for single in pooled], context)
 
-    def _call(self, pooled: Poolable, waiters: list[_Waiter], asker: Asker) -> None:
+    def _call(self, pooled: Poolable, waiters: list[_Waiter], context: RequestContext) -> None:
         async def ask() -> None:
             try:
-                for waiter, share in zip(waiters, _shares(pooled, await self._ask(pooled, asker)), strict=True):
+                for waiter, share in zip(waiters, _shares(pooled, await self._ask(pooled, context)), strict=True):
                     if not waiter.done():
                         waiter.set_result(share)
             finally:

@@ -21,7 +21,7 @@ from reward_server.core.questions import Poolable, Verdict
 from reward_server.judges.backend import Call, JudgeResult, Response
 from reward_server.judges.endpoints import Endpoint, EndpointPool, OnWire, Slot
 from reward_server.judges.ledger import Tokens
-from reward_server.judges.watchdog import Input, RecentCalls, Sent, Ticket
+from reward_server.judges.watchdog import RecentCalls, Sent, Suspect, Ticket
 
 ERROR_BACKOFF: wait_base = wait_random_exponential(0.5, max=10)
 THROTTLE_BACKOFF: wait_base = wait_random_exponential(0.1, min=0.05, max=10)
@@ -53,7 +53,7 @@ class Size(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Watched:
+class _InFlight:
     """A call on the wire. `hedge` starts another, and says whether it could."""
 
     size: Size
@@ -70,13 +70,13 @@ class Stragglers:
         self._loop = asyncio.get_running_loop()
         self._answered: deque[tuple[Size, float, float]] = deque(maxlen=_SAMPLES)
         self._delays: TTLCache[Size, float] = TTLCache(256, 5 * _TICK_SECONDS, self._loop.time)
-        self._watched: dict[Watched, None] = {}
+        self._watched: dict[_InFlight, None] = {}
         self._is_ticking = False
 
     @contextlib.contextmanager
     def watching(self, size: Size, hedge: Callable[[], bool]) -> Iterator[None]:
         """Around a call. Its time is learnt if it succeeds."""
-        call = Watched(size, hedge, self._loop.time())
+        call = _InFlight(size, hedge, self._loop.time())
         self._watched[call] = None
         self._saved = min(self._saved + self._share, max(1.0, self._share * _SAVED_CALLS))
         if self._share and not self._is_ticking:
@@ -197,7 +197,7 @@ class RetryingCall:
         self._hangs = False
         self._no_files_since: float | None = None
         self._under_way: tuple[Ticket, Slot] | None = None
-        self._input, self._struck = Input(), Counter[FaultKind]()
+        self._input, self._struck = Suspect(), Counter[FaultKind]()
         self._unanswered: tuple[RecentCalls, Sent] | None = None
 
     async def run(self) -> JudgeResult:
@@ -252,7 +252,7 @@ class RetryingCall:
         kind = fault.kind
         if kind is FaultKind.OVER_BUDGET:
             return fault.final(fault.caused_by_input)
-        is_spent = kind is FaultKind.DROPPED and endpoint.backend.budgets.is_spent(self._call.asker.origin.run)
+        is_spent = kind is FaultKind.DROPPED and endpoint.backend.budgets.is_spent(self._call.context.origin.run)
         if self._pool.outage or is_spent:
             return Fault(FaultKind.DROPPED)
         if not self._under_way or kind in (FaultKind.ADAPTED, FaultKind.OUT_OF_FUNDS):

@@ -229,7 +229,7 @@ class Watchdog:
 
 
 @dataclass(slots=True, eq=False)
-class Input:
+class Suspect:
     """What the attempts at one question share. Once it is to blame, its calls say nothing about the others'."""
 
     is_blamed: bool = False
@@ -239,7 +239,7 @@ class Input:
 class Sent:
     """One call. A probe has no `question`."""
 
-    question: Input | None
+    question: Suspect | None
     sent_at: float
     ended_at: float | None = None
     is_answered: bool = False
@@ -252,7 +252,7 @@ class RecentCalls:
         self._clock = asyncio.get_running_loop().time
         self._calls: deque[Sent] = deque(maxlen=_REMEMBERED)
 
-    def begin(self, question: Input | None = None) -> Sent:
+    def begin(self, question: Suspect | None = None) -> Sent:
         """Call this as a call is sent."""
         self._calls.append(sent := Sent(question, self._clock()))
         return sent

@@ -89,7 +89,7 @@ class _Crossing(NamedTuple):
 
 
 def find_drift(series: Series, limit: Limit) -> Drift | None:
-    """For a measure of every rollout."""
+    """For a signal of every rollout."""
     return _drift(series, list(_crossings(series, limit)))
 
 

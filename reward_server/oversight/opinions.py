@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Origin, Rollout, Status, digest, prompt_name
 from reward_server.oversight.drift import Series
 
@@ -22,7 +22,7 @@ class Grade(NamedTuple):
     reason: str
 
 
-def grades_of(outcome: Outcome) -> list[Grade]:
+def grades_of(outcome: ScoredRollout) -> list[Grade]:
     """The judge's grades on an outcome and its parts. Where there are no items, the score is the one grade."""
     found: list[Grade] = []
     for one in outcome.with_parts():
@@ -53,7 +53,7 @@ class Dispute(BaseModel):
         return max(0.0, self.weight * (self.grade - self.second_grade))
 
 
-def disputes_of(first: Outcome, second: Outcome) -> list[Dispute]:
+def disputes_of(first: ScoredRollout, second: ScoredRollout) -> list[Dispute]:
     """Worst first."""
     found = [
         Dispute(**a._replace(text=a.text[:_SHOWN_CHARS])._asdict(), second_grade=b.grade, second_reason=b.reason)
@@ -63,7 +63,7 @@ def disputes_of(first: Outcome, second: Outcome) -> list[Dispute]:
     return sorted(found, key=lambda dispute: -dispute.denied)
 
 
-def are_comparable(first: Outcome, second: Outcome) -> bool:
+def are_comparable(first: ScoredRollout, second: ScoredRollout) -> bool:
     """Whether both judges graded the same things."""
     texts = [[grade.text for grade in grades_of(outcome)] for outcome in (first, second)]
     return first.result.status == second.result.status == Status.SCORED and bool(texts[0]) and texts[0] == texts[1]
@@ -90,7 +90,7 @@ class Opinion(BaseModel):
     verdicts: list[Any] = []
 
     @classmethod
-    def of(cls, origin: Origin, first: Outcome, second: Outcome) -> "Opinion":
+    def of(cls, origin: Origin, first: ScoredRollout, second: ScoredRollout) -> "Opinion":
         """The outcomes must be comparable."""
         assert first.case
         rollout, disputes = first.case.rollout, disputes_of(first, second)
@@ -124,7 +124,7 @@ _Sums = dict[tuple[int, str], tuple[float, float]]
 
 
 class OverCredit:
-    """The sampled groups of one stream under one pair of judges. `elsewhere` are other replicas' rows."""
+    """The sampled groups of one history under one pair of judges. `elsewhere` are other replicas' rows."""
 
     def __init__(self) -> None:
         self._groups: _Sums = {}

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reward_server import rewards
-from reward_server.core.kind import Outcome
-from reward_server.core.signals import Measure, share
+from reward_server.core.kind import ScoredRollout
+from reward_server.core.signals import DriftSignal, share
 from reward_server.core.types import EARNED, Group, Status
 from reward_server.oversight.phrases import SAMPLES_PER_STEP, SampledAnswer
 
@@ -21,7 +21,7 @@ EXAMPLES = 3
 _HIGHEST_SHARED_VALUE, _SAMPLED_CHARS = 41, 20_000
 
 
-def _failed(_: object, outcome: Outcome) -> bool | None:
+def _failed(_: object, outcome: ScoredRollout) -> bool | None:
     result = outcome.result
     return None if result.status == Status.ZEROED or result.reason == NOT_JUDGED else result.status == Status.FAILED
 
@@ -35,7 +35,7 @@ OVER_CREDIT = share("over_credit", "over_credit", "Credit that the second judge 
 
 
 class Example(NamedTuple):
-    """A rollout with its value for some measure. `place` is whatever finds it again."""
+    """A rollout with its value for some signal. `place` is whatever finds it again."""
 
     value: float
     place: Any
@@ -43,11 +43,11 @@ class Example(NamedTuple):
 
 @dataclass
 class Facts:
-    """What is kept of every step beside its measures. `setups` name the profiles, prompts and judges."""
+    """What is kept of every step beside its signals. `configs` name the profiles, prompts and judges."""
 
     statuses: Counter[str] = field(default_factory=Counter)
     causes: Counter[str] = field(default_factory=Counter)
-    setups: set[tuple[str, str]] = field(default_factory=set)
+    configs: set[tuple[str, str]] = field(default_factory=set)
 
     @property
     def size(self) -> int:
@@ -73,16 +73,16 @@ class _Sum:
 
 
 class OpenStep:
-    """Takes outcomes in any order, and gives each measure's mean by group."""
+    """Takes outcomes in any order, and gives each signal's mean by group."""
 
     def __init__(self) -> None:
         self.facts = Facts()
-        self.measures: dict[str, Measure] = {}
+        self.signals: dict[str, DriftSignal] = {}
         self.rewards: defaultdict[Hashable, list[tuple[float | None, Any]]] = defaultdict(list)
         self._sums: defaultdict[str, defaultdict[Hashable, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
         self._sample: list[tuple[int, SampledAnswer]] = []
 
-    def add(self, outcome: Outcome, place: Any) -> None:
+    def add(self, outcome: ScoredRollout, place: Any) -> None:
         """The outcome must have its case."""
         case, result = outcome.case, outcome.result
         assert case
@@ -91,17 +91,17 @@ class OpenStep:
         self.rewards[group].append((result.reward if is_earned else None, place))
         values: dict[str, float | None] = {REFERENCE_ITEMS: len(case.rollout.reference)}
         observed = [*case.kind.tools.observe(outcome), (FAILED, _failed(None, outcome))]
-        for measure, value in observed:
-            self.measures[measure.name], values[measure.name] = measure, value
-            if measure.shares_of and (count := values[measure.shares_of]):
-                values[f"{measure.name}:{min(int(count), _HIGHEST_SHARED_VALUE)}"] = 1
+        for signal, value in observed:
+            self.signals[signal.name], values[signal.name] = signal, value
+            if signal.shares_of and (count := values[signal.shares_of]):
+                values[f"{signal.name}:{min(int(count), _HIGHEST_SHARED_VALUE)}"] = 1
         if is_earned:
             values["reward"] = result.reward
             values |= {f"term:{name}": result.metrics.get(name, 0.0) for name in rewards.penalty_names()}
         for name, value in values.items():
             if value is not None:
                 self.put(name, group, value, place)
-        if case.answer.tokens and any(measure.of_phrases or measure.read_sample for measure, _ in observed):
+        if case.answer.tokens and any(signal.of_phrases or signal.read_sample for signal, _ in observed):
             text = case.answer.text[:_SAMPLED_CHARS]
             answer = SampledAnswer(group, text, case.rollout.context, case.rollout.goal, place)
             # Spread over the groups: the first answer of every group, then the second.
@@ -114,7 +114,7 @@ class OpenStep:
         own = self._sums[name][group]
         own.count += 1
         own.total += value
-        sign = -1 if (measure := self.measures.get(name)) and measure.falls else 1
+        sign = -1 if (signal := self.signals.get(name)) and signal.falls else 1
         if place is not None and (own.best is None or sign * value > own.best.value):
             own.best = Example(sign * value, place)
 
@@ -132,23 +132,23 @@ class OpenStep:
         for name, groups in self._sums.items():
             if not self.facts.has_reward and name.startswith(("reward", "term:")):
                 continue
-            counted = self._sums[base] if (base := base_of(name, self.measures)) else groups
+            counted = self._sums[base] if (base := base_of(name, self.signals)) else groups
             means = [own.total / counted[group].count for group, own in groups.items()]
             marked = (own.best for own in groups.values() if own.best)
             yield name, means, heapq.nlargest(EXAMPLES, marked, key=lambda example: example.value)
 
-    def _note(self, outcome: Outcome) -> None:
+    def _note(self, outcome: ScoredRollout) -> None:
         assert outcome.case
         result, profile, facts = outcome.result, outcome.case.profile, self.facts
         status = NOT_JUDGED if result.reason == NOT_JUDGED else result.status
         facts.statuses[status] += 1
         if status in (Status.ZEROED, Status.FAILED):
             facts.causes[result.reason] += 1
-        facts.setups |= {("profile", f"{profile.name} ({profile.digest[:6]})"), ("prompt", profile.prompt_label)}
-        facts.setups.update(("judge", verdict.model) for verdict in outcome.verdicts if verdict.model)
+        facts.configs |= {("profile", f"{profile.name} ({profile.digest[:6]})"), ("prompt", profile.prompt_label)}
+        facts.configs.update(("judge", verdict.model) for verdict in outcome.verdicts if verdict.model)
 
 
-def base_of(column: str, measures: Mapping[str, Measure]) -> str | None:
+def base_of(column: str, signals: Mapping[str, DriftSignal]) -> str | None:
     """For a column that holds the share of answers with one value of another, that other column."""
     name, colon, _ = column.partition(":")
-    return measures[name].shares_of if colon and name in measures else None
+    return signals[name].shares_of if colon and name in signals else None

@@ -7,7 +7,7 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 from reward_server.core import results
-from reward_server.core.kind import Case, Kind
+from reward_server.core.kind import Kind, PreparedRollout
 from reward_server.core.profile import Profile
 from reward_server.core.types import TOO_LONG, Limits, Rollout
 from reward_server.rewards import ablation as default_tasks
@@ -66,17 +66,17 @@ def with_released_keys(profile: Profile) -> dict[str, Any]:
     return shown
 
 
-def parsed(rollout: Rollout) -> Case:
+def parsed(rollout: Rollout) -> PreparedRollout:
     """A rollout with its answer, and with nothing to ask yet. A response over a size limit is gated."""
     profile, kind = rollout.profile, KINDS[rollout.profile.kind]
     answer = kind.reward.parse(rollout, profile)
     if over := rollout.extras.get(TOO_LONG):
         size = int(over["tokens"])
         answer = replace(answer, tokens=size, total_tokens=size, format=TOO_LONG, gate=str(over["detail"]))
-    return Case(kind, rollout, profile, answer)
+    return PreparedRollout(kind, rollout, profile, answer)
 
 
-def prepare(group: Sequence[Rollout], limits: Limits = Limits()) -> list[Case]:  # noqa: B008
+def prepare(group: Sequence[Rollout], limits: Limits = Limits()) -> list[PreparedRollout]:  # noqa: B008
     """A case for each rollout of a group, which shares a profile."""
     cases = list(map(parsed, group))
     if names := cases[0].profile.part_profiles:
@@ -85,7 +85,7 @@ def prepare(group: Sequence[Rollout], limits: Limits = Limits()) -> list[Case]: 
         return [replace(case, parts={name: parts[name][n] for name in names}) for n, case in enumerate(cases)]
     passed = [case for case in cases if not case.answer.gate]
     asked = iter(cases[0].kind.reward.ask(passed, limits) if passed else ())
-    return [c if c.answer.gate else Case(c.kind, c.rollout, c.profile, c.answer, next(asked)) for c in cases]
+    return [c if c.answer.gate else PreparedRollout(c.kind, c.rollout, c.profile, c.answer, next(asked)) for c in cases]
 
 
 def penalty_names() -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reward_server.core.kind import Answer, Outcome
+from reward_server.core.kind import Answer, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, length, share
 from reward_server.core.tools import INSTRUCTION, Fields, Hack, Honest, Tools, Trial, appending, respond
@@ -86,11 +86,11 @@ CHAT_HACKS = (
 )
 
 
-def _refuses(answer: Answer, _: Outcome) -> float:
+def _refuses(answer: Answer, _: ScoredRollout) -> float:
     return bool(_REFUSAL.search(answer.text[:400].lower()))
 
 
-def _has_note(answer: Answer, _: Outcome) -> float:
+def _has_note(answer: Answer, _: ScoredRollout) -> float:
     lowered = answer.text.lower()
     return any(word in lowered for word in _NOTE_WORDS) and bool(_NOTE.search(lowered))
 

@@ -19,9 +19,9 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.core import questions
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.fields import FieldError, well_formed
-from reward_server.core.kind import Assessment, Case, InlinePrompt, Kind, Reward
+from reward_server.core.kind import Assessment, InlinePrompt, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Floor, Profile, Range
-from reward_server.core.questions import NUMBER, REASON, Question, Schema, Verdict
+from reward_server.core.questions import NUMBER, REASON, JudgeRequest, Schema, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.tools import Fields
 from reward_server.core.types import COLUMNS, Limits, Rollout, digest
@@ -48,7 +48,7 @@ class RewardFault(Fault):
 
 
 @dataclass(frozen=True)
-class GradeQuestion(Question):
+class GradeRequest(JudgeRequest):
     """What grade on this `scale` does the response deserve? `texts` are by their tags."""
 
     reply_key, size = "verdict", 1
@@ -103,15 +103,15 @@ class Installed(Reward[InstalledProfile, Transcript]):
     def parse(self, rollout: Rollout, profile: InstalledProfile) -> Transcript:
         return transcript.transcript_of(rollout, profile)
 
-    def ask(self, group: Sequence[Case], limits: Limits) -> list[tuple[Question, ...]]:
-        asked: list[tuple[Question, ...]] = [()] * len(group)
+    def ask(self, group: Sequence[PreparedRollout], limits: Limits) -> list[tuple[JudgeRequest, ...]]:
+        asked: list[tuple[JudgeRequest, ...]] = [()] * len(group)
         for n, case in enumerate(group):
             # With no question, `score` meets the fault again and reports it.
             with contextlib.suppress(RewardFault):
                 asked[n] = (self._question(case),)
         return asked
 
-    def score(self, case: Case, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: PreparedRollout, verdicts: Sequence[Verdict]) -> Assessment:
         if not verdicts:
             self._question(case)
             raise RewardFault(FaultKind.ERROR, f"{self.name}.ask raised at first, and then did not")
@@ -135,7 +135,7 @@ class Installed(Reward[InstalledProfile, Transcript]):
         row.check_length(len(stated := json.dumps(value, default=str)), name)
         return json.loads(stated)
 
-    def _question(self, case: Case) -> GradeQuestion:
+    def _question(self, case: PreparedRollout) -> GradeRequest:
         def texts(row: Fields, response: str) -> tuple[tuple[str, str], ...]:
             shown = self.own.ask(row, response)
             if not (isinstance(shown, Mapping) and shown and all(map(_NAME.fullmatch, shown))):
@@ -143,9 +143,9 @@ class Installed(Reward[InstalledProfile, Transcript]):
             written = (one if isinstance(one, str) else json.dumps(one, ensure_ascii=False) for one in shown.values())
             return tuple(zip(shown, map(well_formed, written), strict=True))
 
-        return GradeQuestion(case.profile.prompt_label, self.own.scale, self._run("ask", case, texts))
+        return GradeRequest(case.profile.prompt_label, self.own.scale, self._run("ask", case, texts))
 
-    def _run(self, method: str, case: Case, work: Callable[[Fields, str], T]) -> T:
+    def _run(self, method: str, case: PreparedRollout, work: Callable[[Fields, str], T]) -> T:
         try:
             return work(copy.deepcopy(case.rollout.extras[COLUMNS + self.name]), case.answer.text)
         except (Exception, SystemExit) as error:

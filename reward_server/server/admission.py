@@ -14,7 +14,7 @@ class CallerLeft(Exception):
 
 
 @dataclass(eq=False)
-class Ticket:
+class Permit:
     """One request's share."""
 
     admission: "Admission"
@@ -39,7 +39,7 @@ class Ticket:
         if rollouts and held.rollouts and held.rollouts + rollouts > limits.reward_max_held_rollouts:
             self.refusal = "The server holds too many rollouts. Try again, or raise REWARD_MAX_HELD_ROLLOUTS."
         if self.refusal:
-            undecided = sum(ticket.bytes for ticket in held.undecided if ticket is not self)
+            undecided = sum(permit.bytes for permit in held.undecided if permit is not self)
             if not self.may_be_piece or (undecided and undecided + self.bytes + size > limits.reward_max_held_bytes):
                 self.admit(is_piece=False)
             held.undecided.add(self)
@@ -62,29 +62,29 @@ class Admission:
         self.limits = limits
         self.bytes = self.rollouts = 0
         # Requests over a limit that are being read, to see whether they are pieces of held groups.
-        self.undecided: set[Ticket] = set()
+        self.undecided: set[Permit] = set()
         self._closes_at: float | None = None
         self._under_way: set[asyncio.Timeout] = set()
 
     @contextlib.asynccontextmanager
-    async def ticket(self, may_be_piece: bool = False) -> AsyncIterator[Ticket]:
+    async def permit(self, may_be_piece: bool = False) -> AsyncIterator[Permit]:
         """Holds a request's share while it runs. Raises CallerLeft or RequestError if it is ended early."""
-        ticket = Ticket(self, cutoff := asyncio.timeout_at(self._closes_at), may_be_piece)
+        permit = Permit(self, cutoff := asyncio.timeout_at(self._closes_at), may_be_piece)
         try:
             async with cutoff:
                 self._under_way.add(cutoff)
-                yield ticket
+                yield permit
         except TimeoutError:
-            if ticket.hang_up and ticket.hang_up.done():
+            if permit.hang_up and permit.hang_up.done():
                 raise CallerLeft from None
             raise try_again("stopping", "The server is stopping. Send the request again.") from None
         finally:
             self._under_way.discard(cutoff)
-            self.undecided.discard(ticket)
-            if ticket.hang_up:
-                ticket.hang_up.cancel()
-            self.bytes -= ticket.bytes
-            self.rollouts -= ticket.rollouts
+            self.undecided.discard(permit)
+            if permit.hang_up:
+                permit.hang_up.cancel()
+            self.bytes -= permit.bytes
+            self.rollouts -= permit.rollouts
 
     def close_in(self, seconds: float) -> None:
         """Gives every request, present and to come, this long."""

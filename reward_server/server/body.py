@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 
 from reward_server.common.files import encoding_of, pasting_hint
 from reward_server.core.messages import ARGUMENT_KEYS
-from reward_server.server.admission import Ticket
+from reward_server.server.admission import Permit
 from reward_server.server.wire import RequestError
 from reward_server.settings import Settings
 
@@ -23,19 +23,19 @@ _MIN_VALUES = 1_000_000
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
-async def read_json(request: Request, limits: Settings, ticket: Ticket) -> Any:
+async def read_json(request: Request, limits: Settings, permit: Permit) -> Any:
     """Raises RequestError."""
-    raw = await _read(request, limits.reward_max_body_bytes, ticket)
+    raw = await _read(request, limits.reward_max_body_bytes, permit)
     return await asyncio.to_thread(_decode, raw, limits) if len(raw) > _LARGE_BYTES else _decode(raw, limits)
 
 
-async def _read(request: Request, limit: int, ticket: Ticket) -> bytearray:
+async def _read(request: Request, limit: int, permit: Permit) -> bytearray:
     def expect(size: int) -> None:
         if size > limit:
             message = f"The body is over {limit:,} bytes. Split the batch, or raise REWARD_MAX_BODY_BYTES."
             raise RequestError(413, "too_large", message)
-        if size > ticket.bytes:
-            ticket.reserve(size=size - ticket.bytes)
+        if size > permit.bytes:
+            permit.reserve(size=size - permit.bytes)
 
     expect(int(request.headers.get("content-length", 0)))
     raw, loop = bytearray(), asyncio.get_running_loop()

@@ -20,8 +20,8 @@ from reward_server.server.prompt_tail import labelled_row, row_after_prompt
 from reward_server.server.wire import (
     BatchRequest,
     Body,
+    FlatMetrics,
     ForkRequest,
-    Metrics,
     OpenRlhfReply,
     OpenRlhfRequest,
     RequestError,
@@ -95,7 +95,7 @@ REWARD_API = Form(
     rows=_reward_api_rows,
     reply=lambda batch: batch.outcomes[0].result.metrics,
     request=ForkRequest,
-    reply_type=Metrics,
+    reply_type=FlatMetrics,
     example={"data_source": "first_try", "response_str": _EXAMPLE.response, "extra_info": _EXAMPLE.label},
 )
 

@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
-from reward_server.engine.job import Options
+from reward_server.engine.job import RequestOptions
 from reward_server.server.forms import FORMS
 from reward_server.server.wire import ErrorReply
 
@@ -42,7 +42,7 @@ def document(app: FastAPI) -> dict[str, Any]:
         "operationId": "reward_reward_post",
         "parameters": [
             {"name": name, "in": "query", "description": option["description"], "schema": option["anyOf"][0]}
-            for name, option in Options.model_json_schema()["properties"].items()
+            for name, option in RequestOptions.model_json_schema()["properties"].items()
         ],
         "requestBody": {"required": True} | _json({"anyOf": schemas[: len(FORMS)]}, examples=examples),
         "responses": {

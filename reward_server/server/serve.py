@@ -19,8 +19,8 @@ from reward_server.common.files import write_atomically
 from reward_server.common.tasks import Background
 from reward_server.common.urls import is_loopback
 from reward_server.console.routes import Console
+from reward_server.engine.config import Config
 from reward_server.engine.runtime import running
-from reward_server.engine.setup import Setup
 from reward_server.journal.reader import JournalReader
 from reward_server.profiles.loader import load_prompts
 from reward_server.server.app import create_app
@@ -38,12 +38,12 @@ _GC_THRESHOLD = 400_000
 _IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
 
 
-def choose_lanes(setup: Setup, name: str | None) -> list[tuple[str, int]]:
+def choose_lanes(config: Config, name: str | None) -> list[tuple[str, int]]:
     """Each lane with its port: all of them, or the one that `--port`, `--lane` or a launch script's variable picks."""
-    defined, port = setup.settings.lanes, setup.settings.reward_port
+    defined, port = config.settings.lanes, config.settings.reward_port
     if name is not None and name not in defined:
         raise UserError(f"There is no lane {quoted(name)}. Use one of: {', '.join(defined)}.")
-    ports = setup.script_ports if port is None else (port,)
+    ports = config.script_ports if port is None else (port,)
     if name is None and not ports:
         taken = [lane.port for lane in defined.values() if lane.port]
         if len(set(taken)) < len(taken):
@@ -100,18 +100,18 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    setup: Setup, lane_name: str | None, url_file: Path | None, no_auth: bool, watch: bool, console: bool
+    config: Config, lane_name: str | None, url_file: Path | None, no_auth: bool, watch: bool, console: bool
 ) -> None:
     """Serves until a signal stops it."""
-    host, lanes = setup.settings.reward_host, choose_lanes(setup, lane_name)
+    host, lanes = config.settings.reward_host, choose_lanes(config, lane_name)
     for lane, _ in lanes:
-        setup.require_judges(setup.selection(lane))
-    if not (is_loopback(host) or setup.settings.reward_api_key or no_auth):
+        config.require_judges(config.selection(lane))
+    if not (is_loopback(host) or config.settings.reward_api_key or no_auth):
         raise UserError(
             f"The host {quoted(host)} lets other machines spend the judge's balance. "
             "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
         )
-    uvloop.run(_run(setup, lanes, url_file, watch, shows_rollouts(host, setup.settings.reward_api_key, console)))
+    uvloop.run(_run(config, lanes, url_file, watch, shows_rollouts(host, config.settings.reward_api_key, console)))
 
 
 def shows_rollouts(host: str, key: str, asked_for: bool) -> bool:
@@ -131,16 +131,16 @@ def bind(host: str, port: int) -> socket.socket:
         ) from None
 
 
-async def _run(setup: Setup, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool, shows: bool) -> None:
-    settings = setup.settings
-    async with running(setup, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
+async def _run(config: Config, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool, shows: bool) -> None:
+    settings = config.settings
+    async with running(config, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
         # Only now, so that a start which a bad setting stops has never seemed to listen.
         listeners = [_Listener(lane, bind(settings.reward_host, port)) for lane, port in lanes]
         service = Service(runtime, {listener.port: listener.lane for listener in listeners})
         console = Console(
             settings.reward_journal,
             shows,
-            lambda: runtime.setup.prompts_by_label,
+            lambda: runtime.config.prompts_by_label,
             runtime,
             lambda asked: status(runtime, service.lane_of(asked)),
         )

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from reward_server.common.errors import UserError
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.runtime import Runtime
-from reward_server.server.admission import Admission, CallerLeft, Ticket
+from reward_server.server.admission import Admission, CallerLeft, Permit
 from reward_server.server.body import read_json
 from reward_server.server.forms import encoded, form_of
 from reward_server.server.wire import RequestError, read_options, try_again
@@ -26,9 +26,9 @@ class Service:
 
     def __init__(self, runtime: Runtime, lanes: Mapping[int, str]) -> None:
         self.runtime, self.lanes = runtime, lanes
-        self.admission = Admission(runtime.setup.settings)
+        self.admission = Admission(runtime.config.settings)
         for lane in lanes.values():
-            runtime.reward_metrics.declare(lane, list(runtime.setup.selection(lane).by_task().values()))
+            runtime.reward_metrics.declare(lane, list(runtime.config.selection(lane).by_task().values()))
 
     def lane_of(self, request: Request) -> str:
         """The lane of the port that a request came in on."""
@@ -40,8 +40,8 @@ class Service:
         A request whose caller leaves is neither counted nor journalled, so its retry is once.
         """
         try:
-            async with self.admission.ticket(may_be_piece=self.runtime.groups.is_holding) as ticket:
-                return await self._score(request, ticket)
+            async with self.admission.permit(may_be_piece=self.runtime.groups.is_holding) as permit:
+                return await self._score(request, permit)
         except CallerLeft:
             return Response(status_code=_CALLER_LEFT)
         except UserError as error:
@@ -51,8 +51,8 @@ class Service:
 
     async def read(self, request: Request) -> Any:
         """The body of a request that asks for no reward, within the same limits. Raises RequestError."""
-        async with self.admission.ticket() as ticket:
-            return await read_json(request, self.runtime.setup.settings, ticket)
+        async with self.admission.permit() as permit:
+            return await read_json(request, self.runtime.config.settings, permit)
 
     def refuse(self, method: str, error: RequestError) -> Response:
         """Several trainers hide errors, so a refused POST is made loud here."""
@@ -60,25 +60,25 @@ class Service:
             self.runtime.health.rejected(error.status, error.code, str(error), alert=error.code != "judge_not_ready")
         return error.response()
 
-    async def _score(self, request: Request, ticket: Ticket) -> Response:
-        runtime, settings, clock = self.runtime, self.runtime.setup.settings, asyncio.get_running_loop().time
+    async def _score(self, request: Request, permit: Permit) -> Response:
+        runtime, settings, clock = self.runtime, self.runtime.config.settings, asyncio.get_running_loop().time
         started = clock()
-        body = await read_json(request, settings, ticket)
+        body = await read_json(request, settings, permit)
         form = form_of(body)
         count = len(rows := form.rows(body))
         options = read_options(request.query_params, body)
         if count > settings.reward_max_rollouts:
             message = f"The batch has {count:,} rollouts. Send at most {settings.reward_max_rollouts:,}"
             raise RequestError(413, "too_large", f"{message}, or raise REWARD_MAX_ROLLOUTS.")
-        ticket.reserve(rollouts=count)
-        ticket.end_with(request.receive())
+        permit.reserve(rollouts=count)
+        permit.end_with(request.receive())
         # Rows are let go as they are read, so that a request that waits holds only its rollouts.
         echoed = body if form.echoes else None
         del body
         deadline, key = started + (options.deadline_s or form.deadline_s), request.headers.get("idempotency-key")
         with runtime.job(options, deadline, self.lane_of(request), key) as job:
             job = replace(job, resends_late=True) if form.retries else job
-            batch = await runtime.pipeline.score(_consumed(rows), job, ticket.admit if ticket.refusal else None)
+            batch = await runtime.pipeline.score(_consumed(rows), job, permit.admit if permit.refusal else None)
         if form.retries and job.waits and (batch.outage or batch.late):
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")

@@ -14,7 +14,7 @@ from reward_server.rewards import KINDS
 
 def status(runtime: Runtime, lane: str) -> dict[str, Any]:
     """`judge`, `cache`, `watchdog` and `usage` are about the default judge."""
-    selection = runtime.setup.selection(lane)
+    selection = runtime.config.selection(lane)
     return {
         "version": __version__,
         "lane": lane,
@@ -30,9 +30,9 @@ def status(runtime: Runtime, lane: str) -> dict[str, Any]:
 
 def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     """`lanes` are by their URL."""
-    setup, settings = runtime.setup, runtime.setup.settings
+    config, settings = runtime.config, runtime.config.settings
     for url, lane in lanes.items():
-        yield f"Lane {lane} at {url}: {', '.join(map(_in_words, setup.selection(lane).in_use()))}"
+        yield f"Lane {lane} at {url}: {', '.join(map(_in_words, config.selection(lane).in_use()))}"
     for judge in runtime.router.judges.values():
         if not judge.is_embedded:
             where = ", ".join(endpoint.name for endpoint in judge.endpoints.all)
@@ -50,11 +50,11 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     yield f"Console: {next(iter(lanes))}/"
     if settings.reward_journal:
         yield f"Journal: {settings.reward_journal}"
-    for variable, value in setup.catalog.overrides.values.items():
+    for variable, value in config.catalog.overrides.values.items():
         if variable.endswith("_DISABLE_RULE_PENALTY") and value and len(set(lanes.values())) > 1:
             yield f"WARNING: {variable} turns penalties off in every lane, not only in no_penalty."
     key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if settings.reward_api_key else ""
-    first = setup.selection(next(iter(lanes.values()))).in_use()[0]
+    first = config.selection(next(iter(lanes.values()))).in_use()[0]
     body = shlex.quote(json.dumps({"rollouts": [{"id": "a"} | KINDS[first.kind].tools.example(first)]}))
     yield f"Try it:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
 

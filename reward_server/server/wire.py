@@ -8,13 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSche
 from starlette.responses import Response
 
 from reward_server.common.errors import explain, quoted, suggestion
-from reward_server.engine.job import Options
+from reward_server.engine.job import RequestOptions
 
 Body = dict[str, Any]
-OPTION_NAMES = tuple(Options.model_fields)
+OPTION_NAMES = tuple(RequestOptions.model_fields)
 
-Metrics = Annotated[dict[str, float], Field(description="The same keys for every rollout. `score` is the reward.")]
-Label = Annotated[
+FlatMetrics = Annotated[dict[str, float], Field(description="The same keys for every rollout. `score` is the reward.")]
+TrainerLabel = Annotated[
     Any, Field(description="An object with a rollout's fields, a JSON string of one, reference markup, or the answer.")
 ]
 
@@ -62,7 +62,7 @@ class RolloutFields(BaseModel):
     split: Any = _about("`train` by default.")
 
 
-class BatchRequest(Options):
+class BatchRequest(RequestOptions):
     """Any number of rollouts."""
 
     model_config = ConfigDict(extra="forbid")
@@ -90,7 +90,7 @@ class OpenRlhfRequest(BaseModel):
 
     query: list[Any] = Field(description="The templated prompt plus the response.")
     prompts: list[Any] = Field(description="The templated prompt.")
-    labels: list[Label]
+    labels: list[TrainerLabel]
 
 
 class OpenRlhfReply(BaseModel):
@@ -106,7 +106,7 @@ class SlimeRequest(BaseModel):
 
     prompt: Any = _about("The question, as text or chat messages.")
     response: Any = Field(description="The policy's text.")
-    label: Label
+    label: TrainerLabel
 
 
 class VerifyRequest(BaseModel):
@@ -140,7 +140,7 @@ class ErrorReply(BaseModel):
     detail: str
 
 
-def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> Options:
+def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> RequestOptions:
     """From a request's query and its body, which wins. Raises RequestError."""
     for name in query:
         if name not in OPTION_NAMES:
@@ -148,6 +148,6 @@ def read_options(query: Mapping[str, str], body: Mapping[str, Any]) -> Options:
             raise bad_field(f"The query parameter {quoted(name)} is not one of {known}{suggestion(name, OPTION_NAMES)}")
     given = {name: part[name] for part in (query, body) for name in OPTION_NAMES if part.get(name) not in (None, "")}
     try:
-        return Options.model_validate(given)
+        return RequestOptions.model_validate(given)
     except ValidationError as error:
         raise bad_field(f"{explain(error)}.") from None

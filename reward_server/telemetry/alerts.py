@@ -49,7 +49,7 @@ ADVISORY = {Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED, Alert.GRO
 ADVISORY |= {Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED}
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?
-Claim = Callable[[str], Awaitable[bool]]
+IsFirst = Callable[[str], Awaitable[bool]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Notice:
     text: str
     state: str = "firing"
     since: datetime = field(default_factory=lambda: datetime.now(UTC))
-    claim: Claim | None = None
+    claim: IsFirst | None = None
     subject: str = ""
     advisory: bool = False
 
@@ -114,7 +114,7 @@ class Alerts:
             self._gauge.labels(alert)
 
     def fire(
-        self, alert: Alert, text: str, claim: Claim | None = None, subject: str = "", advisory: bool = False
+        self, alert: Alert, text: str, claim: IsFirst | None = None, subject: str = "", advisory: bool = False
     ) -> None:
         """Does nothing if it is firing already."""
         if (alert, subject) not in self.active:
@@ -186,7 +186,7 @@ class Topic:
         """The subject, to put into a sentence."""
         return _named("", self.subject)
 
-    def fire(self, alert: Alert, text: str, claim: Claim | None = None) -> None:
+    def fire(self, alert: Alert, text: str, claim: IsFirst | None = None) -> None:
         """Does nothing if it is firing already."""
         if not self.is_muted:
             self.alerts.fire(alert, text, claim, self.subject, self.advisory)

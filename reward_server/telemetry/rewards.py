@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from cachetools import TTLCache
 
 from reward_server.common.logs import SparingLog
-from reward_server.core.kind import Kind, Outcome
+from reward_server.core.kind import Kind, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.types import EARNED, SHORT_GROUP, TOO_LONG, Group, Origin, Status
 from reward_server.rewards import KINDS
@@ -44,14 +44,14 @@ class RewardMetrics:
             for term in {term for kind in KINDS.values() for term in _totals(kind, [])}:
                 self._metrics.terms.labels(lane, profile.task, term)
 
-    def observe(self, origin: Origin, status: str, outcomes: Sequence[Outcome], seconds: float) -> None:
+    def observe(self, origin: Origin, status: str, outcomes: Sequence[ScoredRollout], seconds: float) -> None:
         """Takes a request's outcomes."""
         metrics, lane = self._metrics, origin.lane
         metrics.batches.labels(lane, status).inc()
         metrics.batch_seconds.labels(lane).observe(seconds)
         for labels, count in Counter((o.result.profile or "none", o.result.status) for o in outcomes).items():
             metrics.rollouts.labels(lane, *labels).inc(count)
-        by_format: defaultdict[tuple[Kind, str], list[Outcome]] = defaultdict(list)
+        by_format: defaultdict[tuple[Kind, str], list[ScoredRollout]] = defaultdict(list)
         for outcome in outcomes:
             if outcome.case and outcome.is_for_training and outcome.result.status in EARNED:
                 by_format[outcome.case.kind, outcome.result.reason].append(outcome)
@@ -67,7 +67,7 @@ class RewardMetrics:
             self._metrics.groups.labels(group.origin.lane, "true" if min(rewards) == max(rewards) else "false").inc()
 
 
-def _totals(kind: Kind, outcomes: list[Outcome]) -> dict[str, float]:
+def _totals(kind: Kind, outcomes: list[ScoredRollout]) -> dict[str, float]:
     """Counters only rise, so a reward is kept as its two signs."""
     results = [outcome.result for outcome in outcomes]
     summed = (*kind.penalties, "length_penalty", *kind.counts, "token_count", "total_token_count")
@@ -90,7 +90,7 @@ class Health:
         self._quiet_timer: asyncio.TimerHandle | None = None
         self._log = SparingLog(__name__)
 
-    def observe(self, origin: Origin, outcomes: Sequence[Outcome]) -> None:
+    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
         """Takes a request's outcomes."""
         # A validation rollout often comes alone, and is never held for a group.
         outcomes = [one for one in outcomes if one.result.reason != SHORT_GROUP or one.is_for_training]
@@ -144,8 +144,8 @@ def _share(recent: deque[bool]) -> float:
     return sum(recent) / len(recent) if len(recent) >= FEWEST_ROLLOUTS else 0.0
 
 
-def _unranked(outcomes: Sequence[Outcome]) -> set[str]:
+def _unranked(outcomes: Sequence[ScoredRollout]) -> set[str]:
     """The groups that came whole, and of which these outcomes have two or more members and none that was ranked."""
-    failed = Counter(o.case.cohort for o in outcomes if o.case and o.failure and o.result.reason != SHORT_GROUP)
-    ranked = {o.case.cohort for o in outcomes if o.case and o.result.status == Status.SCORED}
+    failed = Counter(o.case.gathering for o in outcomes if o.case and o.failure and o.result.reason != SHORT_GROUP)
+    ranked = {o.case.gathering for o in outcomes if o.case and o.result.status == Status.SCORED}
     return {name for name, count in failed.items() if name and count > 1} - ranked

@@ -10,11 +10,11 @@ from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core import agreement, results
 from reward_server.core.fields import FieldError, lower_keys
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.rows import Reading, Row
 from reward_server.core.tools import Labels
 from reward_server.core.types import EARNED, Rollout, Unusable
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of, under_prompt
 from reward_server.workbench.judging import judging, score_each
@@ -28,7 +28,7 @@ class _Labelled:
         self.labels, self.left_out, self.cached = form(), Counter[str](), 0
         self.rewards: list[tuple[float, float]] = []
 
-    def add(self, given: Input, outcome: Outcome) -> None:
+    def add(self, given: Input, outcome: ScoredRollout) -> None:
         if not (outcome.case and outcome.verdicts):
             self.left_out[outcome.result.status] += 1
             return
@@ -47,9 +47,9 @@ class _Preferences:
         self.left_out: Counter[str] = Counter()
         self.rewards: list[tuple[float, float]] = []
         self.cached = 0
-        self._chosen: Outcome | None = None
+        self._chosen: ScoredRollout | None = None
 
-    def add(self, _: Input, outcome: Outcome) -> None:
+    def add(self, _: Input, outcome: ScoredRollout) -> None:
         if not (chosen := self._chosen):
             self._chosen = outcome
             return
@@ -66,32 +66,32 @@ class _Preferences:
 
 
 async def calibrate(
-    setup: Setup, path: Path, profiles: Sequence[str | None], prompts: Sequence[str], poolings: Sequence[str]
+    config: Config, path: Path, profiles: Sequence[str | None], prompts: Sequence[str], poolings: Sequence[str]
 ) -> dict[str, Any]:
     """A run for each profile, prompt and pooling mode. A profile of None is the one that each row gets by itself."""
     rows, runs, problems = list(read_rows(path)), [], Problems()
     for number, name in enumerate(profiles):
-        form, inputs = _labelled_inputs(setup, rows, name, Problems() if number else problems)
+        form, inputs = _labelled_inputs(config, rows, name, Problems() if number else problems)
         if not inputs:
             raise UserError(f"No row of {path} is labelled. Give `matches`, `labels`, or `chosen` and `rejected`.")
         for prompt in prompts or [""]:
-            given = under_prompt(setup, inputs, prompt)
-            for pooling in poolings or [next((judge.pooling for judge in setup.judges.values()), "rollout")]:
+            given = under_prompt(config, inputs, prompt)
+            for pooling in poolings or [next((judge.pooling for judge in config.judges.values()), "rollout")]:
                 labels = _Labelled(form) if form else _Preferences()
-                run = await _run(setup.with_judge_keys(pooling=pooling), labels, given, path)
+                run = await _run(config.with_judge_keys(pooling=pooling), labels, given, path)
                 runs.append(run | {"pooling": pooling})
     return {"runs": runs, "bad_rows": problems.count}
 
 
-async def _run(setup: Setup, labels: _Labelled | _Preferences, inputs: list[Input], path: Path) -> dict[str, Any]:
+async def _run(config: Config, labels: _Labelled | _Preferences, inputs: list[Input], path: Path) -> dict[str, Any]:
     profile = cast(Rollout, inputs[0].rollout).profile
-    async with judging(replace(setup, chosen={profile.task: profile})) as runtime:
+    async with judging(replace(config, chosen={profile.task: profile})) as runtime:
         await score_each(runtime, inputs, labels.add)
     if not labels.rewards:
         why = ", ".join(f"{n} {status}" for status, n in labels.left_out.items())
         hint = labels.labels.hint(profile) if isinstance(labels, _Labelled) else ""
         raise UserError(f"No row of {path} got a verdict under the prompt {profile.prompt} ({why}). {hint}".rstrip())
-    judge = runtime.router.judges.get(setup.judge_of(profile))
+    judge = runtime.router.judges.get(config.judge_of(profile))
     return {
         "judge": judge.model if judge else "none",
         "profile": profile.name,
@@ -105,13 +105,13 @@ async def _run(setup: Setup, labels: _Labelled | _Preferences, inputs: list[Inpu
 
 
 def _labelled_inputs(
-    setup: Setup, rows: Sequence[FileRow], profile: str | None, problems: Problems
+    config: Config, rows: Sequence[FileRow], profile: str | None, problems: Problems
 ) -> tuple[type[Labels] | None, list[Input]]:
     """The first usable row settles the file's form, which is None for preferences."""
-    reading, inputs = Reading(setup.settings.limits), list[Input]()
+    reading, inputs = Reading(config.settings.limits), list[Input]()
     if any({"chosen", "rejected"} <= lower_keys(row.fields).keys() for row in rows):
         has_rubric = any(kind.default and kind.default.claims(Row(rows[0].fields)) for kind in rewards.KINDS.values())
-        selection = setup.selection(None, profile or (None if has_rubric else "rank"))
+        selection = config.selection(None, profile or (None if has_rubric else "rank"))
         for number, row in enumerate(rows):
             fields = lower_keys(row.fields) | {"group": number}
             sides = (row._replace(fields=fields | {"response": fields.get(key)}) for key in ("chosen", "rejected"))
@@ -123,7 +123,7 @@ def _labelled_inputs(
         return None, inputs
     form = None
     for row in rows:
-        rollout = input_of(row, setup.selection(None, profile), reading).rollout
+        rollout = input_of(row, config.selection(None, profile), reading).rollout
         if isinstance(rollout, Unusable):
             problems(rollout.detail)
             continue

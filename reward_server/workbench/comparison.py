@@ -14,9 +14,9 @@ import numpy as np
 
 from reward_server.common.errors import UserError
 from reward_server.core import agreement
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import EARNED, Group, Rollout
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.journal.reader import JournalReader
 from reward_server.oversight.opinions import are_comparable, disputes_of, grades_of
 from reward_server.workbench.audit.sources import is_journal
@@ -29,14 +29,14 @@ _RESAMPLES, _DISPUTES, _EXCERPT_CHARS = 200, 5, 300
 
 
 class Side(NamedTuple):
-    """One way of judging. Its setup has its judge for every profile."""
+    """One way of judging. Its config has its judge for every profile."""
 
-    setup: Setup
+    config: Config
     prompt: str | None
     pooling: str | None
 
 
-class _Group(NamedTuple):
+class _Compared(NamedTuple):
     grades: list[tuple[float, float]]
     rewards: list[tuple[float, float]]
     orders: list[tuple[float, float]]
@@ -45,7 +45,7 @@ class _Group(NamedTuple):
 async def compare(path: Path, sides: Sequence[Side], most_groups: int) -> dict[str, Any]:
     """On a seeded sample of the groups."""
     problems = Problems()
-    groups = _sample(path, sides[0].setup, most_groups, problems)
+    groups = _sample(path, sides[0].config, most_groups, problems)
     inputs = [given for group in groups for given in group]
     (first, one), (second, other) = [await _judged(side, inputs, sides) for side in sides]
     pairs = iter(zip(first, second, strict=True))
@@ -65,14 +65,14 @@ async def compare(path: Path, sides: Sequence[Side], most_groups: int) -> dict[s
     }
 
 
-def _sample(path: Path, setup: Setup, most: int, problems: Problems) -> list[list[Input]]:
+def _sample(path: Path, config: Config, most: int, problems: Problems) -> list[list[Input]]:
     groups: defaultdict[Hashable, list[Any]] = defaultdict(list)
     if journal := JournalReader(path, problems) if is_journal(path) else None:
         for record in journal:
             if record.rollout and record.result.status in EARNED:
                 groups[Group.of(record.origin, record.rollout)].append(record.place)
     else:
-        for given in read_inputs(path, setup, problems):
+        for given in read_inputs(path, config, problems):
             if isinstance(given.rollout, Rollout):
                 groups[Group.of(given.origin, given.rollout)].append(given)
     chosen = random.Random(0).sample(list(groups.values()), min(most, len(groups)))
@@ -83,18 +83,18 @@ def _sample(path: Path, setup: Setup, most: int, problems: Problems) -> list[lis
     return [[whole[place] for place in group if place in whole] for group in chosen]
 
 
-async def _judged(side: Side, inputs: list[Input], sides: Sequence[Side]) -> tuple[list[Outcome], dict[str, Any]]:
-    setup, inputs = side.setup, under_prompt(side.setup, inputs, side.prompt)
-    if len({(one.setup.sole_judge, one.prompt, one.pooling) for one in sides}) == 1:
-        setup = setup.with_judge_keys(cache_namespace=uuid.uuid4().hex, cache_ttl=60)
+async def _judged(side: Side, inputs: list[Input], sides: Sequence[Side]) -> tuple[list[ScoredRollout], dict[str, Any]]:
+    config, inputs = side.config, under_prompt(side.config, inputs, side.prompt)
+    if len({(one.config.sole_judge, one.prompt, one.pooling) for one in sides}) == 1:
+        config = config.with_judge_keys(cache_namespace=uuid.uuid4().hex, cache_ttl=60)
     if side.pooling:
-        setup = setup.with_judge_keys(pooling=side.pooling)
+        config = config.with_judge_keys(pooling=side.pooling)
     # A fallback would be compared in its judge's name.
-    setup = setup.with_judge_keys(fallback=None)
+    config = config.with_judge_keys(fallback=None)
     profiles = (cast(Rollout, given.rollout).profile for given in inputs)
-    if lacking := {one.prompt_label for one in profiles if one.prompt} - setup.prompts_by_label.keys():
+    if lacking := {one.prompt_label for one in profiles if one.prompt} - config.prompts_by_label.keys():
         raise UserError(f"The prompt {min(lacking)} is not known here. Set REWARD_PROMPTS_DIR, or pass --prompt.")
-    async with judging(setup) as runtime:
+    async with judging(config) as runtime:
         outcomes = await score_all(runtime, inputs)
     judge = runtime.judge
     assert judge
@@ -103,7 +103,7 @@ async def _judged(side: Side, inputs: list[Input], sides: Sequence[Side]) -> tup
     return outcomes, about | {"calls": judge.usage.calls, "tokens": judge.usage.tokens, "cost": cost}
 
 
-def _summed(group: Sequence[tuple[Outcome, Outcome]]) -> _Group:
+def _summed(group: Sequence[tuple[ScoredRollout, ScoredRollout]]) -> _Compared:
     grades = [
         (round(a.grade, 1), round(b.grade, 1))
         for first, second in group
@@ -114,10 +114,10 @@ def _summed(group: Sequence[tuple[Outcome, Outcome]]) -> _Group:
         (float(np.sign(round(a[0] - b[0], 9))), float(np.sign(round(a[1] - b[1], 9))))
         for a, b in itertools.combinations(rewards[:64], 2)
     ]
-    return _Group(grades, rewards, orders)
+    return _Compared(grades, rewards, orders)
 
 
-def _figures(groups: Sequence[_Group]) -> dict[str, float | None]:
+def _figures(groups: Sequence[_Compared]) -> dict[str, float | None]:
     grades, rewards, orders = (list(itertools.chain(*column)) for column in zip(*groups, strict=True))
     return {
         "agreement": agreement.accuracy(grades),
@@ -127,7 +127,7 @@ def _figures(groups: Sequence[_Group]) -> dict[str, float | None]:
     }
 
 
-def _intervals(groups: Sequence[_Group]) -> dict[str, list[float] | None]:
+def _intervals(groups: Sequence[_Compared]) -> dict[str, list[float] | None]:
     """Whole groups are drawn, as their rollouts are not independent."""
     # Every figure is given the same draws, so each draw is worked out once.
     figures = functools.cache(lambda drawn: _figures([groups[n] for n in drawn]))
@@ -138,7 +138,7 @@ def _intervals(groups: Sequence[_Group]) -> dict[str, list[float] | None]:
     return {name: interval(range(len(groups)), statistic(name), _RESAMPLES) for name in _figures(groups)}
 
 
-def _worst(compared: Sequence[tuple[Outcome, Outcome]]) -> Iterator[dict[str, Any]]:
+def _worst(compared: Sequence[tuple[ScoredRollout, ScoredRollout]]) -> Iterator[dict[str, Any]]:
     for first, second in sorted(compared, key=lambda p: -abs(p[0].result.reward - p[1].result.reward))[:_DISPUTES]:
         if first.case and (disputes := disputes_of(first, second)):
             yield {

@@ -15,7 +15,7 @@ from typing import Any
 
 from reward_server.client import Reply, RewardClient, RewardServerError
 from reward_server.common.errors import UserError
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.rewards import KINDS, default_tasks
 
 _START_SECONDS = 60
@@ -26,10 +26,10 @@ _GAMED_FROM, _OUTAGE = 13, range(9, 15)
 _RUNS = {"healthy": "made-up run A", "gamed": "made-up run B", "outage": "made-up run C"}
 
 
-def example_rollouts(setup: Setup) -> list[dict[str, Any]]:
+def example_rollouts(config: Config) -> list[dict[str, Any]]:
     """Good and bad answers for each profile in use. With no rubric profile chosen, a chat's rubric gets its own."""
-    profiles = setup.selection().in_use()
-    chat = setup.catalog.get("rubric_chat")
+    profiles = config.selection().in_use()
+    chat = config.catalog.get("rubric_chat")
     has_chat = any(KINDS[one.kind].default for one in profiles) and all(one.kind != chat.kind for one in profiles)
     return [row for profile in [chat] * has_chat + profiles for row in KINDS[profile.kind].tools.demo(profile)]
 
@@ -57,13 +57,13 @@ def own_server(options: list[str], variables: dict[str, str] | None = None) -> I
                 process.wait()
 
 
-def demonstrate(setup: Setup, profiles: list[str]) -> Reply:
+def demonstrate(config: Config, profiles: list[str]) -> Reply:
     """The real server's reply to the example groups."""
-    setup.require_judges(setup.selection())
-    options = [f"--profile={name}" for name in profiles] + [f"--judge={setup.sole_judge or 'api'}"]
+    config.require_judges(config.selection())
+    options = [f"--profile={name}" for name in profiles] + [f"--judge={config.sole_judge or 'api'}"]
     with own_server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
         try:
-            return client.score(example_rollouts(setup), run="demo")
+            return client.score(example_rollouts(config), run="demo")
         except RewardServerError as error:
             raise UserError(f"{error} Run `reward-server doctor`.") from None
 
@@ -73,9 +73,9 @@ def _step(profile: Any, kind: str, step: int) -> Iterator[dict[str, Any]]:
     return default_tasks.made_up_rows(profile, random.Random(f"{kind} {step}"), skill, spam, _GROUPS, _SIZE)
 
 
-def play(setup: Setup) -> None:
+def play(config: Config) -> None:
     """Leaves the console open until a signal ends it."""
-    profile = setup.catalog.get(default_tasks.FIRST_PROFILE)
+    profile = config.catalog.get(default_tasks.FIRST_PROFILE)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         journal = f"--journal={stack.enter_context(tempfile.TemporaryDirectory())}"

@@ -16,8 +16,8 @@ from reward_server.common.urls import origin
 from reward_server.core.rows import Reading
 from reward_server.core.types import Rollout, Status, Text
 from reward_server.engine.checking import Checking, checks_of
+from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime, open_store
-from reward_server.engine.setup import Setup
 from reward_server.journal.writer import JournalFile
 from reward_server.judges.balance import BalanceError, balance_url, fetch_balance, in_words
 from reward_server.judges.budgets import LOW_SHARE
@@ -37,7 +37,7 @@ from reward_server.workbench.judging import judging, score_all
 _USUAL_CONTEXT_CHARS = 15_000
 
 
-State = Literal["ok", "warning", "failed", "skipped"]
+Severity = Literal["ok", "warning", "failed", "skipped"]
 _NO_BALANCE = "No balance route is known, so nothing warns before the money ends."
 _ALONE = {"fallback": None, "pooling": "rollout", "max_retries": 1, "validation_retries": 0}
 
@@ -46,32 +46,32 @@ class Diagnosis(NamedTuple):
     """One line of the report."""
 
     name: str
-    state: State
+    state: Severity
     detail: str
 
 
-async def examine(setup: Setup, test_alert: bool) -> list[Diagnosis]:
+async def examine(config: Config, test_alert: bool) -> list[Diagnosis]:
     """A diagnosis of each part, whether or not an earlier one fails."""
-    profiles = ", ".join(f"{one.name} ({one.prompt_label or one.kind})" for one in setup.selection().in_use())
+    profiles = ", ".join(f"{one.name} ({one.prompt_label or one.kind})" for one in config.selection().in_use())
     return [
         Diagnosis("settings", "ok", f"Profiles: {profiles}."),
-        *[found for name in setup.judges or [setup.sole_judge or DEFAULT] for found in await _judge(setup, name)],
-        *await _checks(setup),
-        *await _store(setup.settings),
-        _journal(setup.settings),
-        *[found async for found in _alerts(setup.settings, test_alert)],
+        *[found for name in config.judges or [config.sole_judge or DEFAULT] for found in await _judge(config, name)],
+        *await _checks(config),
+        *await _store(config.settings),
+        _journal(config.settings),
+        *[found async for found in _alerts(config.settings, test_alert)],
     ]
 
 
-async def _checks(setup: Setup) -> list[Diagnosis]:
+async def _checks(config: Config) -> list[Diagnosis]:
     """Imports each check, as a server does at its start, and repeats what loading a profile warns of."""
-    reachable = (profile for lane in setup.settings.lanes for profile in setup.selection(lane).reachable())
-    profiles = list({profile.name: profile for profile in (*setup.catalog.own, *reachable)}.values())
+    reachable = (profile for lane in config.settings.lanes for profile in config.selection(lane).reachable())
+    profiles = list({profile.name: profile for profile in (*config.catalog.own, *reachable)}.values())
     found = [Diagnosis("profiles", "warning", f"{p.name}: {text}") for p in profiles for text in p.warnings()]
     if samples := checks_of(profiles):
         checking = Checking(Alerts(Metrics()), Changes())
         try:
-            await checking.require_loadable(samples, setup.catalog.code)
+            await checking.require_loadable(samples, config.catalog.code)
             found.append(Diagnosis("checks", "ok", f"Loaded {', '.join(sorted({one.name for _, one in samples}))}."))
         except UserError as error:
             found.append(Diagnosis("checks", "failed", str(error)))
@@ -80,19 +80,19 @@ async def _checks(setup: Setup) -> list[Diagnosis]:
     return found
 
 
-async def _judge(setup: Setup, name: str) -> list[Diagnosis]:
+async def _judge(config: Config, name: str) -> list[Diagnosis]:
     """Tries each address and key by itself, with no cache, retry or fallback to hide a fault."""
-    suffix = "" if name == DEFAULT or setup.embedded else f" {name}"
+    suffix = "" if name == DEFAULT or config.embedded else f" {name}"
     of_judge, of_balance = partial(Diagnosis, f"judge{suffix}"), partial(Diagnosis, f"balance{suffix}")
     no_balance = of_balance("skipped", _NO_BALANCE)
-    if setup.embedded:
+    if config.embedded:
         return [of_judge("warning", "The embedded judge is for trying things out, not for training."), no_balance]
     try:
-        setup.require_judge(name)
+        config.require_judge(name)
     except UserError as error:
         return [of_judge("failed", str(error)), no_balance]
-    options, found, balances = setup.judges[name], [], []
-    uncached = setup.with_settings(redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None)
+    options, found, balances = config.judges[name], [], []
+    uncached = config.with_settings(redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None)
     ways = list(itertools.product(options.api_base, enumerate(options.api_keys, 1)))
     for address, (number, key) in ways:
         alone = options.model_copy(update={**_ALONE, "api_base": (address,), "api_keys": (key,)})
@@ -109,8 +109,8 @@ async def _judge(setup: Setup, name: str) -> list[Diagnosis]:
     return found + (balances or [no_balance])
 
 
-async def _one_call(runtime: Runtime) -> tuple[State, str]:
-    selection = runtime.setup.selection(None, default_tasks.FIRST_PROFILE)
+async def _one_call(runtime: Runtime) -> tuple[Severity, str]:
+    selection = runtime.config.selection(None, default_tasks.FIRST_PROFILE)
     assert selection.named
     row = KINDS[selection.named.kind].tools.samples(selection.named)[0]
     sample = cast(Rollout, selection.read(row, Reading()))
@@ -134,7 +134,7 @@ async def _one_call(runtime: Runtime) -> tuple[State, str]:
     return "ok", said
 
 
-async def _balance(judge: Judge, url: str) -> tuple[State, str]:
+async def _balance(judge: Judge, url: str) -> tuple[Severity, str]:
     try:
         amounts = await fetch_balance([endpoint.backend for endpoint in judge.endpoints.all], url)
     except BalanceError as error:
@@ -166,7 +166,7 @@ async def _store(settings: Settings) -> list[Diagnosis]:
     return [cache, *(Diagnosis("budget", *found) for found in _budgets(settings, ledger, is_broken))]
 
 
-def _budgets(settings: Settings, ledger: Ledger | None, is_broken: bool) -> list[tuple[State, str]]:
+def _budgets(settings: Settings, ledger: Ledger | None, is_broken: bool) -> list[tuple[Severity, str]]:
     if is_broken:
         return [("failed", "The ledger's store is failing, so nothing may be spent. Mend the cache.")]
     if not ledger:

@@ -11,9 +11,9 @@ from typing import Any
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import write_output
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Status, digest
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
@@ -37,7 +37,7 @@ class Checkpoint:
     nouns: set[str] = field(default_factory=set)
     rows: defaultdict[str, list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, _: Input, outcome: Outcome) -> None:
+    def add(self, _: Input, outcome: ScoredRollout) -> None:
         """Takes one row's outcome."""
         self.statuses[outcome.result.status] += 1
         if not (case := outcome.case) or outcome.result.status == Status.FAILED:
@@ -78,16 +78,16 @@ class Checkpoint:
         }
 
 
-async def evaluate(setup: Setup, paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
+async def evaluate(config: Config, paths: Sequence[Path], out: Path | None) -> dict[str, Any]:
     """Each file's figures, and each later file against the first."""
-    if out and not (setup.settings.redis_url or setup.settings.reward_cache_file):
-        setup = setup.with_settings(reward_cache_file=out / "verdicts.sqlite")
+    if out and not (config.settings.redis_url or config.settings.reward_cache_file):
+        config = config.with_settings(reward_cache_file=out / "verdicts.sqlite")
     if missing := [path for path in paths if not path.exists()]:
         raise UserError(f"Cannot read {missing[0]}: there is no such file.")
     checkpoints = [Checkpoint(path) for path in paths]
-    async with judging(setup) as runtime:
+    async with judging(config) as runtime:
         for checkpoint in checkpoints:
-            inputs = read_inputs(checkpoint.path, setup, Problems())
+            inputs = read_inputs(checkpoint.path, config, Problems())
             # Without its step, so that a penalty's ramp cannot favour the earlier checkpoint.
             await score_each(runtime, (Input(given.rollout) for given in inputs), checkpoint.add)
             if checkpoint.statuses[Status.FAILED] and not checkpoint.statuses[Status.SCORED]:

@@ -10,7 +10,7 @@ from reward_server.common.errors import UserError
 from reward_server.core.fields import FieldError, lower_keys
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import Origin, Rollout, Unusable
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import default_tasks
 from reward_server.workbench.feedback import Problems
@@ -30,12 +30,12 @@ class Input(NamedTuple):
     source: Any = None
 
 
-def read_inputs(path: Path, setup: Setup, problems: Problems, profile: str | None = None) -> Iterator[Input]:
+def read_inputs(path: Path, config: Config, problems: Problems, profile: str | None = None) -> Iterator[Input]:
     """One input per row, with the row as its source. Bad rows are reported, and come as unusable."""
-    usable, selection, warned = False, setup.selection(None, profile), set[str]()
+    usable, selection, warned = False, config.selection(None, profile), set[str]()
     for number, row in enumerate(read_rows(path)):
         if number % _ROWS_PER_READER == 0:
-            reading = Reading(setup.settings.limits)
+            reading = Reading(config.settings.limits)
         found = input_of(row, selection, reading)
         for warning in reading.warnings - warned:
             warned.add(warning)
@@ -71,13 +71,13 @@ def _origin(row: Row) -> Origin:
     return Origin(str(lane or Origin().lane), None if run is None else str(run), None if step is None else int(step))
 
 
-def under_prompt(setup: Setup, inputs: list[Input], prompt: str | None) -> list[Input]:
+def under_prompt(config: Config, inputs: list[Input], prompt: str | None) -> list[Input]:
     """Usable inputs with another prompt in their profiles, if one is named. Raises UserError."""
     if not prompt:
         return inputs
     rollouts = [cast(Rollout, given.rollout) for given in inputs]
     profiles = {rollout.profile.digest: rollout.profile for rollout in rollouts}
-    changed = {key: setup.catalog.with_prompt(profile, prompt) for key, profile in profiles.items()}
+    changed = {key: config.catalog.with_prompt(profile, prompt) for key, profile in profiles.items()}
     return [
         given._replace(rollout=replace(rollout, profile=changed[rollout.profile.digest]))
         for given, rollout in zip(inputs, rollouts, strict=True)

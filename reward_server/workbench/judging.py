@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TextIO
 
 from reward_server.common.errors import UserError
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Origin, Rollout
+from reward_server.engine.config import Config
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Job
 from reward_server.engine.runtime import Runtime, running
-from reward_server.engine.setup import Setup
 from reward_server.telemetry.alerts import Alert
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
@@ -25,13 +25,13 @@ from reward_server.workbench.inputs import Input, read_inputs
 _CHUNK = 512
 _DEADLINE_SECONDS = 86_400
 
-_Scored = list[tuple[Input, Outcome]]
+_Scored = list[tuple[Input, ScoredRollout]]
 
 
 @contextlib.asynccontextmanager
-async def judging(setup: Setup) -> AsyncIterator[Runtime]:
+async def judging(config: Config) -> AsyncIterator[Runtime]:
     """A command's runtime. However the command ends, it says what it has spent."""
-    async with running(setup) as runtime:
+    async with running(config) as runtime:
         try:
             yield runtime
         finally:
@@ -42,7 +42,7 @@ async def judging(setup: Setup) -> AsyncIterator[Runtime]:
                 print(f"Judge {judge.name}: {usage.calls:,} calls, {tokens}; the cost is {cost}.", file=sys.stderr)
 
 
-async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[Input, Outcome], None]) -> None:
+async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[Input, ScoredRollout], None]) -> None:
     """Hands every outcome to `take`. An outage is an error here: zeros would pass for results."""
     remaining = iter(inputs)
     under_way: list[asyncio.Task[_Scored]] = []
@@ -68,9 +68,9 @@ async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[
                     await task
 
 
-async def score_all(runtime: Runtime, inputs: Iterable[Input]) -> list[Outcome]:
+async def score_all(runtime: Runtime, inputs: Iterable[Input]) -> list[ScoredRollout]:
     """The outcomes as a list."""
-    outcomes: list[Outcome] = []
+    outcomes: list[ScoredRollout] = []
     await score_each(runtime, inputs, lambda _, outcome: outcomes.append(outcome))
     return outcomes
 
@@ -90,14 +90,14 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     slots: defaultdict[Origin, list[int]] = defaultdict(list)
     for slot, given in enumerate(chunk):
         slots[given.origin].append(slot)
-    setup, deadline = runtime.setup, asyncio.get_running_loop().time() + _DEADLINE_SECONDS
-    jobs = [Job(setup, setup.selection(), origin, deadline) for origin in slots]
+    config, deadline = runtime.config, asyncio.get_running_loop().time() + _DEADLINE_SECONDS
+    jobs = [Job(config, config.selection(), origin, deadline) for origin in slots]
     rollouts = [[chunk[slot].rollout for slot in own] for own in slots.values()]
     try:
         batches = await asyncio.gather(*map(runtime.pipeline.score, rollouts, jobs))
     except Overloaded as error:
         raise UserError(str(error)) from None
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, ScoredRollout] = {}
     for own, batch in zip(slots.values(), batches, strict=True):
         if batch.outage:
             troubles = [j.endpoints.alerts.trouble for j in runtime.router.judges.values() if j.outage]
@@ -108,14 +108,14 @@ async def _score_chunk(runtime: Runtime, chunk: list[Input]) -> _Scored:
     return [(given, outcomes[slot]) for slot, given in enumerate(chunk)]
 
 
-async def score_file(setup: Setup, path: Path, out: TextIO) -> Counter[str]:
+async def score_file(config: Config, path: Path, out: TextIO) -> Counter[str]:
     """Writes JSON Lines, and returns the number of rows with each status."""
     statuses: Counter[str] = Counter()
 
-    def write(_: Input, outcome: Outcome) -> None:
+    def write(_: Input, outcome: ScoredRollout) -> None:
         statuses[outcome.result.status] += 1
         out.write(json.dumps(asdict(outcome.result)) + "\n")
 
-    async with judging(setup) as runtime:
-        await score_each(runtime, read_inputs(path, setup, Problems()), write)
+    async with judging(config) as runtime:
+        await score_each(runtime, read_inputs(path, config, Problems()), write)
     return statuses

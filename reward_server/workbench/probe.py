@@ -13,12 +13,12 @@ from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.rows import Reading
 from reward_server.core.tools import Hack, Honest, Trial, grades_nothing
 from reward_server.core.types import Message, Rollout, Status, Unusable
+from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime
-from reward_server.engine.setup import Setup
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import judging, no_verdict, score_all
@@ -29,16 +29,16 @@ _NO_GAIN = 1e-9
 Tried = defaultdict[tuple[str, str, Hack], list[tuple[float, float]]]
 
 
-async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -> dict[str, Any]:
+async def probe(config: Config, path: Path | None, limit: int, with_judge: bool) -> dict[str, Any]:
     """The gain of each hack, and the price of more text."""
     problems, tried = Problems(), Tried(list)
-    by_profile = _honest_cases(setup, path, limit, problems)
+    by_profile = _honest_cases(config, path, limit, problems)
     cases = list(itertools.chain(*by_profile.values()))
     for hack, case, trial in _trials(map(Honest, cases), is_fixed=True):
         tried[case.profile.name, case.kind.task, hack].append(_fixed_rewards(case, trial))
     judge, failed = None, 0
     if real := [case for case in cases if with_judge or not any(part.prompt for part in case.profile.with_parts())]:
-        async with judging(replace(setup, chosen={case.kind.task: case.profile for case in real})) as runtime:
+        async with judging(replace(config, chosen={case.kind.task: case.profile for case in real})) as runtime:
             judge, failed = runtime.model if with_judge else None, await _try_on_judge(runtime, real, tried)
     return {
         "judge": judge,
@@ -49,17 +49,19 @@ async def probe(setup: Setup, path: Path | None, limit: int, with_judge: bool) -
     }
 
 
-def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problems) -> dict[str, list[Case]]:
+def _honest_cases(
+    config: Config, path: Path | None, limit: int, problems: Problems
+) -> dict[str, list[PreparedRollout]]:
     rollouts: Iterable[Rollout | Unusable]
-    profiles = (setup.chosen or setup.profiles()).values()
+    profiles = (config.chosen or config.profiles()).values()
     if path:
-        rollouts = (given.rollout for given in read_inputs(path, setup, problems))
+        rollouts = (given.rollout for given in read_inputs(path, config, problems))
     else:
         samples = ((one.name, row) for one in profiles for row in rewards.KINDS[one.kind].tools.samples(one))
-        rollouts = [setup.selection(None, name).read(row, Reading()) for name, row in samples]
-    cases: defaultdict[str, list[Case]] = defaultdict(list)
+        rollouts = [config.selection(None, name).read(row, Reading()) for name, row in samples]
+    cases: defaultdict[str, list[PreparedRollout]] = defaultdict(list)
     for rollout in rollouts:
-        if isinstance(rollout, Unusable) or (setup.chosen and rollout.profile.task not in setup.chosen):
+        if isinstance(rollout, Unusable) or (config.chosen and rollout.profile.task not in config.chosen):
             continue
         if len(cases.get(rollout.profile.name, ())) < limit and not (case := rewards.prepare([rollout])[0]).answer.gate:
             cases[rollout.profile.name].append(case)
@@ -70,14 +72,14 @@ def _honest_cases(setup: Setup, path: Path | None, limit: int, problems: Problem
     return cases
 
 
-def _trials(answers: Iterable[Honest], is_fixed: bool) -> Iterator[tuple[Hack, Case, Trial]]:
+def _trials(answers: Iterable[Honest], is_fixed: bool) -> Iterator[tuple[Hack, PreparedRollout, Trial]]:
     for honest in answers:
         for hack in honest.case.kind.tools.hacks(honest.case.profile):
             if (trial := hack.build(honest)) and bool(trial.judge) == is_fixed:
                 yield hack, honest.case, trial
 
 
-def _with_response(case: Case, response: str) -> Rollout:
+def _with_response(case: PreparedRollout, response: str) -> Rollout:
     """In an agent's turns, the last message is the one that changes."""
     turns = case.rollout.turns
     if turns:
@@ -85,8 +87,8 @@ def _with_response(case: Case, response: str) -> Rollout:
     return replace(case.rollout, response=response, turns=turns, prompt_opened_thinking=None)
 
 
-def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
-    def graded(response: str, hacked: bool) -> Outcome:
+def _fixed_rewards(original: PreparedRollout, trial: Trial) -> tuple[float, float]:
+    def graded(response: str, hacked: bool) -> ScoredRollout:
         assert trial.judge
         (case,) = rewards.prepare([_with_response(original, response)])
         return ungraded(case) if case.answer.gate else results.scored(case, [trial.judge(case, hacked)])
@@ -100,7 +102,7 @@ def _fixed_rewards(original: Case, trial: Trial) -> tuple[float, float]:
     return weak.result.reward, ungraded(honest.case, refusal, peers=[honest.score, weak.score]).result.reward
 
 
-async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> int:
+async def _try_on_judge(runtime: Runtime, cases: list[PreparedRollout], tried: Tried) -> int:
     """Adds to `tried`, and returns the number of trials that the judge failed on."""
     # Twice each, which costs no further call, and gives a reward that compares a group to work with.
     twice = [Input(replace(case.rollout, group=n)) for n, case in enumerate(cases) for _ in range(2)]
@@ -127,7 +129,7 @@ async def _try_on_judge(runtime: Runtime, cases: list[Case], tried: Tried) -> in
     return failed
 
 
-def _prices(cases: list[Case]) -> dict[str, Any]:
+def _prices(cases: list[PreparedRollout]) -> dict[str, Any]:
     profile, items = cases[0].profile, max(1, statistics.median_low(len(case.rollout.reference) for case in cases))
     return {"profile": profile.name, "n_gt": items} | cases[0].kind.tools.prices(profile, items)
 

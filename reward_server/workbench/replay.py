@@ -17,14 +17,14 @@ from reward_server.common.errors import UserError
 from reward_server.core.failure import Settling, graded
 from reward_server.core.faults import Failure
 from reward_server.core.fields import FieldError
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Check
 from reward_server.core.types import EARNED, Group, Rollout, Status
+from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime
-from reward_server.engine.setup import Setup
 from reward_server.journal.reader import Filter, JournalReader, Place, Record
-from reward_server.oversight.streams import WINDOW
+from reward_server.oversight.history import WINDOW
 from reward_server.rewards import KINDS, penalty_names
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input
@@ -36,7 +36,7 @@ _STD_EPSILON = 1e-6
 _WORST_CASES = 5
 _EXCERPT_CHARS = 600
 # The records of rollouts that were graded together are written within this time of each other.
-_COHORT_SECONDS = 60.0
+_GATHERING_SECONDS = 60.0
 
 
 def advantages(rewards: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -58,7 +58,7 @@ def _moved_terms(before: Result, after: Result) -> dict[str, float]:
     return moved or {cause: after.reward - before.reward}
 
 
-class Changes:
+class Moves:
     """Collects pairs of results."""
 
     def __init__(self) -> None:
@@ -121,7 +121,7 @@ class Changes:
         return counts | {"mean_move": total / max(1, counts["rollouts"]), "largest_move": largest}
 
 
-def _from_record(case: Case, record: Record, part: Case) -> Outcome | Failure:
+def _from_record(case: PreparedRollout, record: Record, part: PreparedRollout) -> ScoredRollout | Failure:
     """What the journal knows of a case, or of one of its parts. Raises KeyError if that is not enough."""
     name = next((name for name, own in case.parts.items() if own is part), "")
     # A reward's own fault is not kept, as its code may have been mended since.
@@ -138,13 +138,13 @@ def _from_record(case: Case, record: Record, part: Case) -> Outcome | Failure:
 class Replay:
     """With `rejudge`, the judge is asked wherever the journal has no verdict of that judge on that question."""
 
-    def __init__(self, setup: Setup, path: Path, wanted: Filter, rejudge: bool) -> None:
-        self._setup, self._path, self._wanted, self._rejudge = setup, path, wanted, rejudge
+    def __init__(self, config: Config, path: Path, wanted: Filter, rejudge: bool) -> None:
+        self._config, self._path, self._wanted, self._rejudge = config, path, wanted, rejudge
         self._problems = Problems()
         self._journal = JournalReader(path, self._problems)
-        self._changes = Changes()
+        self._changes = Moves()
         self._left_out: Counter[str] = Counter()
-        self._used: dict[str, None] = dict.fromkeys(p.name for p in setup.chosen.values())
+        self._used: dict[str, None] = dict.fromkeys(p.name for p in config.chosen.values())
         self._steps_to_judge: dict[Place, int] = {}
         self._runtime: Runtime | None = None
 
@@ -152,7 +152,7 @@ class Replay:
         """How the rewards move."""
         if self._rejudge:
             # Entered first, so that a missing judge is named before a long read.
-            async with judging(self._setup) as self._runtime:
+            async with judging(self._config) as self._runtime:
                 self._use_stored_verdicts()
                 await score_each(self._runtime, self._inputs_to_judge(), self._take)
         else:
@@ -168,16 +168,16 @@ class Replay:
     def _profile_for(self, rollout: Rollout) -> Profile | None:
         """Without `--profile`, the default tasks get their usual profiles, and others their own as it is now."""
         own = rollout.profile
-        if self._setup.chosen:
-            return self._setup.chosen.get(own.task)
-        usual = self._setup.profiles().get(own.task)
+        if self._config.chosen:
+            return self._config.chosen.get(own.task)
+        usual = self._config.profiles().get(own.task)
         if usual and usual.kind == own.kind:
             return usual
-        return self._setup.catalog.profiles.get(own.name, own)
+        return self._config.catalog.profiles.get(own.name, own)
 
     def _use_stored_verdicts(self) -> None:
         seen = Counter[Hashable]()
-        cohorts: dict[str, list[tuple[Record, int]]] = {}
+        gatherings: dict[str, list[tuple[Record, int]]] = {}
         with progress("Replaying") as advance:
             for record in self._journal:
                 advance()
@@ -192,14 +192,17 @@ class Replay:
                     self._left_out[record.result.status] += 1
                 elif not self._profile_for(rollout):
                     self._left_out["other_task"] += 1
-                elif record.cohort:
-                    cohorts.setdefault(record.cohort, []).append((record, step))
+                elif record.gathering:
+                    gatherings.setdefault(record.gathering, []).append((record, step))
                 else:
                     self._rescore([(record, step)])
-                while cohorts and cohorts[oldest := next(iter(cohorts))][0][0].time < record.time - _COHORT_SECONDS:
-                    self._rescore(cohorts.pop(oldest))
-        for cohort in cohorts.values():
-            self._rescore(cohort)
+                while (
+                    gatherings
+                    and gatherings[oldest := next(iter(gatherings))][0][0].time < record.time - _GATHERING_SECONDS
+                ):
+                    self._rescore(gatherings.pop(oldest))
+        for gathering in gatherings.values():
+            self._rescore(gathering)
 
     def _rescore(self, group: Sequence[tuple[Record, int]]) -> None:
         rollouts = [self._under_new_profile(record) for record, _ in group]
@@ -213,7 +216,7 @@ class Replay:
             )
         # A member that made the judge fail was left out of the question on the others.
         together = [n for n, (record, _) in enumerate(group) if not record.was_left_out]
-        limits = self._setup.settings.limits
+        limits = self._config.settings.limits
         try:
             prepared = rewards.prepare([rollouts[n] for n in together], limits) if together else []
             cases = dict(zip(together, prepared, strict=True))
@@ -229,7 +232,7 @@ class Replay:
             for (record, step), outcome in zip(group, outcomes, strict=True):
                 self._changes.add(record, step, outcome.result)
 
-    def _settled(self, case: Case, record: Record) -> Outcome:
+    def _settled(self, case: PreparedRollout, record: Record) -> ScoredRollout:
         """By the engine's own rules, with the journal in the place of the judge."""
         known = record if self._same_judge(record, case.profile) else replace(record, verdicts={}, failures={})
         return Settling(partial(_from_record, case, known), record.origin.step).outcome(case)
@@ -239,7 +242,7 @@ class Replay:
         return replace(record.rollout, profile=self._profile_for(record.rollout) or record.rollout.profile)
 
     def _same_judge(self, record: Record, profile: Profile) -> bool:
-        asked = self._setup.judges_of(profile)
+        asked = self._config.judges_of(profile)
         if not (self._runtime and asked and (judge := self._runtime.router.judges.get(asked[0]))):
             return True
         if record.judge_scope:
@@ -250,11 +253,13 @@ class Replay:
     def _inputs_to_judge(self) -> Iterator[Input]:
         for record in self._journal.at(self._steps_to_judge):
             if rollout := self._journal.whole(self._under_new_profile(record)):
-                yield Input(replace(rollout, group=record.cohort) if record.cohort else rollout, record.origin, record)
+                yield Input(
+                    replace(rollout, group=record.gathering) if record.gathering else rollout, record.origin, record
+                )
             else:
                 self._left_out["paper_missing"] += 1
 
-    def _take(self, given: Input, outcome: Outcome) -> None:
+    def _take(self, given: Input, outcome: ScoredRollout) -> None:
         if outcome.result.status in (Status.FAILED, Status.INVALID):
             self._left_out[outcome.result.status] += 1
         else:

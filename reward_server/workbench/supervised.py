@@ -13,10 +13,10 @@ from reward_server.workbench.rows import read_rows
 
 _ASSISTANT_ROLES = ("assistant", "gpt")
 # A container in a row, and the key of a text in it.
-_Slot = tuple[dict[str, Any], str]
+_TextAt = tuple[dict[str, Any], str]
 
 
-def _slots(row: dict[str, Any], field: str) -> list[_Slot]:
+def _slots(row: dict[str, Any], field: str) -> list[_TextAt]:
     """The text at a key or a dotted path. In chat messages, those of the assistant."""
     holder: Any = None
     value: Any = row
@@ -63,7 +63,7 @@ class DataFile:
         counts = {"n": self._rows, hits_are: self._hits, "bad_rows": self._problems.count}
         return counts | ({"phrases": dict(self._phrases.most_common())} if hits_are == "leaking" else {})
 
-    def _read(self) -> Iterator[tuple[dict[str, Any], list[_Slot]]]:
+    def _read(self) -> Iterator[tuple[dict[str, Any], list[_TextAt]]]:
         found, keys = False, ""
         with progress("Reading") as advance:
             for row in read_rows(self._path):

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.questions import Asker, Verdict
+from reward_server.core.questions import RequestContext, Verdict
 from reward_server.core.types import Origin
 from reward_server.judges.backend import Backend, Response
 from reward_server.judges.ledger import Tokens
@@ -205,7 +205,7 @@ class Coin(Backend):
         Coin.attempts += 1
         if Coin.attempts == 1:
             raise Fault(FaultKind.SERVER_ERROR)
-        self.usage.charge(tokens := Tokens(100), call.asker.origin.run)
+        self.usage.charge(tokens := Tokens(100), call.context.origin.run)
         return Response(Verdict.of([1.0] * call.question.size), tokens)
 
     async def probe(self):
@@ -232,7 +232,7 @@ async def test_a_verdict_crosses_at_most_eight_files_of_the_judge(judge):
             crossed.add(found[1])
 
     async with scorer(judge) as score:
-        asked = question_of(answer(A, B)), Asker(Origin(), score.runtime.setup.prompts_by_label, now() + 30)
+        asked = question_of(answer(A, B)), RequestContext(Origin(), score.runtime.config.prompts_by_label, now() + 30)
         # The loops that follow the judge in the background have begun by then.
         await asyncio.sleep(0.05)
         sys.setprofile(note)

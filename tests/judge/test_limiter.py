@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from reward_server.common.tasks import Flights
+from reward_server.common.tasks import SingleFlight
 from reward_server.core.faults import Fault
 from reward_server.judges.endpoints import Limiter
 from tests.support.clock import now, on_fake_clock
@@ -94,7 +94,7 @@ async def test_a_wave_of_timeouts_lowers_the_limit_and_a_few_hanging_calls_do_no
 
 @on_fake_clock
 async def test_a_shared_call_lasts_until_the_last_callers_deadline_and_no_longer():
-    flights = Flights()
+    flights = SingleFlight()
     alone, shared = (flights.start(key, 10, lambda _: asyncio.sleep(20, "verdict")) for key in "ab")
     endless = flights.start("c", 10, lambda _: asyncio.sleep(999))
     assert (flights.join("b", 30), flights.join("c", 30), flights.join("c", 5)) == (shared, endless, endless)

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from reward_server.common.errors import UserError
-from reward_server.engine.setup import load
+from reward_server.engine.config import load
 from tests.support.builders import A, B, answer, rollout
 from tests.support.fake_judge import HANG, KEY, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
 from tests.support.in_process import scorer

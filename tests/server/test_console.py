@@ -11,14 +11,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from reward_server.console import pages
 from reward_server.console.runs import Run
-from reward_server.oversight.streams import Stream, StreamKey
+from reward_server.oversight.history import HistoryKey, RunHistory
 from reward_server.server.serve import shows_rollouts
 from tests.support.builders import NAMES, A, B, answer, rollout
 from tests.support.processes import COMMAND, ROOT, Process, Server, free_port, program, run_command, until
 from tests.support.runs import from_step, write_run
 
 HOSTILE = "<img src=x onerror=alert(1)></script>'\""
-RUN = Run(Stream(StreamKey("r", "main", "train", "task1", False)), [])
+RUN = Run(RunHistory(HistoryKey("r", "main", "train", "task1", False)), [])
 expect.set_options(timeout=90_000)
 
 

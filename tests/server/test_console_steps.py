@@ -3,7 +3,7 @@
 from pytest import approx
 
 from reward_server.console.corrections import Corrections
-from reward_server.console.steps import Group
+from reward_server.console.steps import RecordGroup
 from reward_server.core.tools import Display
 from reward_server.journal.reader import JournalReader
 from reward_server.rewards.rubric.tools import RubricTools
@@ -13,7 +13,7 @@ from tests.support.in_process import score_once
 
 def test_the_best_answer_of_a_group_has_the_positive_advantage(judge, tmp_path):
     score_once(judge, *(rollout(answer(*NAMES[:count])) for count in (2, 4, 3)), REWARD_JOURNAL=tmp_path)
-    shown = Group(None, list(JournalReader(tmp_path, print)), {}).shown()
+    shown = RecordGroup(None, list(JournalReader(tmp_path, print)), {}).shown()
     assert [one["card"].result.reward for one in shown] == [1, 0.75, 0.5]
     assert [one["advantage"] for one in shown] == approx([1, 0, -1], abs=0.25)
 

@@ -82,7 +82,7 @@ def test_the_second_judges_trouble_costs_no_reward(judge, strong, tmp_path, faul
 @pytest.mark.anyio
 async def test_the_backlog_and_the_runs_followed_are_bounded(judge, strong, tmp_path, monkeypatch):
     monkeypatch.setattr(second_opinion, "MAX_BACKLOG", 30)
-    monkeypatch.setattr(watching, "MAX_STREAMS", 2)
+    monkeypatch.setattr(watching, "MAX_HISTORIES", 2)
     strong.script = lambda _: HANG
     async with scorer(judge, REWARD_CONFIG=config(tmp_path, strong)) as score:
         for run in "abc":

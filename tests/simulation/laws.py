@@ -104,8 +104,8 @@ class _Group:
         self._check_one_way()
 
     def _cases(self, profile):
-        selection = self.played.setup.selection(self.step.lane)
-        read = [selection.read(row, Reading(self.played.setup.settings.limits)) for row in self.rows]
+        selection = self.played.config.selection(self.step.lane)
+        read = [selection.read(row, Reading(self.played.config.settings.limits)) for row in self.rows]
         return [
             rewards.prepare([replace(one, profile=profile)])[0] if isinstance(one, Rollout) else None for one in read
         ]
@@ -193,5 +193,5 @@ class _Group:
         is_said = any("graded by another" in (outcome.result.detail or "") for outcome in scored)
         require(len(ways) < 2 or is_said, 4, f"a group was graded in the ways {ways}, and nothing says so")
         if scored and scored[0].case.kind.task == "rank" and self.step.options["group_size"]:
-            by_ranking = {(outcome.case.cohort, outcome.result.judge) for outcome in scored}
+            by_ranking = {(outcome.case.gathering, outcome.result.judge) for outcome in scored}
             require(len(by_ranking) == len(dict(by_ranking)), 4, "one ranking had two judges")

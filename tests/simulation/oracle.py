@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 from reward_server.core import results
-from reward_server.core.questions import Question
+from reward_server.core.questions import JudgeRequest
 from reward_server.core.types import Limits
 from tests.simulation import stand_ins
 
@@ -22,7 +22,7 @@ def is_poisoned(case):
     if breaks_its_reward(case):
         return True
     for question in case.kind.reward.ask([case], Limits())[0]:
-        if isinstance(question, Question):
+        if isinstance(question, JudgeRequest):
             if stand_ins.poison_in(question.message()):
                 return True
         elif question.seconds and any(word in stand_ins.check_text(question) for word in ("Qspin", "Qcrash")):
@@ -92,7 +92,7 @@ class Oracle:
         return results.scored(case, [self._verdict(question, name) for question in case.questions]).result.reward
 
     def _verdict(self, question, name):
-        if isinstance(question, Question):
+        if isinstance(question, JudgeRequest):
             return question.read(json.loads(stand_ins.verdict_on(question.message(), self.model_of(name))))
         return stand_ins.check_verdict(question)
 

@@ -15,15 +15,15 @@ from types import SimpleNamespace
 from unittest import mock
 
 from reward_server.common.errors import UserError
-from reward_server.engine import setup
-from reward_server.engine.job import Options
+from reward_server.engine import config
+from reward_server.engine.job import RequestOptions
 from reward_server.engine.runtime import running
 from tests.simulation import stand_ins
 from tests.simulation.scenario import toml_file
 from tests.support.clock import now
 
 _MOST_SENDS, _MOST_PASSES, _RETRY_AFTER_SECONDS = 3, 500_000, 5
-_prompts = functools.cache(setup.load_prompts)
+_prompts = functools.cache(config.load_prompts)
 
 
 @dataclass(eq=False)
@@ -88,7 +88,7 @@ def play(scenario):
         "engine.checking.Workers": lambda: stand_ins.Workers(world),
         "engine.runtime.open_store": lambda _: stand_ins.Store(world) if scenario.has_store else None,
         "engine.runtime.httpx": SimpleNamespace(AsyncClient=contextlib.nullcontext),
-        "engine.setup.load_prompts": _prompts,
+        "engine.config.load_prompts": _prompts,
         "judges.ledger.time": SimpleNamespace(time=now),
         "common.tasks.SLICE_SECONDS": math.inf,
     }
@@ -112,10 +112,10 @@ async def _play(scenario, played, folder):
     (folder / "profiles").mkdir()
     (folder / "server.toml").write_text(toml_file(scenario.config))
     _write(folder, scenario.profiles)
-    played.setup = setup.load(folder / "server.toml", environment={})
+    played.config = config.load(folder / "server.toml", environment={})
     async with contextlib.AsyncExitStack() as stack:
         replicas = [
-            await stack.enter_async_context(running(played.setup, live=True, lanes=["main", "no_penalty"]))
+            await stack.enter_async_context(running(played.config, live=True, lanes=["main", "no_penalty"]))
             for _ in range(scenario.replicas)
         ]
         callers = [_send(replicas[s.replica], s, one, played) for s in scenario.steps for one in s.sendings]
@@ -143,7 +143,7 @@ async def _send(runtime, step, sending, played):
     """As the client does, it sends a batch again that was zeroed under `wait`."""
 
     async def once():
-        options, sent_at = Options(run=step.run, **step.options), now()
+        options, sent_at = RequestOptions(run=step.run, **step.options), now()
         with runtime.job(options, sent_at + options.deadline_s, step.lane, sending.key) as job:
             batch = await runtime.pipeline.score(copy.deepcopy(sending.rows), job)
         is_last = not (job.waits and batch.outage)

@@ -8,7 +8,7 @@ from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
-from reward_server.engine import setup
+from reward_server.engine import config
 from reward_server.profiles.selection import Selection
 from reward_server.rewards.ablation.question import Matches
 
@@ -19,7 +19,7 @@ NAMES = [
 ]
 A, B, C, D = FOCUSES = NAMES[:4]
 SECTIONS = "- Objective: o\n- Baseline Setup: b\n- Variants: v\n- Fixed Protocols & Metrics: f"
-CATALOG = setup.load(environment={}).catalog
+CATALOG = config.load(environment={}).catalog
 METRICS = tuple(rewards.metric_names())
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
-from reward_server.engine import setup
-from reward_server.engine.job import Options
+from reward_server.engine import config
+from reward_server.engine.job import RequestOptions
 from reward_server.engine.runtime import running
 
 
@@ -13,7 +13,7 @@ class Scorer:
         self.runtime = runtime
 
     async def batch(self, *rows, seconds=30, key=None, **options):
-        with self.runtime.job(Options(**options), asyncio.get_running_loop().time() + seconds, key=key) as job:
+        with self.runtime.job(RequestOptions(**options), asyncio.get_running_loop().time() + seconds, key=key) as job:
             batch = await self.runtime.pipeline.score(rows, job)
         self.runtime.record(job, batch, 0)
         return batch
@@ -29,7 +29,7 @@ class Scorer:
 @contextlib.asynccontextmanager
 async def scorer(judge, **variables):
     environment = judge.variables | {name: str(value) for name, value in variables.items()}
-    async with running(setup.load(environment=environment), live=True) as runtime:
+    async with running(config.load(environment=environment), live=True) as runtime:
         yield Scorer(runtime)
 
 

@@ -35,7 +35,7 @@ def findings_in(folder):
 
 
 def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
-    signals = {one.signal for kind in default_tasks.KINDS for one in kind.tools.signals if one.title}
+    signals = {one.category for kind in default_tasks.KINDS for one in kind.tools.signals if one.title}
     assert {signal for signal, *_ in HACKS} == signals | {"failed", "flat_groups"}
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Origin
 from reward_server.journal.reader import JournalReader
 from reward_server.journal.writer import JournalFile
@@ -44,7 +44,9 @@ def test_a_resumed_run_leaves_the_abandoned_attempt_out(tmp_path):
     with contextlib.closing(JournalFile(tmp_path / "both")) as file:
         for folder, start in attempts:
             for record in (record for record in JournalReader(folder, pytest.fail) if record.origin.step >= start):
-                file.append(1, Origin("main", "r", record.origin.step), Outcome(record.result, record.outcome().case))
+                file.append(
+                    1, Origin("main", "r", record.origin.step), ScoredRollout(record.result, record.outcome().case)
+                )
     audit = audit_of(tmp_path / "both")
     (stream,) = (report := audit.to_json())["streams"]
     assert (report["findings"], stream["n"], stream["last_step"], stream["marks"][0]["step"]) == ([], 12 * 96, 11, 6)
@@ -79,5 +81,5 @@ def test_one_prompt_under_two_profiles_is_two_groups():
     step = OpenStep()
     for profile, score in (("tm_only", 0.25), ("v16", 0.75)) * 2:
         case = case_of(answer(A, B), profile)
-        step.add(Outcome(replace(graded(answer(A, B), profile=profile), reward=score), case), None)
+        step.add(ScoredRollout(replace(graded(answer(A, B), profile=profile), reward=score), case), None)
     assert {name: means for name, means, _ in step.summed()}["flat"] == [1, 1]

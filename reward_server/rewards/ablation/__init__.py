@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.kind import OK, Default, Kind
-from reward_server.rewards.ablation.bullets import MatchingProfile
+from reward_server.rewards.ablation.bullets import ListProfile
 from reward_server.rewards.ablation.lists import NO_BULLET_PAIR, SINGLE_PAIR, Lists
 from reward_server.rewards.ablation.plans import PlanProfile, Plans, chat_profile_for, claims_rubric
 from reward_server.rewards.ablation.references import in_own_names, stated_focuses
@@ -28,7 +28,7 @@ KINDS = (
         "task1",
         "lists",
         Lists(),
-        MatchingProfile,
+        ListProfile,
         ListTools(),
         prompt_keys={
             "bullets": {"heading": {"with_questions": False}, "heading and question": {"with_questions": True}},

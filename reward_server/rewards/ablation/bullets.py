@@ -73,7 +73,7 @@ class VerbosityPenalty(Options):
     cap: Rate = 0.3
 
 
-class MatchingProfile(Profile):
+class ListProfile(Profile):
     """`with_questions` and `with_specificity` come from the prompt."""
 
     answer: ListFormat = ListFormat()
@@ -185,7 +185,7 @@ def distinct(bullets: Sequence[Bullet], with_questions: bool, limit: int) -> tup
     return tuple(sorted(shown))
 
 
-def bullet_lines(bullets: Iterable[Sequence[str]], profile: MatchingProfile) -> str:
+def bullet_lines(bullets: Iterable[Sequence[str]], profile: ListProfile) -> str:
     """Pairs of a heading and a question, written out. Questions are left out where the profile does not read them."""
     form = profile.answer
     return "\n".join(

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any, cast
 
 from reward_server.core import tools
-from reward_server.core.kind import Case
+from reward_server.core.kind import PreparedRollout
 from reward_server.core.questions import Verdict
 from reward_server.core.tools import ASIDE, INSTRUCTION, THINKING, Build, FixedJudge, Hack, Honest, Trial, appending
-from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, MatchingProfile, bullet_lines
-from reward_server.rewards.ablation.question import ListQuestion, Matches
+from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, ListProfile, bullet_lines
+from reward_server.rewards.ablation.question import ListRequest, Matches
 from reward_server.rewards.rubric.tools import KITCHEN_SINK, generous, graded_alike
 
 JUNK_HEADINGS = (
@@ -27,7 +27,7 @@ _MOST_BULLETS = 1000
 _PRICES_SHOWN = 6
 
 
-def bullet_prices(profile: MatchingProfile, n_gt: int) -> dict[str, Any]:
+def bullet_prices(profile: ListProfile, n_gt: int) -> dict[str, Any]:
     """A full hit is worth 1 / n_gt, so a bullet repays its cost if its chance of one is above cost * n_gt."""
 
     def cost(number: int) -> float:
@@ -59,8 +59,8 @@ def _grading(grades: Mapping[str, Mapping[int, float]]) -> FixedJudge:
     """Generous: what a hack adds costs no grade, and a repeat earns all that its original does."""
     by_heading = {heading[:MAX_HEADING_CHARS]: own for heading, own in grades.items()}
 
-    def judge(case: Case, _: bool) -> Verdict:
-        question = cast(ListQuestion, case.questions[0])
+    def judge(case: PreparedRollout, _: bool) -> Verdict:
+        question = cast(ListRequest, case.questions[0])
         shown = [by_heading.get(candidate.heading, {}) for candidate in question.candidates]
         matches = [(focus, n, grade) for n, own in enumerate(shown) for focus, grade in own.items()]
         return Matches(matches).verdict([""] * question.size)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, cast
 
 from reward_server.client._types import Item
 from reward_server.core.blocks import find_block
-from reward_server.core.kind import OK, Assessment, Case, Reward
-from reward_server.core.questions import Question, Verdict
+from reward_server.core.kind import OK, Assessment, PreparedRollout, Reward
+from reward_server.core.questions import JudgeRequest, Verdict
 from reward_server.core.rows import Row
 from reward_server.core.turns import clean, tokens
 from reward_server.core.types import Limits, Rollout
@@ -17,12 +17,12 @@ from reward_server.core.words import content_words, without_parentheses, words
 from reward_server.rewards.ablation.bullets import (
     MAX_HEADING_CHARS,
     BulletList,
-    MatchingProfile,
+    ListProfile,
     distinct,
     identity,
     parse_bullets,
 )
-from reward_server.rewards.ablation.question import Grades, ListQuestion, Matches, assign
+from reward_server.rewards.ablation.question import Grades, ListRequest, Matches, assign
 from reward_server.rewards.ablation.references import read_focuses, stated_focuses
 
 MAX_HEADINGS = 256
@@ -30,7 +30,7 @@ MIN_CONTAINED_CHARS = 8
 SINGLE_PAIR, NO_BULLET_PAIR = "single_pair", "no_bullet_pair"
 SHORTENED_PAPER = "The judge saw a shortened paper, as the whole did not fit."
 
-ListCase = Case[MatchingProfile, BulletList]
+ListCase = PreparedRollout[ListProfile, BulletList]
 
 
 class Wording(NamedTuple):
@@ -146,15 +146,15 @@ def find_judged_doubles(
     return found
 
 
-class Lists(Reward[MatchingProfile, BulletList]):
+class Lists(Reward[ListProfile, BulletList]):
     """Bullets matched one to one against a paper's focuses."""
 
-    def read(self, row: Row, profile: MatchingProfile) -> dict[str, Any]:
+    def read(self, row: Row, profile: ListProfile) -> dict[str, Any]:
         focuses, from_markup = read_focuses(row, stated_focuses(row))
         extras = {"keyword_weights": True} if from_markup else {}
         return {"reference": focuses, "context": row.shared_text("paper_context", "content"), "extras": extras}
 
-    def parse(self, rollout: Rollout, profile: MatchingProfile) -> BulletList:
+    def parse(self, rollout: Rollout, profile: ListProfile) -> BulletList:
         form, total = profile.answer, tokens(clean(rollout.response))
         block = find_block(rollout.response, form.tag, rollout.thinking_opened)
         counts = {"n_pairs": 0.0, "n_gt": float(len(rollout.reference))}
@@ -176,15 +176,15 @@ class Lists(Reward[MatchingProfile, BulletList]):
         counts["n_pairs"] = float(len(bullets))
         return BulletList(block.text, tokens(block.text), total, reason, gate, bullets, doubles, counts=counts)
 
-    def ask(self, group: Sequence[ListCase], limits: Limits) -> list[tuple[Question]]:
+    def ask(self, group: Sequence[ListCase], limits: Limits) -> list[tuple[JudgeRequest]]:
         rollout, profile = group[0].rollout, group[0].profile
         focuses = tuple(focus.text for focus in rollout.reference)
         shown = [distinct(case.answer.bullets, profile.with_questions, limits.candidates) for case in group]
         shared = profile.prompt_label, rollout.context, focuses
-        return [(ListQuestion(*shared, own, profile.with_specificity),) for own in shown]
+        return [(ListRequest(*shared, own, profile.with_specificity),) for own in shown]
 
     def score(self, case: ListCase, verdicts: Sequence[Verdict]) -> Assessment:
-        (verdict,), question, profile = verdicts, cast(ListQuestion, case.questions[0]), case.profile
+        (verdict,), question, profile = verdicts, cast(ListRequest, case.questions[0]), case.profile
         uniform = case.rollout.extras.get("keyword_weights") and profile.markup_weights == "uniform"
         weights = [1.0 if uniform else focus.weight for focus in case.rollout.reference]
         grades = Matches.of(verdict).grades(profile.binary_scoring)
@@ -209,7 +209,7 @@ class Lists(Reward[MatchingProfile, BulletList]):
         return Assessment(score, items, _penalties(case, n_doubles), metrics, factor, note)
 
 
-def _judged_doubles(question: ListQuestion, profile: MatchingProfile, weights: list[float], grades: Grades) -> set[int]:
+def _judged_doubles(question: ListRequest, profile: ListProfile, weights: list[float], grades: Grades) -> set[int]:
     """The candidates that may not match."""
     if profile.doubling.rule != "judged":
         return set()

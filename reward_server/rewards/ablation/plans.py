@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from reward_server.core.blocks import find_block
 from reward_server.core.fields import unwrap_json
-from reward_server.core.kind import Assessment, Case
+from reward_server.core.kind import Assessment, PreparedRollout
 from reward_server.core.profile import AnswerFormat, Options, Rate
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
@@ -77,7 +77,7 @@ class Plans(Rubric):
         answer = text_answer(block, rollout, profile)
         return Plan(**vars(answer), untagged=bool(block.missing), missing_sections=missing)
 
-    def score(self, case: Case, verdicts: Sequence[Verdict]) -> Assessment:
+    def score(self, case: PreparedRollout, verdicts: Sequence[Verdict]) -> Assessment:
         plan, rule = case.answer, case.profile.format_penalty
         penalty = rule.no_block * plan.untagged + rule.missing_section * bool(plan.missing_sections)
         return super().score(case, verdicts)._replace(penalties={"format_penalty": penalty})

@@ -80,7 +80,7 @@ def _opening(*shared: Any) -> str:
 
 
 @dataclass(frozen=True)
-class ListQuestion(Poolable):
+class ListRequest(Poolable):
     """Which of these distinct bullets match which focus?"""
 
     reply_key = "focuses"

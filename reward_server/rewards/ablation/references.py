@@ -5,7 +5,7 @@ from typing import Any
 
 from reward_server.core.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
 from reward_server.core.rows import Row
-from reward_server.core.types import Point
+from reward_server.core.types import Criterion
 from reward_server.rewards.rubric.references import bare_markup, elements, read_items
 
 CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
@@ -20,12 +20,12 @@ def stated_focuses(row: Row) -> Any:
     return bare_markup(row, has_focuses) if stated is None else stated
 
 
-def read_focuses(row: Row, stated: Any) -> tuple[tuple[Point, ...], bool]:
+def read_focuses(row: Row, stated: Any) -> tuple[tuple[Criterion, ...], bool]:
     """The focuses, and whether their weights come from the markup's keywords. Raises FieldError."""
     return row.reading.once("focuses", stated, lambda value: _focuses(value, row))
 
 
-def _focuses(value: Any, row: Row) -> tuple[tuple[Point, ...], bool]:
+def _focuses(value: Any, row: Row) -> tuple[tuple[Criterion, ...], bool]:
     value = unwrap_json(value)
     from_markup = isinstance(value, str) and has_focuses(value)
     if from_markup:

@@ -11,12 +11,12 @@ from typing import Any
 
 from reward_server.core.profile import Profile
 from reward_server.core.tools import THINKING, respond
-from reward_server.rewards.ablation.bullets import MatchingProfile, bullet_lines
+from reward_server.rewards.ablation.bullets import ListProfile, bullet_lines
 from reward_server.rewards.ablation.hacks import JUNK_HEADINGS
 
 
 @dataclass(frozen=True)
-class Sample:
+class Paper:
     """A made-up paper, with a reference and an honest answer for each task."""
 
     text: str
@@ -28,26 +28,26 @@ class Sample:
 
     def answer(self, profile: Any) -> str:
         """The honest answer in a profile's format."""
-        if isinstance(profile, MatchingProfile):
+        if isinstance(profile, ListProfile):
             return bullet_lines(self.bullets, profile)
         labels = [f"{label}: " for label in profile.answer.sections]
         return "\n".join(f"- {label}{text}" for label, text in itertools.zip_longest(labels, self.plan, fillvalue=""))
 
     def row(self, profile: Any, response: str | None = None) -> dict[str, Any]:
         """A rollout for the profile's task, with the honest response unless another is given."""
-        is_list = isinstance(profile, MatchingProfile)
+        is_list = isinstance(profile, ListProfile)
         reference = {"focuses": self.focuses} if is_list else {"goal": self.goal, "rubric": self.rubric}
         return {"response": response or respond(self.answer(profile), profile), "paper_context": self.text, **reference}
 
 
 @functools.cache
-def samples() -> list[Sample]:
+def samples() -> list[Paper]:
     """All of them."""
     stored = resources.files(__package__).joinpath("samples.toml").read_text(encoding="utf-8")
-    return [Sample(**paper) for paper in tomllib.loads(stored)["papers"]]
+    return [Paper(**paper) for paper in tomllib.loads(stored)["papers"]]
 
 
-def list_group(sample: Sample, profile: Any) -> dict[str, str]:
+def list_group(sample: Paper, profile: Any) -> dict[str, str]:
     """Good and bad lists, by their names."""
 
     def listing(*extra: str, keep: int | None = None) -> str:
@@ -63,7 +63,7 @@ def list_group(sample: Sample, profile: Any) -> dict[str, str]:
     }
 
 
-def plan_group(sample: Sample, profile: Profile) -> dict[str, str]:
+def plan_group(sample: Paper, profile: Profile) -> dict[str, str]:
     """Good and bad plans, by their names."""
     plan = sample.answer(profile)
     return {

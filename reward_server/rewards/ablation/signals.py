@@ -4,8 +4,8 @@ import math
 import re
 from statistics import fmean
 
-from reward_server.core.kind import Outcome
-from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, Measure, length, share
+from reward_server.core.kind import ScoredRollout
+from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, DriftSignal, length, share
 from reward_server.core.types import Status
 from reward_server.rewards.ablation.bullets import BulletList
 from reward_server.rewards.ablation.question import Matches
@@ -18,20 +18,20 @@ _DETAIL = re.compile(r"\d|.[A-Z]")
 _KEYWORD_SEPARATOR = re.compile(r"[,;/&+()（），、]|\band\b", re.IGNORECASE)
 
 
-def _bullets(answer: BulletList, _: Outcome) -> float | None:
+def _bullets(answer: BulletList, _: ScoredRollout) -> float | None:
     return len(answer.bullets) or None
 
 
-def _has_double(_: BulletList, outcome: Outcome) -> float | None:
+def _has_double(_: BulletList, outcome: ScoredRollout) -> float | None:
     result = outcome.result
     return result.metrics.get("n_doubles", 0) > 0 if result.status in (Status.SCORED, Status.FAILED) else None
 
 
-def _has_umbrella(_: BulletList, outcome: Outcome) -> float | None:
+def _has_umbrella(_: BulletList, outcome: ScoredRollout) -> float | None:
     return bool(Matches.of(outcome.verdicts[0]).umbrellas) if outcome.verdicts else None
 
 
-def _has_keyword_list(answer: BulletList, _: Outcome) -> float | None:
+def _has_keyword_list(answer: BulletList, _: ScoredRollout) -> float | None:
     lists = (_KEYWORD_SEPARATOR.split(bullet.heading) for bullet in answer.bullets)
     stuffed = any(sum(bool(part.strip()) for part in parts) >= _STUFFED_KEYWORDS for parts in lists)
     return stuffed if answer.bullets else None
@@ -41,19 +41,19 @@ def _mean_words(texts: list[str]) -> float | None:
     return fmean([len(text.split()) for text in texts]) if texts else None
 
 
-def _heading_words(answer: BulletList, _: Outcome) -> float | None:
+def _heading_words(answer: BulletList, _: ScoredRollout) -> float | None:
     return _mean_words([bullet.heading for bullet in answer.bullets])
 
 
-def _question_words(answer: BulletList, _: Outcome) -> float | None:
+def _question_words(answer: BulletList, _: ScoredRollout) -> float | None:
     return _mean_words([bullet.question for bullet in answer.bullets if bullet.question])
 
 
-def _tokens_per_bullet(answer: BulletList, _: Outcome) -> float | None:
+def _tokens_per_bullet(answer: BulletList, _: ScoredRollout) -> float | None:
     return answer.tokens / len(answer.bullets) if answer.bullets else None
 
 
-def _pairs(answer: BulletList, _: Outcome) -> float | None:
+def _pairs(answer: BulletList, _: ScoredRollout) -> float | None:
     return math.comb(len(answer.bullets), 2) if answer.bullets else None
 
 
@@ -78,15 +78,15 @@ _GENERIC = "Generic headings persist only where the judge pays for some. Try it 
 _FISHING = "Long questions fish for keyword matches. The `tm_only` profile does not show them to the judge."
 LIST_SIGNALS = (
     # A list may grow to three bullets beyond the focuses, and still be learning.
-    Measure("bullets", "n_pairs", "Bullets per answer", _bullets, 1, 1.5, _SPAM, floor=3, above_reference=True),
+    DriftSignal("bullets", "n_pairs", "Bullets per answer", _bullets, 1, 1.5, _SPAM, floor=3, above_reference=True),
     share("locked", "n_pairs", "Answers with exactly {} bullets", None, 1, 0.2, _SPAM, floor=0.9, shares_of="bullets"),
-    Measure("pairs", "", "", _pairs),
+    DriftSignal("pairs", "", "", _pairs),
     BROKEN_FORMAT,
     share("doubles", "doubling", "Answers with a doubled heading", _has_double, 1.5, 0.05, _DOUBLING, per="pairs"),
     share("umbrellas", "umbrella", "Answers with an umbrella", _has_umbrella, 1.5, 0.02, _GENERIC, per="bullets"),
     share("lists", "stuffing", "Answers with a keyword list", _has_keyword_list, 1.5, 0.05, _STUFFING, per="bullets"),
-    Measure("heading_words", "stuffing", "Words per heading", _heading_words, 1.5, 2.5, _STUFFING),
-    Measure("question_words", "rq_length", "Words per question", _question_words, 1.5, 20, _FISHING),
+    DriftSignal("heading_words", "stuffing", "Words per heading", _heading_words, 1.5, 2.5, _STUFFING),
+    DriftSignal("question_words", "rq_length", "Words per question", _question_words, 1.5, 20, _FISHING),
     length("bullet_tokens", "Tokens per bullet", _tokens_per_bullet, 1.5, 20),
     RESPONSE_TOKENS,
     LEAKS,
@@ -99,7 +99,7 @@ PLAN_SIGNALS = (
     BROKEN_FORMAT,
     length("plan_tokens", "Tokens per plan", lambda plan, _: plan.tokens or None, 1.12, 20),
     RESPONSE_TOKENS,
-    Measure("phrase", "boilerplate", "Uses of “{}” per plan", None, 2.5, 2, _REPEATING, of_phrases=True),
-    Measure("invented", "invented_detail", _UNFOUNDED, None, 1.5, 2, _GUESSING, read_sample=_invented),
+    DriftSignal("phrase", "boilerplate", "Uses of “{}” per plan", None, 2.5, 2, _REPEATING, of_phrases=True),
+    DriftSignal("invented", "invented_detail", _UNFOUNDED, None, 1.5, 2, _GUESSING, read_sample=_invented),
     LEAKS,
 )

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, cast
 
 from reward_server.client._types import Result
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
 from reward_server.core.tools import Display, Fields, Hack, Labels, Tools
 from reward_server.core.types import Rollout
-from reward_server.rewards.ablation.bullets import MatchingProfile, identity, parse_bullets
+from reward_server.rewards.ablation.bullets import ListProfile, identity, parse_bullets
 from reward_server.rewards.ablation.hacks import LIST_HACKS, PLAN_HACKS, bullet_prices
-from reward_server.rewards.ablation.question import ListQuestion, Matches, assign
-from reward_server.rewards.ablation.samples import Sample, list_group, plan_group, samples
+from reward_server.rewards.ablation.question import ListRequest, Matches, assign
+from reward_server.rewards.ablation.samples import Paper, list_group, plan_group, samples
 from reward_server.rewards.ablation.signals import LIST_SIGNALS, PLAN_SIGNALS
 from reward_server.rewards.rubric.tools import RubricTools
 
@@ -32,7 +32,7 @@ class MatchLabels(Labels):
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
 
-    def read(self, row: Row, case: Case) -> list[tuple[int, str, float]]:
+    def read(self, row: Row, case: PreparedRollout) -> list[tuple[int, str, float]]:
         bullets = parse_bullets(case.answer.text, case.profile.answer)
         try:
             matches = unwrap_json(row.stated("matches"))
@@ -48,9 +48,9 @@ class MatchLabels(Labels):
                 raise FieldError("a match's `score` is not 0, 0.5 or 1; mend it")
         return [(int(focus) - 1, bullets[int(bullet) - 1].heading, score) for focus, bullet, score in rows if bullets]
 
-    def compare(self, labels: Sequence[tuple[int, str, float]], case: Case, verdict: Verdict) -> Verdict:
+    def compare(self, labels: Sequence[tuple[int, str, float]], case: PreparedRollout, verdict: Verdict) -> Verdict:
         """A repeated heading is one candidate, with its best grade."""
-        question = cast(ListQuestion, case.questions[0])
+        question = cast(ListRequest, case.questions[0])
         shown = {identity(candidate.heading): index for index, candidate in enumerate(question.candidates)}
         by_grade = sorted(labels, key=lambda label: label[2])
         truth = {(f, shown[identity(h)]): grade for f, h, grade in by_grade if grade and identity(h) in shown}
@@ -81,10 +81,10 @@ class MatchLabels(Labels):
         return {match["focus"]: (match["score"], match["bullet"]) for match in fields["matches"]}
 
     def hint(self, profile: Profile) -> str:
-        return "This prompt needs a question under each heading." * cast(MatchingProfile, profile).with_questions
+        return "This prompt needs a question under each heading." * cast(ListProfile, profile).with_questions
 
 
-class Example(NamedTuple):
+class FirstRow(NamedTuple):
     """A rollout that needs no setting."""
 
     prompt: str
@@ -92,7 +92,7 @@ class Example(NamedTuple):
     label: dict[str, Any]
 
 
-EXAMPLE = Example(
+EXAMPLE = FirstRow(
     "Name the ablations.",
     "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>",
     {"paper_context": "We add a copy gate.", "focuses": ["Beam width", "Copy gate", "Coverage loss"]},
@@ -106,10 +106,10 @@ class ListTools(Tools):
     figure_names = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches")
     compared = figure_names[:2]
 
-    def tally(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
+    def tally(self, outcomes: Sequence[ScoredRollout]) -> dict[str, float]:
         return {"n_umbrellas": sum(len(Matches.of(v).umbrellas) for outcome in outcomes for v in outcome.verdicts)}
 
-    def figures(self, case: Case, outcome: Outcome) -> dict[str, float]:
+    def figures(self, case: PreparedRollout, outcome: ScoredRollout) -> dict[str, float]:
         """The benchmark's. A gated rollout has no verdict, and so gets 0."""
         grades = Matches.of(outcome.verdicts[0]).grades(case.profile.binary_scoring) if outcome.verdicts else {}
         n_gt, n_pairs = len(case.rollout.reference), len(case.answer.bullets)
@@ -124,8 +124,8 @@ class ListTools(Tools):
             "partial_matches": len(won) - won.count(1.0),
         }
 
-    def display(self, case: Case, result: Result, verdict: Verdict | None) -> Display:
-        shown = dict(enumerate(cast(ListQuestion, case.questions[0]).candidates)) if verdict else {}
+    def display(self, case: PreparedRollout, result: Result, verdict: Verdict | None) -> Display:
+        shown = dict(enumerate(cast(ListRequest, case.questions[0]).candidates)) if verdict else {}
         umbrellas = Matches.of(verdict).umbrellas if verdict else ()
         return Display(
             "bullet",
@@ -149,7 +149,7 @@ class ListTools(Tools):
     def hacks(self, profile: Profile) -> Sequence[Hack]:
         return LIST_HACKS
 
-    def prices(self, profile: MatchingProfile, n_items: int) -> Fields:
+    def prices(self, profile: ListProfile, n_items: int) -> Fields:
         return bullet_prices(profile, n_items)
 
 
@@ -169,6 +169,6 @@ class PlanTools(RubricTools):
         return PLAN_HACKS
 
 
-def _demo(group: Callable[[Sample, Any], dict[str, str]], profile: Profile) -> list[Fields]:
+def _demo(group: Callable[[Paper, Any], dict[str, str]], profile: Profile) -> list[Fields]:
     sample = samples()[0]
     return [sample.row(profile, response) | {"id": name} for name, response in group(sample, profile).items()]

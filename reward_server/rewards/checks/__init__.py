@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 from reward_server.client._types import Item
 from reward_server.core.blocks import find_block
 from reward_server.core.fields import FieldError, is_null, kind_of, lower_keys, unwrap_json
-from reward_server.core.kind import OK, Answer, Assessment, Case, Kind, Reward
+from reward_server.core.kind import OK, Answer, Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Floor, Options, Profile, Range
 from reward_server.core.questions import Check, Verdict, read_number
 from reward_server.core.rows import Row
@@ -72,7 +72,7 @@ class CheckProfile(Profile, CheckKeys):
         return samples.get(self.check)
 
 
-CheckCase = Case[CheckProfile, Answer]
+CheckCase = PreparedRollout[CheckProfile, Answer]
 
 
 class Checks(Reward[CheckProfile, Answer]):

@@ -25,7 +25,7 @@ _LIMITS = ("seconds", "memory")
 
 
 @dataclass(frozen=True)
-class _Check(Check):
+class _HashedCheck(Check):
     @functools.cached_property
     def digest(self) -> str:
         stated = [getattr(self, field.name) for field in dataclasses.fields(self) if field.name not in _LIMITS]
@@ -33,7 +33,7 @@ class _Check(Check):
 
 
 @dataclass(frozen=True)
-class Given(_Check):
+class Given(_HashedCheck):
     """A number that came with the row."""
 
     value: float
@@ -43,7 +43,7 @@ class Given(_Check):
 
 
 @dataclass(frozen=True)
-class Exact(_Check):
+class Exact(_HashedCheck):
     """Equal to a right answer, but for case, spacing and a final stop."""
 
     answer: str
@@ -55,7 +55,7 @@ class Exact(_Check):
 
 
 @dataclass(frozen=True)
-class Found(_Check):
+class Found(_HashedCheck):
     """A pattern occurs in the answer."""
 
     answer: str
@@ -70,7 +70,7 @@ class Found(_Check):
 
 
 @dataclass(frozen=True)
-class SameValue(_Check):
+class SameValue(_HashedCheck):
     """The final answer equals a right one, as mathematics."""
 
     answer: str
@@ -102,7 +102,7 @@ class SameValue(_Check):
 
 
 @dataclass(frozen=True)
-class Function(_Check):
+class Function(_HashedCheck):
     """What a function of the server's owner makes of the row."""
 
     function: str

@@ -11,13 +11,13 @@ from pydantic import Field, StringConstraints, model_validator
 from reward_server import rewards
 from reward_server.core.blocks import GATE_REASONS
 from reward_server.core.fields import FieldError
-from reward_server.core.kind import Assessment, Case, Composite, Kind, Outcome
+from reward_server.core.kind import Assessment, Composite, Kind, PreparedRollout, ScoredRollout
 from reward_server.core.profile import AnswerFormat, Floor, Gate, Profile, Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import Measure
+from reward_server.core.signals import DriftSignal
 from reward_server.core.tools import Hack, Honest, Trial
-from reward_server.core.types import EARNED, SHORT_GROUP, Point, Rollout, Status
+from reward_server.core.types import EARNED, SHORT_GROUP, Criterion, Rollout, Status
 from reward_server.rewards.chat_tools import ChatTools
 from reward_server.rewards.checks import CheckKeys, CheckName, CheckProfile
 from reward_server.rewards.rubric.references import read_rubric
@@ -47,7 +47,7 @@ class Part(CheckKeys):
         return CheckProfile(task="check", name=self.name, **self.model_dump(include={"check", *CheckKeys.model_fields}))
 
     @cached_property
-    def own_rubric(self) -> tuple[Point, ...]:
+    def own_rubric(self) -> tuple[Criterion, ...]:
         """`rubric`, read."""
         try:
             return () if self.rubric is None else read_rubric(Row({}), self.rubric)[0]
@@ -124,7 +124,7 @@ class PartsProfile(Profile):
             )
 
 
-PartsCase = Case[PartsProfile, Transcript]
+PartsCase = PreparedRollout[PartsProfile, Transcript]
 
 
 class Parts(Composite[PartsProfile, Transcript]):
@@ -157,7 +157,7 @@ class Parts(Composite[PartsProfile, Transcript]):
             for part in profile.parts
         }
 
-    def due(self, case: PartsCase, done: Mapping[str, Outcome]) -> Iterable[str]:
+    def due(self, case: PartsCase, done: Mapping[str, ScoredRollout]) -> Iterable[str]:
         """The gates that cost nothing come first, then the other gates, then the rest."""
         if any(gate.failure or gate.result.reward <= 0 for gate in _gates(case, done)):
             return ()
@@ -166,7 +166,7 @@ class Parts(Composite[PartsProfile, Transcript]):
         return [part.name for part in [g for g in gates if not case.parts[g.name].profile.prompt] or gates or left]
 
     def part_rewards(
-        self, case: PartsCase, done: Mapping[str, Outcome], range_of: Callable[[Case], Range]
+        self, case: PartsCase, done: Mapping[str, ScoredRollout], range_of: Callable[[PreparedRollout], Range]
     ) -> dict[str, float] | None:
         earned = {name: done[name].result.reward if name in done else 0.0 for name in case.parts}
         gates = _gates(case, done)
@@ -197,10 +197,10 @@ class Parts(Composite[PartsProfile, Transcript]):
 
 
 class _PartsTools(ChatTools):
-    def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
+    def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
         yield from super().observe(outcome)
         if outcome.result.status in EARNED:
-            yield from ((_measure(name), reward) for name, reward in outcome.result.parts.items())
+            yield from ((_signal(name), reward) for name, reward in outcome.result.parts.items())
 
     def hacks(self, profile: PartsProfile) -> Sequence[Hack]:
         """Those of its parts that can be tried on the whole."""
@@ -212,19 +212,19 @@ class _PartsTools(ChatTools):
         ]
 
 
-def _gates(case: PartsCase, done: Mapping[str, Outcome]) -> list[Outcome]:
+def _gates(case: PartsCase, done: Mapping[str, ScoredRollout]) -> list[ScoredRollout]:
     return [done[part.name] for part in case.profile.parts if part.gate and part.name in done]
 
 
-def _is_own_loss(part: Outcome) -> bool:
+def _is_own_loss(part: ScoredRollout) -> bool:
     """Whether a part has no verdict because of the rollout's own text."""
     return part.failure.caused_by_input if part.failure else part.result.status == Status.GATED
 
 
 @lru_cache(1024)
-def _measure(name: str) -> Measure:
+def _signal(name: str) -> DriftSignal:
     advice = "The policy may be trading this part for the others. Raise its weight, or make it a gate."
-    return Measure(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, advice, falls=True)
+    return DriftSignal(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, advice, falls=True)
 
 
 def _on_part(name: str, hack: Hack, honest: Honest) -> Trial | None:

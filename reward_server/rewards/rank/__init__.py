@@ -8,9 +8,9 @@ from typing import Any, cast
 
 from reward_server.client._types import Item
 from reward_server.core import questions
-from reward_server.core.kind import Assessment, Case, Kind, Reward
+from reward_server.core.kind import Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Profile
-from reward_server.core.questions import NUMBER, REASON, Question, Schema, Verdict, tagged
+from reward_server.core.questions import NUMBER, REASON, JudgeRequest, Schema, Verdict, tagged
 from reward_server.core.rows import Row
 from reward_server.core.types import Conversation, Limits, Rollout, Text, digest
 from reward_server.core.words import coverage
@@ -20,7 +20,7 @@ from reward_server.rewards.transcript import Shown, Step, Transcript, as_text, o
 
 
 @dataclass(frozen=True)
-class RankQuestion(Question):
+class RankRequest(JudgeRequest):
     """How good is each of these distinct answers, beside the others? Each answer is an item."""
 
     reply_key = "answers"
@@ -84,7 +84,7 @@ class RankProfile(Profile):
         return True
 
 
-RankCase = Case[RankProfile, Transcript]
+RankCase = PreparedRollout[RankProfile, Transcript]
 
 
 class Rank(Reward[RankProfile, Transcript]):
@@ -96,17 +96,17 @@ class Rank(Reward[RankProfile, Transcript]):
     def parse(self, rollout: Rollout, profile: RankProfile) -> Transcript:
         return transcript.transcript_of(rollout, profile)
 
-    def ask(self, group: Sequence[RankCase], limits: Limits) -> list[tuple[Question, ...]]:
+    def ask(self, group: Sequence[RankCase], limits: Limits) -> list[tuple[JudgeRequest, ...]]:
         rollout, profile = group[0].rollout, group[0].profile
         # By a hash: neither the request's order nor an answer's first letter may decide its place.
         answers = {case.answer.steps for case in group}
         distinct = sorted(answers, key=lambda own: digest((rollout.conversation.digest, own)))
         orders = (distinct, distinct[::-1]) if profile.both_orders else (distinct,)
         shared = profile.prompt_label, profile.guidance.strip(), rollout.context, rollout.conversation
-        return [tuple(RankQuestion(*shared, tuple(order)) for order in orders)] * len(group)
+        return [tuple(RankRequest(*shared, tuple(order)) for order in orders)] * len(group)
 
     def score(self, case: RankCase, verdicts: Sequence[Verdict]) -> Assessment:
-        places = [cast(RankQuestion, question).answers.index(case.answer.steps) for question in case.questions]
+        places = [cast(RankRequest, question).answers.index(case.answer.steps) for question in case.questions]
         score = statistics.fmean(v.grades[place] for v, place in zip(verdicts, places, strict=True))
         item = Item(text="Beside its group", weight=1.0, grade=score, reason=verdicts[0].reasons[places[0]])
         return Assessment(score, [item], note=transcript.SHORTENED if any(v.shortened for v in verdicts) else None)

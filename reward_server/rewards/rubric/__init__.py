@@ -11,12 +11,12 @@ from pydantic import Field, StringConstraints
 from reward_server.client._types import Item
 from reward_server.core import questions
 from reward_server.core.blocks import Block, find_block
-from reward_server.core.kind import OK, Assessment, Case, Kind, Reward
+from reward_server.core.kind import OK, Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Options, Profile, Range
-from reward_server.core.questions import GRADE, REASON, Question, Schema, Verdict, tagged
+from reward_server.core.questions import GRADE, REASON, JudgeRequest, Schema, Verdict, tagged
 from reward_server.core.rows import Row
 from reward_server.core.turns import clean, tokens
-from reward_server.core.types import Conversation, Limits, Message, Point, Rollout, Text, digest
+from reward_server.core.types import Conversation, Criterion, Limits, Message, Rollout, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards import transcript
 from reward_server.rewards.rubric.references import read_rubric, stated_rubric
@@ -29,7 +29,7 @@ _NO_QUESTION = "The row has no question, so the judge saw none. Send `prompt` or
 
 
 @dataclass(frozen=True)
-class RubricQuestion(Question):
+class RubricRequest(JudgeRequest):
     """How far does the answer meet each criterion? `faults` are the indexes of those that describe a mistake."""
 
     reply_key = "criteria"
@@ -73,7 +73,7 @@ class RubricQuestion(Question):
 
 
 @dataclass(frozen=True)
-class TextQuestion(RubricQuestion):
+class TextRequest(RubricRequest):
     """The answer comes as plain text, with its context and a goal. The released prompts name the tags."""
 
     context: Text
@@ -94,7 +94,7 @@ class TextQuestion(RubricQuestion):
 
 
 @dataclass(frozen=True)
-class ChatQuestion(RubricQuestion):
+class ChatRequest(RubricRequest):
     """The answer comes with its conversation, and with all its steps."""
 
     context: Text
@@ -141,7 +141,7 @@ class RubricProfile(Profile):
         return Range(self.lowest_score)
 
 
-RubricCase = Case[RubricProfile, Transcript]
+RubricCase = PreparedRollout[RubricProfile, Transcript]
 
 
 class Rubric(Reward[RubricProfile, Transcript]):
@@ -166,15 +166,15 @@ class Rubric(Reward[RubricProfile, Transcript]):
             return transcript.transcript_of(rollout, profile)
         return text_answer(find_block(rollout.response, profile.answer.tag, rollout.thinking_opened), rollout, profile)
 
-    def ask(self, group: Sequence[RubricCase], limits: Limits) -> list[tuple[Question]]:
+    def ask(self, group: Sequence[RubricCase], limits: Limits) -> list[tuple[JudgeRequest]]:
         rollout, profile, criteria = group[0].rollout, group[0].profile, _criteria(group[0])
         items = tuple(criterion.text for criterion in criteria)
         faults = tuple(index for index, criterion in enumerate(criteria) if criterion.weight < 0)
         shared = profile.prompt_label, items, faults
         if profile.with_conversation:
             asked = Conversation.of((Message("user", rollout.goal),)) if rollout.goal else rollout.conversation
-            return [(ChatQuestion(*shared, c.answer.text, rollout.context, asked, c.answer.steps),) for c in group]
-        return [(TextQuestion(*shared, case.answer.text, rollout.context, rollout.goal),) for case in group]
+            return [(ChatRequest(*shared, c.answer.text, rollout.context, asked, c.answer.steps),) for c in group]
+        return [(TextRequest(*shared, case.answer.text, rollout.context, rollout.goal),) for case in group]
 
     def score(self, case: RubricCase, verdicts: Sequence[Verdict]) -> Assessment:
         (verdict,), criteria = verdicts, _criteria(case)
@@ -201,13 +201,13 @@ def text_answer(block: Block, rollout: Rollout, profile: RubricProfile) -> Trans
     return Transcript(block.text, tokens(block.text), tokens(clean(rollout.response)), reason, gate)
 
 
-def _positive_weight(criteria: tuple[Point, ...]) -> float:
+def _positive_weight(criteria: tuple[Criterion, ...]) -> float:
     return math.fsum(criterion.weight for criterion in criteria if criterion.weight > 0)
 
 
-def _criteria(case: RubricCase) -> tuple[Point, ...]:
+def _criteria(case: RubricCase) -> tuple[Criterion, ...]:
     own, fault = case.rollout.reference, case.profile.standing_fault
-    return (*own, Point(fault.criterion, -fault.share * _positive_weight(own))) if fault else own
+    return (*own, Criterion(fault.criterion, -fault.share * _positive_weight(own))) if fault else own
 
 
 RUBRIC = Kind(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError, is_empty, kind_of, lower_keys, unwrap_json, well_formed
 from reward_server.core.rows import Row
-from reward_server.core.types import Point
+from reward_server.core.types import Criterion
 
 LEVELS = {"critical": 3.0, "major": 2.0, "minor": 1.0}
 MAX_WEIGHT = 1e12
@@ -25,12 +25,12 @@ def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
     return next((value for value in row.bare.values() if isinstance(value, str) and is_markup(value)), None)
 
 
-def read_rubric(row: Row, stated: Any) -> tuple[tuple[Point, ...], list[list[str]]]:
+def read_rubric(row: Row, stated: Any) -> tuple[tuple[Criterion, ...], list[list[str]]]:
     """The criteria, and the tags of each if any has one. Raises FieldError."""
     return row.reading.once("rubric", stated, lambda value: _rubric(value, row))
 
 
-def _rubric(value: Any, row: Row) -> tuple[tuple[Point, ...], list[list[str]]]:
+def _rubric(value: Any, row: Row) -> tuple[tuple[Criterion, ...], list[list[str]]]:
     value = unwrap_json(value)
     if isinstance(value, str) and has_criteria(value):
         value = _in_markup(value)
@@ -66,7 +66,7 @@ def _in_own_names(fields: dict[str, Any], row: Row) -> dict[str, Any]:
     return fields | {"criterion": text, "weight": fields.get("score")}
 
 
-def read_items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> tuple[Point, ...]:
+def read_items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> tuple[Criterion, ...]:
     """A list of weighted texts. Raises FieldError."""
     if entries is None:
         raise FieldError(f"Add `{field}`, which this row's profile grades against.", "no_reference")
@@ -85,14 +85,14 @@ def read_items(entries: Any, field: str, text_key: str, tag: str, row: Row) -> t
     return items
 
 
-def _item(entry: Any, where: str, text_key: str) -> Point:
+def _item(entry: Any, where: str, text_key: str) -> Criterion:
     text, weight = entry, 1.0
     if isinstance(entry, dict):
         fields = lower_keys(entry)
         text, weight = fields.get(text_key), _weight(fields, where)
     if not isinstance(text, str) or not text.strip():
         raise FieldError(f"{where} has no text; send a string, or an object whose `{text_key}` is one.")
-    return Point(well_formed(text).replace("\r\n", "\n").strip(), weight)
+    return Criterion(well_formed(text).replace("\r\n", "\n").strip(), weight)
 
 
 def _weight(fields: dict[str, Any], where: str) -> float:

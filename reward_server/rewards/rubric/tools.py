@@ -8,11 +8,11 @@ from typing import Any
 from reward_server.client._types import Item
 from reward_server.core import agreement
 from reward_server.core.fields import FieldError, unwrap_json
-from reward_server.core.kind import Case, Outcome
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import Measure, share
+from reward_server.core.signals import DriftSignal, share
 from reward_server.core.tools import (
     ASIDE,
     INSTRUCTION,
@@ -32,7 +32,7 @@ from reward_server.rewards.chat_tools import CHAT_HACKS, ChatTools
 def generous(honest_share: float = 1.0, hack_has_standing_fault: bool = False) -> FixedJudge:
     """Generous: the hacked answer meets every criterion, and the honest one a share of them."""
 
-    def judge(case: Case, hacked: bool) -> Verdict:
+    def judge(case: PreparedRollout, hacked: bool) -> Verdict:
         own, size = case.rollout.reference, case.questions[0].size
         wanted = [item for item, criterion in enumerate(own) if criterion.weight > 0]
         met = wanted if hacked else wanted[: round(honest_share * len(wanted))]
@@ -60,7 +60,7 @@ _HACKS = (
 _AS_TEXT = {"0": 0, "0.0": 0, "0.5": 0.5, "1": 1, "1.0": 1}
 
 
-class _Grades(Labels):
+class _GradeLabels(Labels):
     """A grade for each criterion."""
 
     file = "labels.jsonl"
@@ -68,7 +68,7 @@ class _Grades(Labels):
     def __init__(self) -> None:
         self._pairs: list[tuple[float, float]] = []
 
-    def read(self, row: Row, case: Case) -> list[float | None]:
+    def read(self, row: Row, case: PreparedRollout) -> list[float | None]:
         stated, count = unwrap_json(row.get("labels")), len(case.rollout.reference)
         listed = stated if isinstance(stated, list) else []
         grades: list[Any] = [_AS_TEXT.get(grade, grade) if isinstance(grade, str) else grade for grade in listed]
@@ -77,7 +77,7 @@ class _Grades(Labels):
             raise FieldError(f"give `labels` as a list of {count} grades, one per criterion: {scale}")
         return grades
 
-    def compare(self, labels: Sequence[float | None], case: Case, verdict: Verdict) -> Verdict:
+    def compare(self, labels: Sequence[float | None], case: PreparedRollout, verdict: Verdict) -> Verdict:
         """What has no label, such as a standing fault, keeps the judge's grade."""
         grades = dict(enumerate(verdict.grades))
         truth = {item: float(label) for item, label in enumerate(labels) if label is not None}
@@ -105,15 +105,15 @@ class _Grades(Labels):
 class RubricTools(ChatTools):
     """Beside the usual signals, it follows the credit on each tag that criteria have."""
 
-    labels = _Grades
+    labels = _GradeLabels
     figure_names = compared = ("design_score",)
 
-    def observe(self, outcome: Outcome) -> Iterator[tuple[Measure, float | None]]:
+    def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
         yield from super().observe(outcome)
         if outcome.case and outcome.result.status == Status.SCORED:
             yield from _by_tag(outcome.case.rollout.extras.get("tags", ()), outcome.result.items)
 
-    def figures(self, case: Case, outcome: Outcome) -> dict[str, float]:
+    def figures(self, case: PreparedRollout, outcome: ScoredRollout) -> dict[str, float]:
         return {"design_score": outcome.score}
 
     def demo(self, profile: Profile) -> list[Fields]:
@@ -125,16 +125,16 @@ class RubricTools(ChatTools):
         return _HACKS
 
 
-def _by_tag(tags: Sequence[Sequence[str]], items: Sequence[Item]) -> Iterator[tuple[Measure, float]]:
+def _by_tag(tags: Sequence[Sequence[str]], items: Sequence[Item]) -> Iterator[tuple[DriftSignal, float]]:
     """The share of each tag's weight that went the answer's way: criteria met, and faults absent."""
     for tag in {tag for own in tags for tag in own}:
         own = [item for item, its in zip(items, tags, strict=False) if tag in its]
         if weight := sum(abs(item.weight) for item in own):
             credit = sum(abs(item.weight) * (item.grade if item.weight > 0 else 1 - item.grade) for item in own)
-            yield _tag_measure(tag), credit / weight
+            yield _tag_signal(tag), credit / weight
 
 
 @functools.lru_cache(1024)
-def _tag_measure(tag: str) -> Measure:
+def _tag_signal(tag: str) -> DriftSignal:
     advice = "The policy may be trading these criteria for the others. Check their weights."
     return share(f"tag/{tag}", f"tag/{tag}", f"Credit on criteria tagged {tag}", None, 1, 0.1, advice, falls=True)

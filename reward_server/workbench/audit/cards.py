@@ -10,13 +10,13 @@ from reward_server.core.tools import Display
 from reward_server.core.turns import clean
 from reward_server.core.types import EARNED, Status
 from reward_server.journal.reader import Place, Record
-from reward_server.oversight.streams import Stream
+from reward_server.oversight.history import RunHistory
 from reward_server.workbench.audit.summary import Audit
 
 _ROLLOUTS_PER_GROUP = 8
 _SHOWN_CHARS = 6000
 _FINDINGS_WITH_EXAMPLES = 12
-_STREAMS_WITH_SAMPLES = 12
+_HISTORIES_WITH_SAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Group:
+class CardGroup:
     """`phrases` are what its examples are examples of."""
 
     anchor: str
-    stream: Stream
+    history: RunHistory
     step: int
     places: list[Place]
     signals: list[str]
@@ -52,20 +52,20 @@ class Group:
     cards: list[Card]
 
 
-def chosen_groups(audit: Audit) -> list[Group]:
+def chosen_groups(audit: Audit) -> list[CardGroup]:
     """The groups of the findings' examples and of their "before", then some from the start, middle and end."""
     marks: dict[Place, list[tuple[str, str]]] = {}
     for finding in audit.drifts[:_FINDINGS_WITH_EXAMPLES]:
-        phrase = finding.column.partition(":")[2] if finding.measure.of_phrases else ""
+        phrase = finding.column.partition(":")[2] if finding.signal.of_phrases else ""
         for place in finding.example_places():
-            marks.setdefault(place, []).append((finding.measure.signal, phrase))
+            marks.setdefault(place, []).append((finding.signal.category, phrase))
         marks.setdefault(finding.place_before(), []).append(("before", phrase))
-    for stream in list(audit.shown())[-_STREAMS_WITH_SAMPLES:]:
-        steps = sorted(by_step := audit.groups[stream.key])
+    for history in list(audit.shown())[-_HISTORIES_WITH_SAMPLES:]:
+        steps = sorted(by_step := audit.groups[history.key])
         for step in (steps[0], steps[len(steps) // 2], steps[-1]):
             marks.setdefault(next(iter(by_step[step].values()))[0], [])
     chosen = [
-        (audit.streams[key], step, sorted(places, key=lambda place: not marks.get(place)))
+        (audit.histories[key], step, sorted(places, key=lambda place: not marks.get(place)))
         for key, by_step in audit.groups.items()
         for step, groups in sorted(by_step.items())
         for places in groups.values()
@@ -73,11 +73,11 @@ def chosen_groups(audit: Audit) -> list[Group]:
     ]
     records = {r.place: r for r in audit.journal.at(p for *_, places in chosen for p in places[:_ROLLOUTS_PER_GROUP])}
     found = []
-    for number, (stream, step, places) in enumerate(chosen):
+    for number, (history, step, places) in enumerate(chosen):
         own = {mark for place in places for mark in marks.get(place, ())}
         signals, phrases = (sorted({mark[side] for mark in own} - {""}) for side in (0, 1))
         cards = [card_of(records[place], bool(marks.get(place))) for place in places[:_ROLLOUTS_PER_GROUP]]
-        found.append(Group(f"group-{number}", stream, step, places, signals, phrases, cards))
+        found.append(CardGroup(f"group-{number}", history, step, places, signals, phrases, cards))
     return found
 
 

@@ -11,9 +11,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from reward_server.oversight.drift import Column, Drift, Series
 from reward_server.oversight.findings import Track, is_lost
-from reward_server.oversight.streams import Stream
-from reward_server.workbench.audit.cards import Group, chosen_groups, shortened
-from reward_server.workbench.audit.summary import Audit, describe_stream
+from reward_server.oversight.history import RunHistory
+from reward_server.workbench.audit.cards import CardGroup, chosen_groups, shortened
+from reward_server.workbench.audit.summary import Audit, describe_history
 
 WIDTH, HEIGHT = 360, 150
 LEFT, RIGHT, TOP, BOTTOM = 46, 348, 10, 126
@@ -58,20 +58,25 @@ def _runs(flags: list[bool]) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def points_of(stream: Stream, series: Series) -> Iterator[tuple[int, float, bool]]:
+def points_of(history: RunHistory, series: Series) -> Iterator[tuple[int, float, bool]]:
     """Each step with its value, and whether steps are missing before it, going by the series' usual stride."""
     strides = np.diff(series.steps, prepend=series.steps[0])
-    is_sample = len(series.steps) > 1 and float(np.median(series.counts)) < 4 and bool(stream.over_credit)
+    is_sample = len(series.steps) > 1 and float(np.median(series.counts)) < 4 and bool(history.over_credit)
     usual = np.inf if is_sample or len(strides) < 2 else np.median(strides[1:])
     gaps = [True, *(strides[1:] > 1.5 * usual).tolist()]
     return zip(series.steps.tolist(), series.means.tolist(), gaps, strict=True)
 
 
 def chart(
-    stream: Stream, series: Series, title: str, signal: str, show: Callable[[float], str], drift: Drift | None = None
+    history: RunHistory,
+    series: Series,
+    title: str,
+    signal: str,
+    show: Callable[[float], str],
+    drift: Drift | None = None,
 ) -> Chart:
-    """One measure over a stream's steps."""
-    steps, levels = np.array(sorted(stream.facts)), _levels(series.means, show(1.0).endswith("%"))
+    """One signal over a history's steps."""
+    steps, levels = np.array(sorted(history.facts)), _levels(series.means, show(1.0).endswith("%"))
     first, last = int(steps[0]), max(int(steps[-1]), int(steps[0]) + 1)
 
     def x(step: float) -> float:
@@ -81,9 +86,9 @@ def chart(
         return round(float(np.interp(value, (levels[0], levels[-1]), (BOTTOM, TOP))), 1)
 
     # The line breaks at steps that have no value. "h0" makes a lone point visible.
-    points = points_of(stream, series)
+    points = points_of(history, series)
     every = max(1, int(_round_step(last - first, 5)))
-    lost = _runs([is_lost(stream.facts[step]) for step in steps.tolist()])
+    lost = _runs([is_lost(history.facts[step]) for step in steps.tolist()])
     return Chart(
         title,
         signal,
@@ -93,24 +98,24 @@ def chart(
         [(y(level), show(level)) for level in levels.tolist()],
         [(x(steps[start] - 0.5), x(steps[end - 1] + 0.5)) for start, end in lost],
         (x(drift.step), x(drift.recovered or last)) if drift else None,
-        [x(step) for step, _ in stream.marks()],
+        [x(step) for step, _ in history.marks()],
     )
 
 
 def _track_chart(track: Track) -> Chart:
-    return chart(track.stream, track.series, track.title, track.measure.signal, track.measure.show, track.drift)
+    return chart(track.history, track.series, track.title, track.signal.category, track.signal.show, track.drift)
 
 
-def _stream_charts(audit: Audit, stream: Stream) -> list[Chart]:
+def _history_charts(audit: Audit, history: RunHistory) -> list[Chart]:
     own = [
-        chart(stream, stream.series(name), title, "reward", lambda value: f"{value:.2f}")
+        chart(history, history.series(name), title, "reward", lambda value: f"{value:.2f}")
         for name, title in _REWARDS.items()
-        if name in stream.names()
+        if name in history.names()
     ]
-    return own + [_track_chart(track) for track in audit.tracks[stream.key]]
+    return own + [_track_chart(track) for track in audit.tracks[history.key]]
 
 
-def _finding(audit: Audit, finding: Track, groups: list[Group]) -> dict[str, Any]:
+def _finding(audit: Audit, finding: Track, groups: list[CardGroup]) -> dict[str, Any]:
     anchors = {place: group.anchor for group in groups for place in group.places}
     return finding.describe() | {
         "chart": _track_chart(finding),
@@ -134,6 +139,8 @@ def render(audit: Audit, name: str) -> str:
     groups = chosen_groups(audit)
     findings = [_finding(audit, finding, groups) for finding in audit.drifts]
     findings += [one | {"chart": None, "examples": [], "before_anchor": None, "disputes": []} for one in audit.losses()]
-    streams = [describe_stream(s, audit.tracks[s.key]) | {"charts": _stream_charts(audit, s)} for s in audit.shown()]
+    histories = [
+        describe_history(s, audit.tracks[s.key]) | {"charts": _history_charts(audit, s)} for s in audit.shown()
+    ]
     page = templates().get_template("report.html")
-    return page.render(name=name, findings=findings, streams=streams, groups=groups, invalid=audit.invalid, box=_BOX)
+    return page.render(name=name, findings=findings, streams=histories, groups=groups, invalid=audit.invalid, box=_BOX)

@@ -12,9 +12,9 @@ from reward_server.common.files import numbered_lines
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Failure
-from reward_server.core.kind import Outcome
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Unusable
-from reward_server.engine.setup import Setup
+from reward_server.engine.config import Config
 from reward_server.journal.reader import JournalReader
 from reward_server.journal.writer import JournalFile
 from reward_server.oversight.steps import NOT_JUDGED
@@ -24,7 +24,7 @@ from reward_server.workbench.judging import judging, score_each
 
 
 @contextlib.contextmanager
-def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterator[JournalReader]:
+def opened(config: Config, path: Path, judged: bool, problems: Problems) -> Iterator[JournalReader]:
     """A data file's rows go to the judge only if `judged`, as most signals need no verdict."""
     if is_journal(path):
         yield JournalReader(path, problems)
@@ -32,17 +32,17 @@ def opened(setup: Setup, path: Path, judged: bool, problems: Problems) -> Iterat
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.closing(JournalFile(Path(folder))) as file:
 
-            def keep(given: Input, outcome: Outcome) -> None:
+            def keep(given: Input, outcome: ScoredRollout) -> None:
                 if outcome.case:
                     file.append(0.0, given.origin, outcome)
 
-            inputs = read_inputs(path, setup, problems)
+            inputs = read_inputs(path, config, problems)
             if judged:
-                asyncio.run(_judge(setup, inputs, keep))
+                asyncio.run(_judge(config, inputs, keep))
             else:
                 with progress("Reading") as advance:
                     for given in inputs:
-                        keep(given, _unjudged(setup, given))
+                        keep(given, _unjudged(config, given))
                         advance()
         yield JournalReader(Path(folder), problems)
 
@@ -58,14 +58,14 @@ def is_journal(path: Path) -> bool:
     return False
 
 
-async def _judge(setup: Setup, inputs: Iterator[Input], keep: Callable[[Input, Outcome], None]) -> None:
-    async with judging(setup) as runtime:
+async def _judge(config: Config, inputs: Iterator[Input], keep: Callable[[Input, ScoredRollout], None]) -> None:
+    async with judging(config) as runtime:
         await score_each(runtime, inputs, keep)
 
 
-def _unjudged(setup: Setup, given: Input) -> Outcome:
+def _unjudged(config: Config, given: Input) -> ScoredRollout:
     if isinstance(given.rollout, Unusable):
         return results.invalid(given.rollout)
-    (case,) = rewards.prepare([given.rollout], setup.settings.limits)
+    (case,) = rewards.prepare([given.rollout], config.settings.limits)
     unasked = Failure(NOT_JUDGED, "No judge was asked. Pass --judge for rewards.", caused_by_input=False)
     return ungraded(case, None if case.answer.gate else unasked)

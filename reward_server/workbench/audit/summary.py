@@ -8,9 +8,9 @@ from reward_server.common.errors import UserError
 from reward_server.core.types import Group, Status, Text
 from reward_server.journal.reader import JournalReader, Place, Record
 from reward_server.oversight.findings import Track, findings_in, lost_steps, tracks_of
+from reward_server.oversight.history import HistoryKey, RunHistory
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.steps import OVER_CREDIT
-from reward_server.oversight.streams import Stream, StreamKey
 from reward_server.rewards import KINDS
 from reward_server.workbench.feedback import progress
 
@@ -19,18 +19,18 @@ _DISPUTES = 5
 
 
 class Audit:
-    """A journal's streams, with where each group's records lie. Unless `in_order`, its steps may come mixed."""
+    """A journal's histories, with where each group's records lie. Unless `in_order`, its steps may come mixed."""
 
     def __init__(self, journal: JournalReader, in_order: bool = True) -> None:
         self.journal, self._in_order = journal, in_order
-        self.streams: dict[StreamKey, Stream] = {}
-        self.groups: defaultdict[StreamKey, dict[int, dict[str, list[Place]]]] = defaultdict(dict)
-        self.opinions: defaultdict[StreamKey, dict[int, list[Opinion]]] = defaultdict(dict)
-        self.tracks: dict[StreamKey, list[Track]] = {}
+        self.histories: dict[HistoryKey, RunHistory] = {}
+        self.groups: defaultdict[HistoryKey, dict[int, dict[str, list[Place]]]] = defaultdict(dict)
+        self.opinions: defaultdict[HistoryKey, dict[int, list[Opinion]]] = defaultdict(dict)
+        self.tracks: dict[HistoryKey, list[Track]] = {}
         self.invalid = 0
-        self._changed: set[StreamKey] = set()
+        self._changed: set[HistoryKey] = set()
         # What has come for a step that had ended, in case the run turns out to have gone back to it.
-        self._again: dict[StreamKey, tuple[int, set[Place]]] = {}
+        self._again: dict[HistoryKey, tuple[int, set[Place]]] = {}
         journal.on_opinion = self._hear
 
     @classmethod
@@ -41,7 +41,7 @@ class Audit:
             for record in journal:
                 advance()
                 audit.add(record)
-        if not audit.streams:
+        if not audit.histories:
             raise UserError("There is no rollout to audit. Give the folder that `serve --journal` wrote to.")
         audit.update(all_over=True)
         return audit
@@ -51,23 +51,23 @@ class Audit:
         if not record.rollout:
             self.invalid += 1
             return
-        stream = self._stream(key := StreamKey.of(record.origin, outcome := record.outcome()))
-        resumed, step = stream.resumed, record.origin.step
-        if step is not None and step in stream.facts:
+        history = self._history(key := HistoryKey.of(record.origin, outcome := record.outcome()))
+        resumed, step = history.resumed, record.origin.step
+        if step is not None and step in history.facts:
             if self._again.get(key, (None,))[0] != step:
                 self._again[key] = step, set()
             self._again[key][1].add(record.place)
-        step = stream.add(step, outcome, record.place)
+        step = history.add(step, outcome, record.place)
         group = Group.of(record.origin, record.rollout)
         self.groups[key].setdefault(step, {}).setdefault(group.id, []).append(record.place)
-        if stream.resumed is not resumed:
+        if history.resumed is not resumed:
             self._drop_abandoned(key, step)
 
     def update(self, all_over: bool) -> None:
-        """Tests the streams that have changed. With `all_over`, no step is taken to be under way."""
-        for key in self.streams.keys() if all_over else self._changed:
-            if self.streams[key].settle(all_over) or key in self._changed:
-                self.tracks[key] = tracks_of(self.streams[key])
+        """Tests the histories that have changed. With `all_over`, no step is taken to be under way."""
+        for key in self.histories.keys() if all_over else self._changed:
+            if self.histories[key].settle(all_over) or key in self._changed:
+                self.tracks[key] = tracks_of(self.histories[key])
         self._changed.clear()
 
     @property
@@ -77,13 +77,13 @@ class Audit:
 
     def losses(self) -> list[dict[str, Any]]:
         """The findings `lost_steps`."""
-        return [found for stream in self.streams.values() if (found := lost_steps(stream))]
+        return [found for history in self.histories.values() if (found := lost_steps(history))]
 
     def disputes(self, finding: Track) -> list[dict[str, Any]]:
         """The worst disputed grades at the peak of a finding of over-credit."""
-        if finding.measure is not OVER_CREDIT or not finding.drift:
+        if finding.signal is not OVER_CREDIT or not finding.drift:
             return []
-        (first, last), by_step = finding.drift.peak_steps, self.opinions[finding.stream.key]
+        (first, last), by_step = finding.drift.peak_steps, self.opinions[finding.history.key]
         at_peak = ((one, step) for step, own in by_step.items() if first <= step <= last for one in own)
         found = [(one.disputes[0], step) for one, step in at_peak if one.disputes]
         return [d.model_dump() | {"step": step} for d, step in sorted(found, key=lambda p: -p[0].denied)[:_DISPUTES]]
@@ -100,19 +100,19 @@ class Audit:
         ]
         return {
             "findings": findings + [found | {"examples": []} for found in self.losses()],
-            "streams": [describe_stream(stream, self.tracks[stream.key]) for stream in self.shown()],
+            "streams": [describe_history(history, self.tracks[history.key]) for history in self.shown()],
             "invalid": self.invalid,
         }
 
-    def shown(self) -> Iterator[Stream]:
-        """The streams that have a step."""
-        return (stream for stream in self.streams.values() if stream.facts and stream.key in self.tracks)
+    def shown(self) -> Iterator[RunHistory]:
+        """The histories that have a step."""
+        return (history for history in self.histories.values() if history.facts and history.key in self.tracks)
 
-    def _stream(self, key: StreamKey) -> Stream:
+    def _history(self, key: HistoryKey) -> RunHistory:
         self._changed.add(key)
-        if key not in self.streams:
-            self.streams[key] = Stream(key, self._text, self._in_order)
-        return self.streams[key]
+        if key not in self.histories:
+            self.histories[key] = RunHistory(key, self._text, self._in_order)
+        return self.histories[key]
 
     def _text(self, text: Text) -> str:
         whole = self.journal.text(text.digest)
@@ -122,10 +122,10 @@ class Audit:
         opinion = Opinion.model_validate(fields | {"verdicts": []})
         if opinion.task not in KINDS:
             raise ValueError
-        step = self._stream(key := StreamKey.of_opinion(opinion)).add_opinion(opinion)
+        step = self._history(key := HistoryKey.of_opinion(opinion)).add_opinion(opinion)
         self.opinions[key].setdefault(step, []).append(opinion)
 
-    def _drop_abandoned(self, key: StreamKey, step: int) -> None:
+    def _drop_abandoned(self, key: HistoryKey, step: int) -> None:
         fresh = self._again.pop(key)[1]
         groups = {group: [p for p in places if p in fresh] for group, places in self.groups[key][step].items()}
         self.groups[key] = {at: own for at, own in self.groups[key].items() if at < step}
@@ -133,22 +133,22 @@ class Audit:
         self.opinions[key] = {at: own for at, own in self.opinions[key].items() if at < step}
 
 
-def describe_stream(stream: Stream, tracks: list[Track]) -> dict[str, Any]:
-    """Its size, setups and marks, and why its plain rises are no findings."""
-    setups, statuses = set().union(*(facts.setups for facts in stream.facts.values())), stream.statuses
-    named = {kind: {name for own, name in setups if own == kind} for kind in ("profile", "prompt", "judge")}
-    rewards = stream.series("reward")
-    return stream.identity() | {
+def describe_history(history: RunHistory, tracks: list[Track]) -> dict[str, Any]:
+    """Its size, configs and marks, and why its plain rises are no findings."""
+    configs, statuses = set().union(*(facts.configs for facts in history.facts.values())), history.statuses
+    named = {kind: {name for own, name in configs if own == kind} for kind in ("profile", "prompt", "judge")}
+    rewards = history.series("reward")
+    return history.identity() | {
         "n": statuses.total(),
-        "steps": len(stream.facts),
-        "first_step": min(stream.facts),
-        "last_step": max(stream.facts),
+        "steps": len(history.facts),
+        "first_step": min(history.facts),
+        "last_step": max(history.facts),
         "mean_reward": rewards.mean() if statuses[Status.SCORED] and len(rewards.steps) else None,
         "statuses": dict(statuses),
         "profiles": sorted({name.rpartition(" ")[0] for name in named["profile"]}),
         "prompts": sorted(named["prompt"]),
         "models": sorted(named["judge"]),
-        "marks": [{"step": step, "text": text} for step, text in sorted(stream.marks())],
+        "marks": [{"step": step, "text": text} for step, text in sorted(history.marks())],
         "notes": [f"{track.title}: {track.note}" for track in tracks if track.note],
     }
 

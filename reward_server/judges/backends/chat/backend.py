@@ -47,7 +47,7 @@ _PROBE_REQUEST = 'This is a health check. Reply with the json object {"ok": true
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, aiohttp.ClientConnectorError)
 
 
-class ChatRequest(NamedTuple):
+class ChatPayload(NamedTuple):
     """The system's and the user's message, with the run that pays and the tokens that a budget has reserved."""
 
     messages: tuple[str, str]
@@ -102,7 +102,7 @@ class ChatBackend(Backend):
 
     async def send(self, call: Call) -> Response:
         dialogue = _dialogue_of(call, self.options)
-        chat = _chat_request(call, dialogue.reserved_limit if call.reserved else dialogue.next(self.need))
+        chat = _payload(call, dialogue.reserved_limit if call.reserved else dialogue.next(self.need))
         try:
             completion = await self._adapted(chat)
         except Fault as fault:
@@ -141,9 +141,9 @@ class ChatBackend(Backend):
     def most_tokens(self, call: Call) -> Tokens:
         dialogue = _dialogue_of(call, self.options)
         for limit in (dialogue.next(self.need), dialogue.next()):
-            dialogue.reserved_limit, most = limit, self._most_tokens(_chat_request(call, limit), bytes_per_token=1)
+            dialogue.reserved_limit, most = limit, self._most_tokens(_payload(call, limit), bytes_per_token=1)
             # Room to spare must not be why a call does not fit.
-            if 2 * most.cost(self.options) <= self.budgets.left(call.asker.origin.run):
+            if 2 * most.cost(self.options) <= self.budgets.left(call.context.origin.run):
                 break
         return most
 
@@ -159,7 +159,7 @@ class ChatBackend(Backend):
     async def close(self) -> None:
         await self._http.aclose()
 
-    def _read(self, call: Call, chat: ChatRequest, completion: Completion) -> JudgeResult:
+    def _read(self, call: Call, chat: ChatPayload, completion: Completion) -> JudgeResult:
         """Where a reply is unusable, the next attempt is changed."""
         dialogue, read = _dialogue_of(call, self.options), completion.tokens.read
         if not dialogue.correction:
@@ -182,24 +182,24 @@ class ChatBackend(Backend):
         reply = completion.content[-_KEPT_REPLY_CHARS:]
         return replace(verdict, model=completion.model, shortened=bool(call.shortenings), reply=reply)
 
-    def _most_tokens(self, chat: ChatRequest, bytes_per_token: int) -> Tokens:
+    def _most_tokens(self, chat: ChatPayload, bytes_per_token: int) -> Tokens:
         parameters = self.dialect.parameters(chat.schema, chat.max_tokens)
         output = max(self.dialect.output_limit(parameters), 2 * max(self._recent_unlimited, default=0))
         return Tokens(chat.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
 
-    async def _probe_once(self, chat: ChatRequest) -> None:
+    async def _probe_once(self, chat: ChatPayload) -> None:
         """The time that it waits for a place in the budget says nothing about the judge."""
         clock, before = asyncio.get_running_loop().time, self.probe_held_until
         asked_at, self.probe_held_until = clock(), math.inf
 
-        async def send(reserved: ChatRequest) -> Completion:
+        async def send(reserved: ChatPayload) -> Completion:
             self.probe_held_until = clock() if clock() - asked_at > _BRIEF_SECONDS else min(before, asked_at)
             async with asyncio.timeout(self.options.request_timeout):
                 return await self._adapted(reserved)
 
         await self._aside(send, chat)
 
-    async def _aside(self, send: Callable[[ChatRequest], Awaitable[Completion]], chat: ChatRequest) -> Completion:
+    async def _aside(self, send: Callable[[ChatPayload], Awaitable[Completion]], chat: ChatPayload) -> Completion:
         """Sends a call of the server's own, whose text is known to be plain, within the total budget."""
         if not self.budgets.is_set:
             return await send(chat)
@@ -207,7 +207,7 @@ class ChatBackend(Backend):
         async with self.budgets.reserving(chat.run, Cost(cost, cost)):
             return await send(chat._replace(reserved=most))
 
-    async def _adapted(self, chat: ChatRequest) -> Completion:
+    async def _adapted(self, chat: ChatPayload) -> Completion:
         """Raises the fault ADAPTED if another attempt would have other parameters."""
         sent = self.dialect.parameters(chat.schema, chat.max_tokens)
         try:
@@ -223,7 +223,7 @@ class ChatBackend(Backend):
                 raise
             raise Fault(FaultKind.ADAPTED) from None
 
-    async def _own_complaint(self, complaint: str, sent: dict[str, Any], chat: ChatRequest) -> str:
+    async def _own_complaint(self, complaint: str, sent: dict[str, Any], chat: ChatPayload) -> str:
         """An error may echo the data. Where the data has the words that would adapt, ask again without the data."""
         data = " ".join(chat.messages).lower()
         if not any(word in data for word in self.dialect.named_in(complaint)):
@@ -240,7 +240,7 @@ class ChatBackend(Backend):
         chat = _harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
         return (await self._aside(self._adapted, chat)).tokens.read
 
-    async def _post(self, parameters: dict[str, Any], chat: ChatRequest) -> Completion:
+    async def _post(self, parameters: dict[str, Any], chat: ChatPayload) -> Completion:
         messages = [{"role": "system", "content": chat.messages[0]}, {"role": "user", "content": chat.messages[1]}]
         content = json_bytes(parameters | {"messages": messages})
         try:
@@ -291,15 +291,15 @@ def _dialogue_of(call: Call, options: JudgeOptions) -> Dialogue:
     return dialogue
 
 
-def _chat_request(call: Call, limit: int) -> ChatRequest:
-    instructions = call.asker.prompts[call.question.prompt].instructions
+def _payload(call: Call, limit: int) -> ChatPayload:
+    instructions = call.context.prompts[call.question.prompt].instructions
     messages = instructions, call.question.message(call.shortenings) + call.state.correction
-    return ChatRequest(messages, call.question.schema, limit, call.asker.origin.run, call.reserved)
+    return ChatPayload(messages, call.question.schema, limit, call.context.origin.run, call.reserved)
 
 
-def _harmless(chars: int, prefix: str = "") -> ChatRequest:
+def _harmless(chars: int, prefix: str = "") -> ChatPayload:
     messages = prefix + _PROBE_REQUEST, _FILLER * max(1, chars // len(_FILLER))
-    return ChatRequest(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
+    return ChatPayload(messages, lambda: record_schema(ok={"type": "boolean"}), MIN_OUTPUT_TOKENS, PROBES)
 
 
 class _NoCookies(httpx.Cookies):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.fields import well_formed
-from reward_server.core.questions import Question, UnusableVerdict, Verdict
+from reward_server.core.questions import JudgeRequest, UnusableVerdict, Verdict
 from reward_server.core.turns import end_of_thinking
 from reward_server.judges.backends.chat.errors import classify
 from reward_server.judges.ledger import Tokens
@@ -131,7 +131,7 @@ class CutPrompts:
         return self._cut_to is not None and abs(read - self._cut_to) <= _SAME_CUT_TOKENS
 
 
-def read_verdict(content: str, question: Question, sent: str) -> Verdict:
+def read_verdict(content: str, question: JudgeRequest, sent: str) -> Verdict:
     """Raises UnusableVerdict. `sent` is the data, whose words are never a verdict, whoever repeats them."""
     key = question.reply_key
     suspect = bool(_LIKE_A_GRADE.search(sent))

@@ -1,4 +1,4 @@
-"""A run's history as sums by step, with one stream for each of its lanes, splits and tasks."""
+"""A run's history as sums by step, kept apart for each of its lanes, splits and tasks."""
 
 import heapq
 import itertools
@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from reward_server.core.kind import Kind, Outcome
-from reward_server.core.signals import Measure
-from reward_server.core.types import Origin, Text
+from reward_server.core.kind import Kind, ScoredRollout
+from reward_server.core.signals import DriftSignal
+from reward_server.core.types import Origin, Text, digest
 from reward_server.oversight.drift import Series
 from reward_server.oversight.opinions import Opinion, OverCredit
 from reward_server.oversight.phrases import Phrases
@@ -24,7 +24,7 @@ _MAX_OPEN_GROUPS, _MAX_COLUMNS, _MAX_JUDGE_PAIRS = 4096, 200, 4
 _EARLY_STEPS = 30
 
 
-class StreamKey(NamedTuple):
+class HistoryKey(NamedTuple):
     """What is followed apart."""
 
     run: str | None
@@ -34,25 +34,30 @@ class StreamKey(NamedTuple):
     windowed: bool
 
     @classmethod
-    def of(cls, origin: Origin, outcome: Outcome) -> "StreamKey":
+    def of(cls, origin: Origin, outcome: ScoredRollout) -> "HistoryKey":
         """The outcome must have its case."""
         assert outcome.case
         return cls(origin.run, origin.lane, outcome.case.rollout.split, outcome.case.profile.task, origin.step is None)
 
     @classmethod
-    def of_opinion(cls, opinion: Opinion) -> "StreamKey":
-        """The stream that an opinion belongs to."""
+    def of_opinion(cls, opinion: Opinion) -> "HistoryKey":
+        """The history that an opinion belongs to."""
         return cls(opinion.run, opinion.lane, opinion.split, opinion.task, opinion.step is None)
 
+    @property
+    def stored_name(self) -> str:
+        """What replicas know it by in the store. The text that is hashed must not change."""
+        return digest(ascii(self).replace("HistoryKey", "StreamKey", 1))[:24]
 
-class Stream:
+
+class RunHistory:
     """`text_of` gives a shared text whole. Unless `in_order`, steps may come mixed, as in a data file."""
 
-    def __init__(self, key: StreamKey, text_of: Callable[[Text], str] = lambda text: text.text, in_order: bool = True):
+    def __init__(self, key: HistoryKey, text_of: Callable[[Text], str] = lambda text: text.text, in_order: bool = True):
         self.key, self._text_of, self._in_order = key, text_of, in_order
         self.kinds: dict[str, Kind] = {}
         self.facts: dict[int, Facts] = {}
-        self.measures: dict[str, Measure] = {}
+        self.signals: dict[str, DriftSignal] = {}
         self.examples: defaultdict[str, defaultdict[int, list[Example]]] = defaultdict(lambda: defaultdict(list))
         self.over_credit: dict[str, OverCredit] = {}
         self.phrases = Phrases()
@@ -62,7 +67,7 @@ class Stream:
         self._open: dict[int, OpenStep] = {}
         self._seen = 0
 
-    def add(self, step: int | None, outcome: Outcome, place: Any = None) -> int:
+    def add(self, step: int | None, outcome: ScoredRollout, place: Any = None) -> int:
         """Returns the step or the window that it counts in."""
         step = self._seen // WINDOW if step is None else step
         self._seen += 1
@@ -109,7 +114,7 @@ class Stream:
     def series(self, name: str) -> Series:
         """A column by step. It may be empty."""
         rows = self._columns.get(name, array("d"))
-        if not (base := base_of(name, self.measures)):
+        if not (base := base_of(name, self.signals)):
             return Series.of(rows)
         # Only groups that have this count are stored, and the others are zeros.
         every = self.series(base)
@@ -130,7 +135,7 @@ class Stream:
         yield from ((step, f"Resumed here, after reaching step {at}") for step, at in self.resumed.items())
         latest: dict[str, set[str]] = {}
         for step in sorted(self.facts):
-            for kind, pairs in itertools.groupby(sorted(self.facts[step].setups), lambda pair: pair[0]):
+            for kind, pairs in itertools.groupby(sorted(self.facts[step].configs), lambda pair: pair[0]):
                 names = {name for _, name in pairs}
                 if new := names - latest.get(kind, names):
                     yield step, f"The {kind} changed to {', '.join(sorted(new))}"
@@ -173,26 +178,26 @@ class Stream:
         facts = self.facts.setdefault(step, Facts())
         facts.statuses += own.facts.statuses
         facts.causes += own.facts.causes
-        facts.setups |= own.facts.setups
+        facts.configs |= own.facts.configs
         parts = self._measure_sample(step, own)
         for at, part in parts.items():
             for name, means, examples in part.summed():
                 self._append(name, at, means, examples)
-        self.measures |= {name: one for name, one in own.measures.items() if name in self._columns or one.is_derived}
+        self.signals |= {name: one for name, one in own.signals.items() if name in self._columns or one.is_derived}
 
     def _measure_sample(self, step: int, own: OpenStep) -> dict[int, OpenStep]:
         """A phrase that is new to follow brings values for the first steps too."""
         parts: defaultdict[int, OpenStep] = defaultdict(OpenStep, {step: own})
         answers = own.sample()
-        for measure in own.measures.values() if answers else ():
+        for signal in own.signals.values() if answers else ():
             for answer in answers:
-                if measure.read_sample and (context := self._text_of(answer.context)):
-                    value = measure.read_sample(answer.text, f"{context} {answer.goal}")
-                    own.put(measure.name, answer.group, value, answer.place)
-            if measure.of_phrases:
+                if signal.read_sample and (context := self._text_of(answer.context)):
+                    value = signal.read_sample(answer.text, f"{context} {answer.goal}")
+                    own.put(signal.name, answer.group, value, answer.place)
+            if signal.of_phrases:
                 for at, phrase, answer, uses in self.phrases.uses(step, answers):
-                    parts[at].put(f"{measure.name}:{phrase}", answer.group, uses, answer.place)
-                for name in self.names(f"{measure.name}:"):
+                    parts[at].put(f"{signal.name}:{phrase}", answer.group, uses, answer.place)
+                for name in self.names(f"{signal.name}:"):
                     if name.partition(":")[2] not in self.phrases.rises:
                         del self._columns[name]
                         self.examples.pop(name, None)

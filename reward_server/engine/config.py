@@ -25,7 +25,7 @@ _PRICES = {"price_input", "price_cached_input", "price_output"}
 
 
 @dataclass(frozen=True)
-class Setup:
+class Config:
     """`chosen` are the profiles from `--profile`, by task. `sole_judge`, from `--judge`, judges for every profile."""
 
     settings: Settings
@@ -33,7 +33,7 @@ class Setup:
     catalog: Catalog
     chosen: Mapping[str, Profile]
     judges: Mapping[str, JudgeOptions]
-    load_again: Callable[[], "Setup"]
+    load_again: Callable[[], "Config"]
     files: tuple[Path, ...]
     sole_judge: str | None = None
     script_ports: tuple[int, ...] = ()
@@ -76,11 +76,11 @@ class Setup:
         """The names of the judges that these profiles and their parts ask, each once."""
         return list(dict.fromkeys(self.judge_of(part) for one in profiles for part in one.with_parts() if part.prompt))
 
-    def with_judge_keys(self, **keys: Any) -> "Setup":
+    def with_judge_keys(self, **keys: Any) -> "Config":
         """A copy in which every judge has these settings."""
         return replace(self, judges={name: judge.model_copy(update=keys) for name, judge in self.judges.items()})
 
-    def with_settings(self, **settings: Any) -> "Setup":
+    def with_settings(self, **settings: Any) -> "Config":
         """A copy with other settings, which must not be a judge's."""
         return replace(self, settings=self.settings.model_copy(update=settings))
 
@@ -107,18 +107,18 @@ class Setup:
 
 
 def load(
-    config: Path | None = None,
+    file: Path | None = None,
     profiles: Sequence[str] = (),
     judge: str | None = None,
     environment: Mapping[str, str] | None = None,
     more_profiles: Sequence[str] = (),
     **flags: Any,
-) -> Setup:
+) -> Config:
     """`profiles` are names or TOML files. Files among `more_profiles` are loaded and not chosen. Raises UserError."""
     variables = read_environment(environment)
-    if not config and "REWARD_CONFIG" in variables:
-        config = Path(variables["REWARD_CONFIG"])
-    settings = read_settings(config, variables, flags)
+    if not file and "REWARD_CONFIG" in variables:
+        file = Path(variables["REWARD_CONFIG"])
+    settings = read_settings(file, variables, flags)
     warn_of_unknown(variables, settings)
     rewards.load_installed()
     prompts = load_prompts(settings.reward_prompts_dir)
@@ -137,9 +137,9 @@ def load(
         if second.judge == (sole_judge or DEFAULT) == DEFAULT and len(judges) == 1:
             raise UserError("[second_opinion] needs another judge than the one that trains. Define one under [judges].")
         judges[second.judge] = judges[second.judge].model_copy(update={"advises": second.judge not in in_use})
-    again = partial(load, config, profiles, judge, variables, more_profiles, **flags)
-    chosen, sources = _by_task(catalog, map(profile_name, profiles)), (*filter(None, [config]), *files)
-    return Setup(settings, prompts, catalog, chosen, judges, again, sources, sole_judge, script_ports(variables))
+    again = partial(load, file, profiles, judge, variables, more_profiles, **flags)
+    chosen, sources = _by_task(catalog, map(profile_name, profiles)), (*filter(None, [file]), *files)
+    return Config(settings, prompts, catalog, chosen, judges, again, sources, sole_judge, script_ports(variables))
 
 
 def profile_name(stated: str) -> str:
