@@ -76,7 +76,7 @@ bench-oversight: install
 
 fuzz: install
 	$(BIN)/python -m tests.simulation 20000
-	$(BIN)/pytest --hypothesis-profile=long --numprocesses 2 tests/test_fuzz.py tests/test_round_trips.py tests/test_openapi.py tests/scoring/test_exploit_search.py
+	$(BIN)/pytest --hypothesis-profile=long --numprocesses 2 tests/test_fuzz.py tests/test_round_trips.py tests/server/test_openapi.py tests/rewards/ablation/test_exploit_search.py
 
 # Pins whatever is installed in .venv.
 constraints:

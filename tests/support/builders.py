@@ -75,3 +75,10 @@ def write_rows(path, rows):
 
 def statuses(reply):
     return [result["status"] for result in reply["results"]]
+
+
+NORWAY = {"prompt": "The capital of Norway?", "answer": "Oslo", "scores": {"tests": 0.5}}
+
+
+def outcomes(results):
+    return [(result.status, result.reward) for result in results]

@@ -45,7 +45,7 @@ async def one_by_one(score, rows, pause=0.0, **options):
 
 
 def test_a_groups_id_is_the_same_in_every_process_and_differs_by_run_step_and_split():
-    code = "from tests.test_groups import *; print(Group.of(Origin('main', 'r', 1), case_of('a').rollout).id)"
+    code = "from tests.engine.test_groups import *; print(Group.of(Origin('main', 'r', 1), case_of('a').rollout).id)"
     elsewhere = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
     places = [("r", 1, "train"), ("s", 1, "train"), ("r", 2, "train"), ("r", 1, "test")]
     ids = [Group.of(Origin("main", run, step), case_of("b", split=split).rollout).id for run, step, split in places]
