@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+import re
 
 import pytest
 
@@ -87,9 +88,12 @@ async def test_the_backlog_and_the_runs_followed_are_bounded(judge, strong, tmp_
     async with scorer(judge, REWARD_CONFIG=config(tmp_path, strong)) as score:
         for run in "abc":
             await score(*chat_step(run), run=run)
-        await score.runtime.watcher._catch_up()
-        assert b'opinions_total{result="dropped"} 48.0' in score.runtime.metrics.text()
-        assert len(score.runtime.watcher.tracks()) <= 2
+
+        def followed():
+            return [history.key.run for history, _ in score.runtime.watcher.tracks()]
+
+        await asyncio.to_thread(until, lambda: "c" in followed(), 10)
+        assert sampled(score, "dropped") == 48 and followed() == ["b", "c"]
 
 
 def test_drift_is_alerted_with_no_step_and_no_journal_and_resolves(judge):
@@ -139,14 +143,15 @@ async def test_a_ranking_that_came_in_pieces_gets_its_second_opinion_whole(judge
     assert sorted(strong.questions[0].items) == ["a!", "b!!"]
 
 
+def sampled(score, result):
+    found = re.search(rf'opinions_total{{result="{result}"}} (\S+)', score.runtime.metrics.text().decode())
+    return float(found[1]) if found else 0
+
+
 async def opinions(score, count):
     """How many samples were graded, once so many are graded or dropped."""
-
-    def counted(result):
-        return score.runtime.metrics.second_opinions.labels(result)._value.get()
-
-    await asyncio.to_thread(until, lambda: counted("graded") + counted("dropped") >= count, 10)
-    return counted("graded")
+    await asyncio.to_thread(until, lambda: sampled(score, "graded") + sampled(score, "dropped") >= count, 10)
+    return sampled(score, "graded")
 
 
 @pytest.mark.anyio
