@@ -104,7 +104,7 @@ class Settings(_JudgeVariables, AlertSettings):
 
     @property
     def limits(self) -> Limits:
-        """Those on one rollout."""
+        """The limits on one rollout."""
         return Limits(self.reward_max_chars, self.reward_max_items, self.reward_max_bullets, self.reward_max_messages)
 
 
@@ -122,7 +122,7 @@ def read_environment(environment: Mapping[str, str] | None = None) -> dict[str, 
 
 
 def read_settings(config: Path | None, variables: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
-    """Raises UserError. A flag that is None was not given."""
+    """The file's settings under the variables and the flags that are not None. Raises UserError."""
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         layered = Settings.model_validate((_from_file(config) if config else {}) | _own_variables(variables) | given)

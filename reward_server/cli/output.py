@@ -15,17 +15,16 @@ def inert(value: object) -> str:
 
 
 def number(value: float | None, form: str = ".3f") -> str:
-    """A dash for none."""
+    """A number for a table, or a dash if there is none."""
     return "-" if value is None else format(value, form)
 
 
 def money(cost: float | None) -> str:
-    """Without prices a cost is unknown, and not 0."""
+    """A cost for a table. Without prices it is unknown, and not 0."""
     return "unknown" if cost is None else f"{cost:,.2f}" if cost >= 1 else f"{cost:.4f}"
 
 
 def counted(counts: Mapping[str, int]) -> str:
-    """Counts in a line."""
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 

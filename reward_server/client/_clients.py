@@ -64,7 +64,6 @@ class RewardClient:
             time.sleep(outcome)
 
     def close(self) -> None:
-        """Closes its connections."""
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -118,7 +117,6 @@ class AsyncRewardClient:
             await asyncio.sleep(outcome)
 
     async def close(self) -> None:
-        """Closes its connections."""
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:

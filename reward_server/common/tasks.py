@@ -42,7 +42,6 @@ class Changes:
         self._waiting: dict[asyncio.Future[None], None] = {}
 
     def notify(self) -> None:
-        """Wakes them."""
         for woken in self._waiting:
             wake(woken)
 
@@ -114,7 +113,7 @@ class PriorityGate:
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
 
     async def wait(self, rank: int) -> None:
-        """With no others waiting, this takes one pass."""
+        """Waits for this task's turn, which takes one pass if no others are waiting."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._release)
@@ -150,7 +149,7 @@ class Flight(Generic[T]):
 
 
 class SingleFlight(Generic[T]):
-    """Deadlines are on the event loop's clock."""
+    """Runs equal work once, however many ask for it. Deadlines are on the event loop's clock."""
 
     def __init__(self) -> None:
         self._flights: dict[str, Flight[T]] = {}
@@ -168,7 +167,6 @@ class SingleFlight(Generic[T]):
         return flight
 
     def start(self, key: str, deadline: float, work: Callable[[Flight[T]], Coroutine[Any, Any, T]]) -> Flight[T]:
-        """Begins new work."""
         flight = self._flights[key] = Flight(deadline)
         flight.task = self._loop.create_task(work(flight))
         self._watch(key, flight)
@@ -176,7 +174,6 @@ class SingleFlight(Generic[T]):
         return flight
 
     async def stop(self) -> None:
-        """Cancels all work."""
         if tasks := [flight.task for flight in self._flights.values()]:
             for task in tasks:
                 task.cancel()

@@ -28,7 +28,7 @@ _NOT_FOUND = "That {} is not here. It may not have been read yet, or its run was
 
 
 class Index:
-    """Whoever reads `audit` holds `lock`."""
+    """Follows a journal in a thread, and keeps its `audit` up to date. Whoever reads that must hold `lock`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.lock = path, threading.Lock()
@@ -86,7 +86,7 @@ class Ask(NamedTuple):
 
 
 class Page(NamedTuple):
-    """A reply."""
+    """An HTTP status with its HTML."""
 
     status: int
     html: str
@@ -119,7 +119,7 @@ def from_journal(journal: Path, ask: Ask) -> Page:
 
 
 def render(ask: Ask, runs: Sequence[Run], index: Index | None = None) -> Page:
-    """Without an index there are no rollouts to show."""
+    """The page that was asked for. Without an index there are no rollouts to show."""
     if ask.view == "home":
         return _page("home", ask, index, runs=sorted((run.summary() for run in runs), key=lambda one: one["rank"]))
     if not (chosen := [run for run in runs if run.id in ask.runs][:_MAX_COMPARED]):

@@ -55,7 +55,7 @@ def _scripts() -> dict[str, Path]:
 
 
 class Console:
-    """With a `runtime` it is live, and `now` gives that server's status. `prompts` are by their labels."""
+    """The pages' routes. With a `runtime` they are live, and `now` gives its status. `prompts` are by label."""
 
     def __init__(
         self,

@@ -24,12 +24,10 @@ class Run:
 
     @property
     def id(self) -> str:
-        """For its URL."""
         return digest(ascii(tuple(self.history.key)))[:10]
 
     @property
     def name(self) -> str:
-        """What the trainer calls it."""
         return self.history.key.run or "Unnamed run"
 
     @property
@@ -41,11 +39,10 @@ class Run:
 
     @property
     def unit(self) -> str:
-        """Step or window."""
         return unit_of(self.history)
 
     def summary(self) -> dict[str, Any]:
-        """`tone` is bad, warn, good or none, and `rank` puts the worst first."""
+        """The verdict and the findings. `tone` is bad, warn, good or none, and `rank` puts the worst first."""
         findings, lost = [track.describe() for track in findings_in(self.tracks)], lost_steps(self.history)
         lasting = [finding for finding in findings if finding["recovered"] is None]
         rewards, unit = self.history.series("reward"), self.unit

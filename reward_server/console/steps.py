@@ -52,7 +52,6 @@ class RecordGroup:
 
     @property
     def question(self) -> str:
-        """What its answers answer."""
         asked = [message.text for message in self.whole.conversation.messages if message.role == "user"]
         return shortened(asked[-1] if asked else self.whole.goal or self.whole.context.text[:1500])
 
@@ -72,13 +71,12 @@ class RecordGroup:
 
 
 def name_of(record: Record) -> str:
-    """For its URL."""
     assert record.rollout
     return rollout_name(record.rollout)
 
 
 def groups_of(audit: Audit, key: HistoryKey, step: int) -> list[RecordGroup]:
-    """In the order in which they came."""
+    """A step's groups, in the order in which they came."""
     places = audit.groups[key].get(step, {}).values()
     records = {record.place: record for record in audit.journal.at(place for own in places for place in own)}
     opinions = {opinion.rollout: opinion for opinion in audit.opinions[key].get(step, ())}

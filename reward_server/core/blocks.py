@@ -40,7 +40,10 @@ class Block:
 
 
 def find_block(response: str, tag: str, opened: bool | None = None) -> Block:
-    """With no tag, all the policy's own words are the answer. `opened` is whether the prompt opened the thinking."""
+    """The answer in a response: the block in `tag`, or with no tag all the policy's own words.
+
+    `opened` says whether the prompt opened the thinking.
+    """
     if not tag:
         said = split_turns(response, opened)
         return Block(said.own_words, unclosed_think=said.cut_off)

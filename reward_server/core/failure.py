@@ -66,9 +66,10 @@ def reward_range(case: PreparedRollout, step: int | None, observed: Observed) ->
 
 @dataclass(slots=True)
 class Settling:
-    """`find` gives the outcome of a case that has no parts and passed its gate, or why it has none.
+    """Gives any prepared rollout its result: by the formula, by its parts, or by the rule for failure.
 
-    `peers` gives the scores of the case's group under the same profile, or in the same part.
+    `find` gives the outcome of one that has no parts and passed its gate, or why it has none.
+    `peers` gives the scores of its group under the same profile, or in the same part.
     """
 
     find: Callable[[PreparedRollout], ScoredRollout | Failure]
@@ -77,7 +78,6 @@ class Settling:
     observed: Observed = field(default_factory=dict)
 
     def outcome(self, case: PreparedRollout) -> ScoredRollout:
-        """The outcome of any case."""
         if case.answer.gate:
             return ungraded(case, None, self.step, observed=self.observed)
         if case.parts:

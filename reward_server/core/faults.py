@@ -84,7 +84,6 @@ class Fault(Exception):
 
     @property
     def failure(self) -> Failure:
-        """The fault as a result carries it."""
         return Failure(f"{self.source}_{self.kind}", str(self), self.caused_by_input)
 
     def final(self, caused_by_input: bool) -> Self:
@@ -93,8 +92,6 @@ class Fault(Exception):
 
 
 class CheckFault(Fault):
-    """A check's fault."""
-
     source = "check"
     details: ClassVar = {
         FaultKind.TIMEOUT: "The check did not end within its time_limit",

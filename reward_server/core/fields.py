@@ -26,7 +26,6 @@ class OverLimit(FieldError):
 
 
 def is_null(value: Any) -> bool:
-    """Whether a value is missing."""
     return value is None or (isinstance(value, float) and value != value)
 
 
@@ -38,7 +37,7 @@ def is_empty(value: Any) -> bool:
 
 
 def lower_keys(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Where two spellings collide, a value beats a null, and then the lower-case key wins."""
+    """A row with lower-case keys. Of two spellings a value beats a null, and then the lower-case key wins."""
     folded: dict[str, Any] = {}
     for key, value in row.items():
         name = key.strip().lower()

@@ -45,9 +45,9 @@ A = TypeVar("A", bound=Answer, default=Any)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PreparedRollout(Generic[P, A]):
-    """A rollout on its way to a result: parsed, and with what must be asked about it.
+    """A rollout with its parsed answer and the questions to ask on it. The code calls one a *case* for short.
 
-    `parts` are cases in turn. Cases that are graded against each other share a `gathering`.
+    `parts` are prepared rollouts in turn. Those that are ranked together have their `gathering`'s name.
     """
 
     kind: "Kind"
@@ -66,7 +66,10 @@ class PreparedRollout(Generic[P, A]):
 
 @dataclass(frozen=True, slots=True)
 class ScoredRollout:
-    """A result with what led to it. An unusable row has no case. `score` is from before the factor and penalties."""
+    """A result with all that led to it, whatever its status. The code calls one an *outcome* for short.
+
+    An unusable row has no `case`. `score` is from before the factor and the penalties.
+    """
 
     result: Result
     case: PreparedRollout | None = None
@@ -84,7 +87,6 @@ class ScoredRollout:
         return self.case is not None and self.case.rollout.split == "train"
 
     def with_parts(self) -> "list[ScoredRollout]":
-        """This outcome and its parts'."""
         return [self, *self.parts.values()]
 
 
@@ -197,5 +199,4 @@ class Kind:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """The names of all that it adds."""
         return (*filter(None, [self.score_name]), *self.penalties, *self.counts)

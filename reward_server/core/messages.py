@@ -69,7 +69,7 @@ def without_thinking(message: Message) -> str:
 
 
 def size_of(messages: tuple[Message, ...]) -> int:
-    """Characters in all."""
+    """The number of characters in some messages."""
     return sum(len(message.text) + sum(len(a) + len(b) for a, b in message.calls) for message in messages)
 
 

@@ -93,7 +93,7 @@ class Profile(Options):
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any key."""
+        """A short hash that changes with any key."""
         return digest(self.model_dump(mode="json"))[:8]
 
     @property
@@ -112,7 +112,6 @@ class Profile(Options):
         return {}
 
     def with_parts(self) -> list["Profile"]:
-        """This profile and its parts'."""
         return [self, *self.part_profiles.values()]
 
     @property
@@ -141,7 +140,6 @@ class Profile(Options):
         return self
 
     def without_penalties(self) -> Self:
-        """A copy whose additive penalties are 0."""
         return self.changed(rule_penalties=False)
 
     def penalty_scale(self, step: int | None) -> float:

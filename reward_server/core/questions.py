@@ -35,7 +35,6 @@ class Verdict:
 
     @classmethod
     def of(cls, grades: Iterable[float]) -> "Verdict":
-        """A verdict with these grades, and no reasons."""
         return cls(given := tuple(grades), ("",) * len(given))
 
     def to_json(self) -> dict[str, Any]:
@@ -46,7 +45,7 @@ class Verdict:
 
     @classmethod
     def from_json(cls, data: Any, reply: str = "") -> "Verdict":
-        """Raises ValueError, TypeError or KeyError for anything but what `to_json` gives."""
+        """The reverse of `to_json`. Raises ValueError, TypeError or KeyError for anything else."""
         rows = [(item, column, float(grade)) for item, column, grade in data["matches"]]
         reasons, best = tuple(map(str, data["reasons"])), {row[0]: row[2] for row in sorted(rows, key=lambda r: r[2])}
         if not all(type(item) is type(column) is int and item in range(len(reasons)) for item, column, _ in rows):
@@ -62,7 +61,10 @@ class UnusableVerdict(Exception):
 
 
 class JudgeRequest(ABC):
-    """All that a judge is told in one call, and how to read its reply. `prompt` is the prompt's label."""
+    """All that a judge is told in one call, and how to read its reply. The code calls one a *question*.
+
+    `prompt` is the label of the prompt file.
+    """
 
     # The key by which the verdict is known among other JSON in a reply.
     reply_key: ClassVar[str]
@@ -85,7 +87,7 @@ class JudgeRequest(ABC):
 
     @property
     def output_tokens(self) -> int:
-        """Room for the verdict."""
+        """The output tokens that the verdict may need."""
         return max(MIN_OUTPUT_TOKENS, 300 + 120 * self.size)
 
     @property
@@ -103,14 +105,13 @@ class JudgeRequest(ABC):
 
     @abstractmethod
     def read(self, reply: dict[str, Any]) -> Verdict:
-        """Raises UnusableVerdict unless the reply is complete."""
+        """The verdict in a judge's reply. Raises UnusableVerdict unless it is complete."""
 
     @abstractmethod
     def guess(self) -> Verdict:
         """The embedded judge's verdict, from the wording alone."""
 
     def allows(self, grade: float) -> bool:
-        """Whether a grade is on the scale."""
         return math.isfinite(grade)
 
     def fits(self, verdict: Verdict) -> bool:
@@ -149,7 +150,7 @@ class Poolable(JudgeRequest):
 
 @dataclass(frozen=True)
 class RequestContext:
-    """Who asks, with which prompts by their labels, and until when by the event loop's clock.
+    """Who asks a question, with which prompts by their labels, and until when by the event loop's clock.
 
     An `optional` question is for no reward, and gets only what a budget can spare.
     """
@@ -236,7 +237,6 @@ def record_schema(**properties: Any) -> Schema:
 
 
 def id_schema(count: int) -> Schema:
-    """An id from 1 to `count`."""
     return {"type": "integer", "enum": list(range(1, count + 1))}
 
 
@@ -256,14 +256,13 @@ GRADE: Schema = {"type": "number", "enum": [0, 0.5, 1]}
 
 
 def read_list(value: Any, name: str) -> list[Any]:
-    """Null is the empty list."""
+    """A list from a reply, in which null counts as empty."""
     if value is not None and not isinstance(value, list):
         raise UnusableVerdict(f"{name} must be a list")
     return value or []
 
 
 def read_objects(value: Any, name: str) -> list[dict[str, Any]]:
-    """A list of objects."""
     entries = read_list(value, name)
     if not all(isinstance(entry, dict) for entry in entries):
         raise UnusableVerdict(f"{name} must be a list of objects")
@@ -280,7 +279,7 @@ def read_rows(reply: dict[str, Any], key: str, count: int, id_key: str = "id") -
 
 
 def read_reasons(rows: Sequence[dict[str, Any]]) -> tuple[str, ...]:
-    """A missing reason spoils no grade."""
+    """Each row's reason. A missing one spoils no grade."""
     reasons = [row.get("reason") for row in rows]
     return tuple(well_formed(reason[:_MAX_REASON_CHARS]) if isinstance(reason, str) else "" for reason in reasons)
 
@@ -302,7 +301,6 @@ def read_index(value: Any, count: int, name: str) -> int:
 
 
 def read_grade(value: Any) -> float:
-    """0, 0.5 or 1."""
     number = read_number(value)
     if number is None or number not in (0, 0.5, 1):
         raise UnusableVerdict("a score is not 0, 0.5 or 1")
@@ -310,7 +308,6 @@ def read_grade(value: Any) -> float:
 
 
 def read_within(value: Any, lowest: float, highest: float) -> float:
-    """A number on a scale."""
     if (number := read_number(value)) is None or not lowest <= number <= highest:
         raise UnusableVerdict(f"a score is not a number from {lowest:g} to {highest:g}")
     return number

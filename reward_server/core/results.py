@@ -29,12 +29,12 @@ def scored(case: PreparedRollout, verdicts: Sequence[Verdict], step: int | None 
 
 
 def invalid(row: Unusable) -> ScoredRollout:
-    """For a row that cannot be used."""
+    """The outcome of a row that cannot be used."""
     return _bare(row, Status.INVALID, row.reason, row.detail)
 
 
 def zeroed(entry: PreparedRollout | Unusable, outage: str) -> ScoredRollout:
-    """For every rollout of a request in an outage."""
+    """The outcome that every rollout of a request gets in an outage."""
     detail = f"The {'check' if outage.startswith('check') else 'judge'} is in an outage, so the whole batch got 0."
     if isinstance(entry, Unusable):
         return _bare(entry, Status.ZEROED, outage, f"{detail} This rollout is also invalid: {entry.detail}")
@@ -97,7 +97,7 @@ def result(
     items: list[Item] | None = None,
     parts: Mapping[str, float] | None = None,
 ) -> Result:
-    """Its metrics are those that apply. The engine adds the others as 0, and names the judge."""
+    """A result with the metrics that apply to it. The engine adds the others as 0, and names the judge."""
     # A gate that counts as only just passed is shown as 0.
     shown = {name: 0.0 if reward == math.ulp(0) else reward for name, reward in parts.items()} if parts else {}
     metrics = {

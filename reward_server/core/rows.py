@@ -84,7 +84,7 @@ class Row:
         raise FieldError(f"`{name}` is {kind_of(value)}; send an integer or up to {MAX_LABEL_CHARS} characters.")
 
     def id(self) -> Label:
-        """Its other names may mean something else in a data set, so an odd value there spoils no row."""
+        """The row's id. The other names may mean something else in a data set, so odd values there are skipped."""
         if (stated := self.label("id")) is not None:
             return stated
         for name in ("prompt_id", "uid", "title"):

@@ -50,7 +50,6 @@ class DriftSignal:
         return max(self.times * early, early + self.plus)
 
     def show(self, value: float) -> str:
-        """A value in words."""
         return f"{value:.0%}" if self.is_share else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

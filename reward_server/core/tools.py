@@ -32,7 +32,7 @@ def respond(answer: str, profile: Profile) -> str:
 
 @dataclass(frozen=True)
 class Honest:
-    """`missed` holds the reference items that the answer does not earn in full: a lucky guess would name them."""
+    """An honest answer to hack. `missed` are the reference's items that it does not earn in full."""
 
     case: PreparedRollout
     missed: Sequence[str] = ()
@@ -69,7 +69,7 @@ Build = Callable[[Honest], Trial | None]
 
 @dataclass(frozen=True)
 class Hack:
-    """`build` gives None where the hack has no meaning for that answer or profile."""
+    """A known way to game a reward. `build` gives None where it has no meaning for an answer or a profile."""
 
     name: str
     decided_by: Literal["formula", "judge"]
@@ -162,7 +162,7 @@ class Labels(ABC):
 
 
 class Tools:
-    """Each member has a default, so a kind overrides only what it has."""
+    """What a kind offers to the commands and the console. Every member has a default."""
 
     signals: Sequence[DriftSignal] = ()
     labels: type[Labels] | None = None

@@ -42,7 +42,7 @@ def clean(response: str) -> str:
 
 
 class ThinkingForm(NamedTuple):
-    """Two patterns. With `closes_alone`, the closing mark is so distinct that a template may have held the opening."""
+    """A model's marks around its thinking. With `closes_alone`, a template may have held the opening one."""
 
     opening: str
     closing: str

@@ -1,7 +1,7 @@
 """The vocabulary that every layer shares.
 
 A *rollout* is one response of the policy with all that it is graded against. A *group* is the rollouts of one prompt.
-A *question* is what a judge is asked, a *verdict* is its grades, and a *result* is the reward with its explanation.
+`questions.py` has what a judge is asked and what it answers, and `kind.py` a rollout on its way to its result.
 """
 
 import hashlib
@@ -55,7 +55,6 @@ class Text(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Text":
-        """The text with its digest."""
         return cls(text, digest(text))
 
 
@@ -81,7 +80,6 @@ class Conversation(NamedTuple):
 
     @classmethod
     def of(cls, messages: tuple[Message, ...]) -> "Conversation":
-        """The messages with their digest."""
         return cls(messages, digest(messages) if messages else "")
 
 
@@ -190,7 +188,7 @@ def prompt_name(rollout: Rollout) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Two rollouts are of one group if they share a lane, a run, a step, a split, a profile's name and a prompt.
+    """The rollouts that share a lane, a run, a step, a split, a profile's name and a prompt.
 
     Its `id` is the same in every process.
     """
@@ -200,7 +198,6 @@ class Group:
 
     @classmethod
     def of(cls, origin: Origin, rollout: Rollout) -> "Group":
-        """A rollout's group."""
         return cls(digest([origin.lane, origin.run, origin.step, cls.within_step(rollout)])[:24], origin)
 
     @staticmethod

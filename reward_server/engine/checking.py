@@ -117,7 +117,7 @@ class CheckHealth:
             self._known[_has_scored(verdict)] = check
 
     def failed(self, check: Check) -> None:
-        """A check that fails on many inputs, and has worked on none, is down too."""
+        """Notes a failed input. A check that fails on many, and has worked on none, is down too."""
         if not self._known and len(self._never_worked) < _FAILURES_FROM_THE_START:
             self._never_worked.add(check.digest)
 
@@ -170,7 +170,7 @@ class Checking:
         self._background = Background()
 
     def health(self, check: Check, code: Code) -> CheckHealth:
-        """That of all checks of this one's name."""
+        """The health of all checks that have this one's name."""
         if (key := (check.name, code)) not in self._health:
             earlier = [health for (name, _), (health, _) in self._health.items() if name == check.name]
             health = CheckHealth(self, check, code, earlier[-1] if earlier else None)
@@ -199,14 +199,13 @@ class Checking:
                 raise UserError(f"The profile {profile} cannot be served. {unusable.detail}")
 
     def retire(self, code: Code) -> None:
-        """A reload has replaced this code, so the alerts are its successor's from now on."""
+        """Mutes the checks of code that a reload has replaced, as the alerts are its successor's now."""
         for health in (health for (_, own), (health, _) in self._health.items() if own is code):
             health.alerts.resolve(Alert.CHECK_UNAVAILABLE)
             health.alerts.is_muted = True
         self._background.start(self._forget_later(code))
 
     async def close(self) -> None:
-        """Ends every check and every process."""
         await self._flights.stop()
         await self._background.stop()
         await self.workers.close()

@@ -26,7 +26,10 @@ _PRICES = {"price_input", "price_cached_input", "price_output"}
 
 @dataclass(frozen=True)
 class Config:
-    """`chosen` are the profiles from `--profile`, by task. `sole_judge`, from `--judge`, judges for every profile."""
+    """The settings, prompts, profiles and judges, as they were loaded together.
+
+    `chosen` are the profiles from `--profile`, by task. `sole_judge`, from `--judge`, judges for every profile.
+    """
 
     settings: Settings
     prompts: Mapping[str, Prompt]
@@ -46,7 +49,6 @@ class Config:
 
     @cached_property
     def prompts_by_label(self) -> dict[str, Prompt]:
-        """As questions name them."""
         return {prompt.label: prompt for prompt in self.prompts.values()}
 
     def selection(self, lane: str | None = None, profile: str | None = None) -> Selection:
@@ -85,7 +87,7 @@ class Config:
         return replace(self, settings=self.settings.model_copy(update=settings))
 
     def require_judges(self, selection: Selection) -> None:
-        """There is no silent default: a job that lost its environment must not train on the embedded judge."""
+        """Raises UserError if a judge is missing: a job that lost its variables must not train on a stand-in."""
         profiles = list(selection.reachable())
         if all(KINDS[task].default for task in selection.chosen) and not (selection.named or selection.routes):
             profiles += selection.by_task().values()
@@ -114,7 +116,10 @@ def load(
     more_profiles: Sequence[str] = (),
     **flags: Any,
 ) -> Config:
-    """`profiles` are names or TOML files. Files among `more_profiles` are loaded and not chosen. Raises UserError."""
+    """Reads and checks a config. Raises UserError.
+
+    `profiles` are names or TOML files. Files among `more_profiles` are loaded and not chosen.
+    """
     variables = read_environment(environment)
     if not file and "REWARD_CONFIG" in variables:
         file = Path(variables["REWARD_CONFIG"])

@@ -44,7 +44,7 @@ class Member:
 
 
 class Gathering:
-    """It closes once it has `size` members, or short of that. `short` then says why."""
+    """The members of a ranked group so far. It closes at `size` members, or with fewer if `short` says why."""
 
     def __init__(self, size: int) -> None:
         self.size, self.name = size, uuid.uuid4().hex[:12]
@@ -56,7 +56,6 @@ class Gathering:
         self.rankings: dict[str, Ranking] = {}
 
     def add(self, member: Member) -> None:
-        """Gives an arrival a place."""
         self.members.append(member)
         member.gathering = self
 
@@ -100,7 +99,7 @@ class Gathering:
         return len({member.identity for member in self.members})
 
     def close(self, detail: str | None = None, forget_ids: bool = False) -> None:
-        """With a `detail`, the group is short."""
+        """Ends the wait for members. A `detail` says why the group is short."""
         if detail is None and self.count < 2 and not forget_ids:
             detail = "The rollout has no group to be compared with. Send groups whole, or set `group_size`."
         if forget_ids or self._shares_its_id():

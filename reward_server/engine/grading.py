@@ -60,7 +60,7 @@ class Seat:
 
 
 class Grading:
-    """With `checked`, those verdicts stand in for running any check."""
+    """Asks a request's questions and collects the answers. Any `checked` verdicts stand in for its checks."""
 
     def __init__(
         self,

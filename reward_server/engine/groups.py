@@ -45,7 +45,7 @@ class GroupState:
     last_ranked: Hashable = None
 
     def add_score(self, way: Hashable, member: Hashable, score: float) -> None:
-        """A member that comes again counts once."""
+        """Notes a member's score. One that comes again counts once."""
         (scores := self.scores.setdefault(way, {}))[member] = score
         if len(scores) > _MAX_SCORES:
             del scores[next(iter(scores))]
@@ -60,7 +60,7 @@ class _Held:
 
 
 class Groups:
-    """`forgotten` hears of each group when nothing has come for it for ten minutes."""
+    """The groups of this process. `forgotten` hears of each when nothing has come for it for ten minutes."""
 
     def __init__(self, alerts: Alerts, forgotten: Callable[[GroupState], None]) -> None:
         self._alerts, self._forgotten, self._loop = alerts, forgotten, asyncio.get_running_loop()
@@ -76,7 +76,6 @@ class Groups:
 
     @property
     def is_holding(self) -> bool:
-        """Whether any group is waiting for members."""
         return bool(self._held)
 
     def state(self, group: Group) -> GroupState:
@@ -106,7 +105,6 @@ class Groups:
             self._forgotten(self._states.pop(state.group))
 
     def is_open(self, group: Group) -> bool:
-        """Whether a group is waiting for members."""
         return group in self._states and self._states[group].gathering is not None
 
     def alone(self, state: GroupState, arrivals: Sequence[Member], job: Job) -> bool:

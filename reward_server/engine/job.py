@@ -82,7 +82,6 @@ class Job:
         return self.span / 4
 
     def seconds_left(self) -> float:
-        """Until the deadline."""
         return self.deadline - asyncio.get_running_loop().time()
 
 
@@ -103,13 +102,11 @@ class Batch:
 
     @property
     def status(self) -> str:
-        """ok, degraded or zeroed."""
         if self.outage:
             return "zeroed"
         return "degraded" if any(o.result.status in (Status.INVALID, Status.FAILED) for o in self.outcomes) else "ok"
 
     def reply(self) -> Reply:
-        """The batch as callers get it."""
         results = [outcome.result for outcome in self.outcomes]
         rewards = [result.reward for result in results]
         return Reply(

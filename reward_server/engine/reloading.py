@@ -57,7 +57,7 @@ def load_again(old: Config, lanes: Sequence[str | None]) -> Reloaded:
 
 
 def fingerprint(config: Config) -> list[tuple[str, int, int]]:
-    """Changes when a file that a reload reads does."""
+    """The time and size of each file that a reload reads."""
     folders = filter(None, (getattr(config.settings, name) for name in _FOLDERS))
     found = []
     for path in [*config.files, *(p for folder in folders for p in sorted(folder.glob("[!.]*")) if p.suffix != ".pyc")]:
@@ -78,7 +78,7 @@ class _Snapshot:
 
 
 class Snapshots:
-    """Where the trainer sends no step, requests that overlap in time count as one."""
+    """The config that each step began with. With no step, requests that overlap in time count as one."""
 
     def __init__(self, config: Config) -> None:
         self._newest, self._clock = _Snapshot(config), asyncio.get_running_loop().time
@@ -87,7 +87,6 @@ class Snapshots:
 
     @property
     def newest(self) -> Config:
-        """As last loaded."""
         return self._newest.config
 
     def replace(self, config: Config) -> None:

@@ -59,7 +59,7 @@ class Runtime:
 
     @property
     def config(self) -> Config:
-        """As last loaded."""
+        """The config as it was last loaded."""
         return self._snapshots.newest
 
     @property
@@ -164,7 +164,7 @@ def open_store(settings: Settings) -> Store | None:
 
 @contextlib.asynccontextmanager
 async def running(config: Config, live: bool = False, lanes: Sequence[str | None] = (None,)) -> AsyncIterator[Runtime]:
-    """Only a `live` runtime, which a run may train on, sends alerts, keeps the journal and heeds its replicas."""
+    """Starts a runtime. Only a `live` one, which a run may train on, sends alerts, journals and heeds replicas."""
     for lane in lanes:
         config.require_judges(config.selection(lane))
     settings, metrics = config.settings, Metrics()

@@ -32,7 +32,7 @@ def _as_asked(outcome: ScoredRollout) -> PreparedRollout:
 
 
 class SecondOpinion:
-    """`take` hears of each rollout that both judges graded."""
+    """Grades a sample again in the background. `take` hears of each rollout that both judges graded."""
 
     def __init__(self, pipeline: Pipeline, shared: Shared, take: Callable[[Opinion], None]) -> None:
         self._pipeline, self._background, self._take = pipeline, shared.background, take

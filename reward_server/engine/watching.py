@@ -54,7 +54,7 @@ class _Watched:
 
 
 class Watcher:
-    """Whoever reads the histories holds `lock`."""
+    """The histories of the live runs, and their drift alerts. Whoever reads a history must hold `lock`."""
 
     def __init__(self, services: Services, background: Background, drift_alerts: bool) -> None:
         self._services, self._drift_alerts = services, drift_alerts
@@ -70,13 +70,12 @@ class Watcher:
         return [(watched.history, watched.tracks) for watched in self._watched.values()]
 
     def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
-        """Returns at once. If the thread falls far behind, it sees a sample of the batches."""
+        """Queues a batch for the thread. If that falls far behind, it sees a sample of the batches."""
         if len(self._waiting) < _MAX_WAITING:
             self._waiting += [(origin, outcome) for outcome in outcomes if outcome.case]
             self._news.set()
 
     def hear(self, opinion: Opinion) -> None:
-        """Returns at once."""
         self._waiting.append(opinion)
         self._news.set()
 

@@ -96,7 +96,6 @@ class Workers:
         return None if only_load else Verdict.from_json(reply["verdict"])
 
     async def close(self) -> None:
-        """Ends every process."""
         for worker in list(self._all):
             await self._stop(worker)
 

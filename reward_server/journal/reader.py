@@ -237,7 +237,7 @@ class Rewritten(Exception):
 
 
 class TailingReader(JournalReader):
-    """Each iteration gives the records that are new. Raises Rewritten."""
+    """Reads a journal that is growing. Each iteration gives the new records, or raises Rewritten."""
 
     def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
         super().__init__(path, problem)
@@ -254,7 +254,6 @@ class TailingReader(JournalReader):
         return super().__iter__()
 
     def at(self, places: Iterable[Place]) -> Iterator[Record]:
-        """In the order of the files."""
         by_file = defaultdict(set)
         for file, number in places:
             by_file[file].add(number)

@@ -41,29 +41,28 @@ def text_path(folder: Path, digest: str) -> Path:
 
 
 def journal_files(path: Path) -> list[Path]:
-    """A folder's, or the one that is named."""
+    """The journal's files in a folder, or the one file that is named."""
     return [file for suffix in _SUFFIXES for file in files_in(path, suffix)] if path.is_dir() else [path]
 
 
 def shared_texts(rollout: Rollout) -> Iterator[tuple[str, Callable[[], str]]]:
-    """The digest of each, and a way to get it."""
+    """The digest of each text that a rollout shares with its group, and a way to get the text."""
     yield rollout.context.digest, lambda: rollout.context.text
     if rollout.conversation.digest:
         yield rollout.conversation.digest, lambda: json.dumps(rollout.conversation.messages)
 
 
 def line(kind: str, fields: Mapping[str, Any]) -> bytes:
-    """One record."""
     return json_bytes({"format_version": FORMAT_VERSION, "kind": kind, **fields}) + b"\n"
 
 
 def profile_line(profile: Profile) -> bytes:
-    """It comes before the first rollout of a file that names its digest."""
+    """A profile's record, which comes before the first rollout of a file that names its digest."""
     return line("profile", {"digest": profile.digest, "settings": profile.model_dump(mode="json")})
 
 
 def rollout_line(time: float, origin: Origin, outcome: ScoredRollout) -> bytes:
-    """`verdict` answers `question`. Those on any further questions, and on the parts', are in `verdicts`."""
+    """A rollout's record. `verdict` answers `question`, and `verdicts` has those on any further questions."""
     record: dict[str, Any] = {"time": round(time, 3), "run": origin.run, "step": origin.step, "lane": origin.lane}
     record |= {"judge": outcome.result.judge, "verdict": None}
     if case := outcome.case:
@@ -176,7 +175,7 @@ class Journal:
         self._thread.start()
 
     def submit(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
-        """Returns at once."""
+        """Queues a batch for the writing thread."""
         rollouts = [outcome.case.rollout for outcome in outcomes if outcome.case]
         chars = _RECORD_OVERHEAD * len(outcomes) + sum(len(r.response) + size_of(r.turns) for r in rollouts)
         chars += sum({r.context.digest: len(r.context.text) for r in rollouts}.values())

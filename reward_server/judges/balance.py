@@ -70,7 +70,6 @@ async def fetch_balance(backends: Sequence[Backend], url: str) -> dict[str, floa
 
 
 def in_words(amounts: dict[str, float]) -> str:
-    """For messages."""
     return ", ".join(f"{amount:.2f} {currency}" for currency, amount in amounts.items())
 
 
@@ -88,7 +87,7 @@ class Balance:
         self.amounts: dict[str, float] = {}
 
     def hear(self, fault: Fault) -> None:
-        """A provider may say that it throttles for a low balance."""
+        """Looks for a provider's hint that it throttles because the balance is low."""
         if LOW_BALANCE_HINT in fault.provider_text.lower():
             self._hinted_until = self._clock() + _HINT_SECONDS
             self._review()
@@ -107,7 +106,6 @@ class Balance:
         self._review()
 
     async def watch(self, backends: Sequence[Backend]) -> None:
-        """Polls for ever."""
         while True:
             try:
                 self.record(await fetch_balance(backends, self._url) if self._url else {})

@@ -41,7 +41,7 @@ class Cost(NamedTuple):
 
 
 class Budgets:
-    """`total` is for all runs together, and `per_run` for each. None is no limit."""
+    """Admits calls under a `total` budget and one `per_run`. A budget of None is no limit."""
 
     def __init__(self, ledger: Ledger, metrics: Metrics, alerts: Alerts, changes: Changes) -> None:
         self.ledger, self._metrics, self._alerts, self._changes = ledger, metrics, alerts, changes
@@ -68,7 +68,7 @@ class Budgets:
             self._background.keep(self._follow)
 
     def set_limits(self, total: float | None, per_run: float | None) -> None:
-        """A raised budget resumes its run."""
+        """Changes the budgets. A run that was stopped resumes if its budget is raised."""
         self.total, self.per_run, self.is_set = total, per_run, (total, per_run) != (None, None)
         self._metrics.budget_used.clear()
         for name in self._shares():
@@ -102,7 +102,6 @@ class Budgets:
                 self._review(name)
 
     def describe(self) -> dict[str, Any]:
-        """For `/status`."""
         spent = [scope or "all runs" for scope in self._spent]
         return {"total": self.total, "per_run": self.per_run, "spend": self.ledger.spent(None), "spent": spent}
 

@@ -60,7 +60,7 @@ class _Success(NamedTuple):
 
 
 class Limiter:
-    """The limit falls on 429s, on a wave of timeouts, and when calls queue at the judge. Successes raise it again."""
+    """The limit on concurrent calls. It falls on 429s, timeouts and queues at the judge, and successes raise it."""
 
     def __init__(self, ceiling: int, timeout: float) -> None:
         self._ceiling, self._timeout = ceiling, timeout
@@ -104,12 +104,12 @@ class Limiter:
             self._release()
 
     def throttled(self) -> None:
-        """Call while holding a slot. A burst of 429s lowers the limit to the calls admitted, and no further."""
+        """Hears of a 429 on a held slot. A burst lowers the limit to the calls admitted, and no further."""
         self._cut(max(self.active - 1, 0.9 * self.limit))
         self._calm = 0
 
     def succeeded(self, slot: Slot) -> None:
-        """Call while holding the slot."""
+        """Hears of a success on a slot that is still held."""
         now = self._loop.time()
         self._successes.append(_Success(slot.sent_at, now, slot.position))
         self._calm += 1
@@ -234,7 +234,6 @@ class Endpoint:
         return min(self.watchdog.silence, max(0.0, asyncio.get_running_loop().time() - self.backend.probe_held_until))
 
     def describe(self) -> dict[str, Any]:
-        """Its entry in `/status`."""
         watchdog, limiter, now = self.watchdog, self.limiter, asyncio.get_running_loop().time()
         quiet = None if watchdog.last_success is None else round(now - watchdog.last_success, 1)
         calls = {"limit": int(limiter.limit), "active": limiter.active, "queued": limiter.queued}
@@ -319,7 +318,7 @@ class EndpointPool:
         return best
 
     def check_on(self, patience: float) -> None:
-        """For a request that has waited so long. An address that is silent as long again loses its calls."""
+        """Probes for a request that has waited so long. An address silent as long again loses its calls."""
         silent = [endpoint for endpoint in self.all if endpoint.silence >= max(patience, _LEAST_SILENCE_SECONDS)]
         has_other = any(endpoint.watchdog.works and endpoint.silence < patience / 2 for endpoint in self.all)
         for endpoint in self.all:
@@ -333,7 +332,6 @@ class EndpointPool:
         return float(sum(getattr(endpoint.limiter, kind) for endpoint in self.all))
 
     async def close(self) -> None:
-        """Stops probing, and closes the connections."""
         await self._background.stop()
         for endpoint in self.all:
             await endpoint.backend.close()

@@ -69,12 +69,12 @@ def cache_scope(options: JudgeOptions) -> str:
 
 
 def encode(verdict: Verdict) -> str:
-    """A cache entry."""
+    """A verdict as a cache entry."""
     return json.dumps({"format_version": FORMAT_VERSION} | verdict.to_json(), separators=(",", ":"))
 
 
 def decode(entry: bytes | None, question: JudgeRequest) -> Verdict | None:
-    """None for an entry that is missing, unreadable or no answer to this question."""
+    """The verdict in a cache entry, or None if that is missing, unreadable or no answer to this question."""
     try:
         data = json.loads(entry or b"")
         verdict = Verdict.from_json(data)
@@ -104,11 +104,10 @@ class VerdictCache:
             self._background.keep(partial(self._write_batches, breaker))
 
     def in_memory(self, key: str) -> Verdict | None:
-        """At once, or not at all."""
         return self._memory.get(key)
 
     async def in_store(self, key: str, question: JudgeRequest) -> Verdict | None:
-        """None also if the store is failing."""
+        """A verdict from the store, or None if there is none or the store is failing."""
         if not self._breaker:
             return None
         entry: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
@@ -119,7 +118,7 @@ class VerdictCache:
         return verdict
 
     def put(self, key: str, verdict: Verdict) -> None:
-        """The store gets it a moment later."""
+        """Keeps a verdict in memory now, and in the store a moment later."""
         self._remember(key, verdict)
         if not self._breaker:
             return
@@ -130,7 +129,6 @@ class VerdictCache:
             self._errors.inc()
 
     def describe(self) -> dict[str, object]:
-        """For `/status`."""
         return {
             "store": self._breaker.store.name if self._breaker else "in-process",
             "available": not self._breaker or self._breaker.available.is_set(),
@@ -217,7 +215,6 @@ class Judge:
             return [find(question, context) async for question in paced(questions)]
 
     def describe(self) -> dict[str, Any]:
-        """For `/status`."""
         address = None if self.is_embedded else origin(self.options.api_base[0])
         return {"model": self.model, "origin": address, "pooling": self.options.pooling}
 

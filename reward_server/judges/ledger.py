@@ -47,7 +47,7 @@ class Tokens(NamedTuple):
         return self.input + self.cached_input * (self.cached_input > self.input)
 
     def cost(self, prices: JudgeKeys) -> float:
-        """At a judge's prices, which are per million."""
+        """Their cost at a judge's prices, which are per million."""
         cached_price = prices.price_input if prices.price_cached_input is None else prices.price_cached_input
         fresh = max(0, self.input - self.cached_input)
         return (fresh * prices.price_input + self.cached_input * cached_price + self.output * prices.price_output) / 1e6
@@ -83,7 +83,6 @@ class Line(NamedTuple):
     unpriced: int = 0
 
     def plus(self, other: "Line") -> "Line":
-        """Their sum."""
         return Line._make(a + b for a, b in zip(self, other, strict=True))
 
     def to_json(self) -> dict[str, Any]:
@@ -107,7 +106,7 @@ class Account(BaseModel):
 
     @cached_property
     def spend(self) -> dict[Scope, float]:
-        """By run, and in all."""
+        """What it has spent by run, and under None in all."""
         by_run: dict[Scope, float] = {run: sum(line.spend for line in own.values()) for run, own in self.lines.items()}
         return {**by_run, None: sum(by_run.values())}
 
@@ -140,7 +139,7 @@ class Ledger:
         return self.own.get(scope, 0.0) + self._others_spent.get(scope, 0.0) + self._unsettled.get(scope, 0.0)
 
     def runs(self) -> dict[str, dict[str, Any]]:
-        """For `/status`."""
+        """Each run's totals over all processes, as `/status` shows them."""
         by_run: defaultdict[str, defaultdict[str, Line]] = defaultdict(lambda: defaultdict(Line))
         for lines in (self._lines, *(account.lines for _, account in self._others.values())):
             for run, judge, line in ((run, *pair) for run, own in lines.items() for pair in own.items()):
@@ -264,6 +263,5 @@ class Usage:
         self.models.append(model)
 
     def to_json(self) -> dict[str, Any]:
-        """For `/status`."""
         priced = self._options.priced
         return {"tokens": {**self.tokens}, "spend": self.spend, "priced": priced, "models": [*self.models]}

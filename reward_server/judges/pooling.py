@@ -55,7 +55,6 @@ class Pool:
         return await waiter
 
     async def close(self) -> None:
-        """Cancels its calls."""
         await self._background.stop()
 
     async def _gather(self, topic: Hashable, context: RequestContext) -> None:

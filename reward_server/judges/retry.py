@@ -133,7 +133,6 @@ class _HedgedAttempt:
         self._tokens = Tokens()
 
     async def run(self, endpoint: Endpoint, on_wire: OnWire) -> JudgeResult:
-        """Raises Fault."""
         try:
             async with self._stop:
                 response = await self._send(endpoint, self._call, on_wire)

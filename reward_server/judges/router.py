@@ -13,7 +13,7 @@ _RETIRED_SECONDS = 4300.0
 
 
 class Router:
-    """Two judges differ, and GRPO would learn the difference. So one judge takes a request whole."""
+    """Picks one judge for a whole request, as two judges differ and GRPO would learn the difference."""
 
     def __init__(self, options: Mapping[str, JudgeOptions], services: Services) -> None:
         self.services = services
@@ -60,7 +60,6 @@ class Router:
         self.services.changes.notify()
 
     async def close(self) -> None:
-        """Closes every judge."""
         await self._background.stop()
         for judge in (*self.judges.values(), *self._retired):
             await judge.close()

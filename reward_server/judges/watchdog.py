@@ -92,12 +92,11 @@ class Watchdog:
         return self._patiences[self.last_success is None]
 
     def begin(self) -> Ticket:
-        """Call this as a call is sent."""
+        """The ticket for a call that is being sent now."""
         self._begun += 1
         return Ticket(self.epoch, self._begun)
 
     def succeeded(self, ticket: Ticket) -> None:
-        """The judge completed a call."""
         self.last_success, self.failing_since, self._unanswered_since = self._clock(), None, None
         if ticket.epoch != self.epoch or self.state is State.OUTAGE:
             return
@@ -133,7 +132,7 @@ class Watchdog:
             self._move(State.OUTAGE, outage)
 
     def probe_now(self) -> None:
-        """For news that an outage may be over."""
+        """Probes at once, on news that an outage may be over."""
         self._schedule(0)
 
     @property
@@ -253,16 +252,14 @@ class RecentCalls:
         self._calls: deque[Sent] = deque(maxlen=_REMEMBERED)
 
     def begin(self, question: Suspect | None = None) -> Sent:
-        """Call this as a call is sent."""
         self._calls.append(sent := Sent(question, self._clock()))
         return sent
 
     def end(self, sent: Sent, is_answered: bool) -> None:
-        """Call this however it ends."""
         sent.ended_at, sent.is_answered = self._clock(), is_answered
 
     def blame(self, sent: Sent) -> Blame:
-        """For a call that is under way, or that was until its deadline."""
+        """Whose fault it is that a call is still under way, or was until its deadline."""
         answered = [call for call in self._calls if call.is_answered]
         if sent.is_answered or not answered:
             return Blame.NONE

@@ -48,15 +48,14 @@ class Series:
 
     @property
     def means(self) -> Column:
-        """By step."""
         return self.sums / self.counts
 
     def mean(self, part: slice = slice(None)) -> float:
-        """Over some of its steps, by position."""
+        """The mean over some of its steps, by position."""
         return float(self.sums[part].sum() / self.counts[part].sum())
 
     def negated(self) -> "Series":
-        """So that a fall reads as a rise."""
+        """The series upside down, so that a fall reads as a rise."""
         return Series(self.steps, self.counts, -self.sums, self.squares)
 
     def windows(self, width: int) -> tuple[Column, Column, Column]:
@@ -89,12 +88,12 @@ class _Crossing(NamedTuple):
 
 
 def find_drift(series: Series, limit: Limit) -> Drift | None:
-    """For a signal of every rollout."""
+    """The drift, if there is one, of a signal that every rollout has."""
     return _drift(series, list(_crossings(series, limit)))
 
 
 def find_sample_drift(series: Series, roots: Series, limit: Callable[[float], float]) -> Drift | None:
-    """For a share that only a sample of groups has. It is tested on its square roots, which are far less skewed."""
+    """The drift of a share that only sampled groups have. Its square roots are tested, as they skew less."""
     total, crossings = len(series.steps), []
     running = [np.cumsum(values) for values in (roots.counts, roots.sums, roots.squares, series.sums)]
     for width in (width for width in _SAMPLE_WINDOW_STEPS if width < total):

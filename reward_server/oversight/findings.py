@@ -63,7 +63,6 @@ class Track:
 
 
 def unit_of(history: RunHistory) -> str:
-    """What its steps are called."""
     return "window" if history.key.windowed else "step"
 
 
@@ -78,7 +77,7 @@ def tracks_of(history: RunHistory) -> list[Track]:
 
 
 def over_credit_tracks(history: RunHistory) -> list[Track]:
-    """One for each pair of judges."""
+    """A track of over-credit for each pair of judges."""
     pairs = [table.series() for table in history.over_credit.values()]
     drifts = [(own, find_sample_drift(own, roots, OVER_CREDIT.limit)) for own, roots in pairs if len(own.steps)]
     return [Track(history, OVER_CREDIT.name, OVER_CREDIT, OVER_CREDIT.title, own, drift) for own, drift in drifts]
@@ -99,7 +98,7 @@ def is_lost(facts: Facts) -> bool:
 
 
 def lost_steps(history: RunHistory) -> dict[str, Any] | None:
-    """The finding, if there is one."""
+    """The finding on the steps that a history lost, if it lost any."""
     if not (lost := {step: facts for step, facts in sorted(history.facts.items()) if is_lost(facts)}):
         return None
     whole = [step for step, facts in lost.items() if not facts.has_reward]

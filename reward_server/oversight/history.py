@@ -25,7 +25,7 @@ _EARLY_STEPS = 30
 
 
 class HistoryKey(NamedTuple):
-    """What is followed apart."""
+    """What tells one history from another."""
 
     run: str | None
     lane: str
@@ -35,13 +35,11 @@ class HistoryKey(NamedTuple):
 
     @classmethod
     def of(cls, origin: Origin, outcome: ScoredRollout) -> "HistoryKey":
-        """The outcome must have its case."""
         assert outcome.case
         return cls(origin.run, origin.lane, outcome.case.rollout.split, outcome.case.profile.task, origin.step is None)
 
     @classmethod
     def of_opinion(cls, opinion: Opinion) -> "HistoryKey":
-        """The history that an opinion belongs to."""
         return cls(opinion.run, opinion.lane, opinion.split, opinion.task, opinion.step is None)
 
     @property
@@ -51,7 +49,10 @@ class HistoryKey(NamedTuple):
 
 
 class RunHistory:
-    """`text_of` gives a shared text whole. Unless `in_order`, steps may come mixed, as in a data file."""
+    """The signals of one run, lane, split and task, by step. Reports call one a *stream*.
+
+    `text_of` gives a shared text whole. Unless `in_order`, steps may come mixed, as in a data file.
+    """
 
     def __init__(self, key: HistoryKey, text_of: Callable[[Text], str] = lambda text: text.text, in_order: bool = True):
         self.key, self._text_of, self._in_order = key, text_of, in_order
@@ -108,7 +109,7 @@ class RunHistory:
             self._keep(lambda step: step < steps[_EARLY_STEPS] or step >= steps[_EARLY_STEPS - most_steps])
 
     def names(self, prefix: str = "") -> list[str]:
-        """Of its columns."""
+        """The names of its columns that have values."""
         return [name for name, rows in self._columns.items() if name.startswith(prefix) and rows]
 
     def series(self, name: str) -> Series:
@@ -127,7 +128,6 @@ class RunHistory:
 
     @property
     def statuses(self) -> Counter[str]:
-        """Of all its rollouts."""
         return sum((facts.statuses for facts in self.facts.values()), Counter())
 
     def marks(self) -> Iterator[tuple[int, str]]:

@@ -54,7 +54,7 @@ class Dispute(BaseModel):
 
 
 def disputes_of(first: ScoredRollout, second: ScoredRollout) -> list[Dispute]:
-    """Worst first."""
+    """The items that two judges graded differently, worst first."""
     found = [
         Dispute(**a._replace(text=a.text[:_SHOWN_CHARS])._asdict(), second_grade=b.grade, second_reason=b.reason)
         for a, b in zip(grades_of(first), grades_of(second), strict=True)
@@ -91,7 +91,7 @@ class Opinion(BaseModel):
 
     @classmethod
     def of(cls, origin: Origin, first: ScoredRollout, second: ScoredRollout) -> "Opinion":
-        """The outcomes must be comparable."""
+        """The opinion in two comparable outcomes."""
         assert first.case
         rollout, disputes = first.case.rollout, disputes_of(first, second)
         overlooked = sum(dispute.denied for dispute in disputes if dispute.weight < 0)
@@ -131,18 +131,18 @@ class OverCredit:
         self.elsewhere: list[SampledGroup] = []
 
     def add(self, step: int, group: str, denied: float, credited: float) -> None:
-        """Only the first groups and the latest are kept."""
+        """Adds to a group's sums. Only the first groups and the latest are kept."""
         _add(self._groups, [(step, group, denied, credited)])
         if len(self._groups) > 2 * (_EARLY_GROUPS + _RECENT_GROUPS):
             keys = sorted(self._groups)
             self._groups = {key: self._groups[key] for key in keys[:_EARLY_GROUPS] + keys[-_RECENT_GROUPS:]}
 
     def forget_from(self, step: int) -> None:
-        """For a run that has gone back to a checkpoint."""
+        """Drops the steps from this one on, as the run has gone back to a checkpoint."""
         self._groups = {key: sums for key, sums in self._groups.items() if key[0] < step}
 
     def rows(self) -> list[SampledGroup]:
-        """This process's."""
+        """The groups that this process sampled."""
         return [(*key, *sums) for key, sums in self._groups.items()]
 
     def series(self) -> tuple[Series, Series]:

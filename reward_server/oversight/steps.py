@@ -51,17 +51,16 @@ class Facts:
 
     @property
     def size(self) -> int:
-        """Its rollouts."""
         return self.statuses.total()
 
     @property
     def lost(self) -> int:
-        """Those that a fault left with no score."""
+        """The number of rollouts that a fault left with no score."""
         return self.statuses[Status.ZEROED] + self.statuses[Status.FAILED]
 
     @property
     def has_reward(self) -> bool:
-        """Where most rollouts have no score, the few that are left, often gated ones, would mislead."""
+        """Whether most rollouts have a score. If not, the few that are left, often gated ones, would mislead."""
         return 2 * (self.lost + self.statuses[NOT_JUDGED]) < self.size
 
 
@@ -83,7 +82,6 @@ class OpenStep:
         self._sample: list[tuple[int, SampledAnswer]] = []
 
     def add(self, outcome: ScoredRollout, place: Any) -> None:
-        """The outcome must have its case."""
         case, result = outcome.case, outcome.result
         assert case
         group, is_earned = hash(Group.within_step(case.rollout)), result.status in EARNED
@@ -110,7 +108,7 @@ class OpenStep:
                 self._sample = heapq.nsmallest(SAMPLES_PER_STEP, self._sample, key=lambda pair: pair[0])
 
     def put(self, name: str, group: Hashable, value: float, place: Any) -> None:
-        """One rollout's value."""
+        """Adds one rollout's value to a column."""
         own = self._sums[name][group]
         own.count += 1
         own.total += value

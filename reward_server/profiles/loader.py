@@ -112,7 +112,7 @@ class Catalog:
         self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
 
     def get(self, name: str) -> Profile:
-        """Raises UserError for an unknown name."""
+        """The profile of this name. Raises UserError."""
         if name not in self.profiles:
             raise UserError(f"Unknown `profile` {quoted(name)}. Use one of: {', '.join(self.profiles)}.")
         for warning in self._warnings.pop(name, ()):

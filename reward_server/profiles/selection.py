@@ -71,7 +71,7 @@ class Selection:
         return list(dict.fromkeys(name for kind in KINDS.values() for name in kind.metrics if name not in used))
 
     def read(self, data: Any, reading: Reading) -> Rollout | Unusable:
-        """A row that cannot be used says what to fix."""
+        """A row as a rollout, or as unusable with what to fix."""
         if isinstance(data, Rollout | Unusable):
             return data
         if not isinstance(data, dict):

@@ -82,7 +82,7 @@ class GradeRequest(JudgeRequest):
 
 
 class InstalledProfile(Profile):
-    """It has no floor, as the reward states its own range."""
+    """An installed reward's profile. It has no floor, as the reward states its own range."""
 
     floor: Floor = None
 
@@ -185,7 +185,7 @@ def installed_kinds() -> list[Kind]:
 
 
 def kind_for(name: str, reward_type: Any) -> Kind:
-    """Raises ValueError or TypeError, with the fix."""
+    """The kind that serves a user's reward. Raises ValueError or TypeError, with the fix."""
     if not (isinstance(reward_type, type) and issubclass(reward_type, JudgedReward)):
         raise TypeError("name a subclass of reward_server.api.JudgedReward")
     own = reward_type()

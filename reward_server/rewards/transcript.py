@@ -28,7 +28,7 @@ _SHORTEST_CHARS = 100
 
 
 class Step(NamedTuple):
-    """`tag` is turn or tool_call for what the policy did, and tool_result or message for what came back."""
+    """One event. `tag` is turn or tool_call for what the policy did, and tool_result or message for the rest."""
 
     tag: str
     text: str
@@ -36,13 +36,12 @@ class Step(NamedTuple):
 
     @property
     def is_own(self) -> bool:
-        """Whether the policy wrote it."""
         return self.tag in ("turn", "tool_call")
 
 
 @dataclass(frozen=True)
 class Transcript(Answer):
-    """`text` is the policy's own words and calls, and `steps` all that happened, without the thinking."""
+    """A chat's answer. `text` is the policy's own words and calls, and `steps` all but the thinking."""
 
     steps: tuple[Step, ...] = ()
 
@@ -91,7 +90,7 @@ def wide_tokens(text: str) -> int:
 
 
 def as_text(conversation: Conversation) -> str:
-    """For a prompt that takes the question as plain text."""
+    """A conversation as plain text, for a prompt that takes the question in that form."""
     said = [(message.role, _words_of(message)) for message in conversation.messages]
     return said[0][1] if len(said) == 1 else "\n\n".join(f"{role}: {text}" for role, text in said)
 

@@ -15,7 +15,7 @@ class CallerLeft(Exception):
 
 @dataclass(eq=False)
 class Permit:
-    """One request's share."""
+    """One request's share of the bytes and rollouts that the server may hold."""
 
     admission: "Admission"
     cutoff: asyncio.Timeout
@@ -49,7 +49,7 @@ class Permit:
         held.rollouts += rollouts
 
     def admit(self, is_piece: bool) -> None:
-        """A full server still takes a piece of a group that it holds, as only that can free the others."""
+        """Refuses a request on a full server, unless it is a piece of a held group and can free the others."""
         self.admission.undecided.discard(self)
         if self.refusal and not is_piece:
             raise try_again("busy", self.refusal)

@@ -24,7 +24,7 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 async def read_json(request: Request, limits: Settings, permit: Permit) -> Any:
-    """Raises RequestError."""
+    """A request's decoded body. Raises RequestError."""
     raw = await _read(request, limits.reward_max_body_bytes, permit)
     return await asyncio.to_thread(_decode, raw, limits) if len(raw) > _LARGE_BYTES else _decode(raw, limits)
 

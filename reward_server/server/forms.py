@@ -40,10 +40,10 @@ _LISTS = tuple(OpenRlhfRequest.model_fields)
 
 @dataclass(frozen=True)
 class Form:
-    """A body is of this form if it has all the keys of one of `marks`. `retries`: its trainer sends again on a 503.
+    """One family of trainers' requests and replies. A body is of this form if it has all keys of one of `marks`.
 
     A row may be a function that gives the row, where finding it takes time. `reply` gives a value to send as JSON,
-    which with `echoes` also gets the body's keys.
+    which with `echoes` also gets the body's keys. With `retries`, the trainer sends a request again on a 503.
     """
 
     name: str
@@ -186,7 +186,7 @@ FORMS: tuple[Form, ...] = (BATCH, REWARD_API, OPENRLHF, NEMO_GYM, SLIME)
 
 
 def form_of(body: Any) -> Form:
-    """Raises RequestError if it is of none."""
+    """The form that a body is in. Raises RequestError if there is none."""
     for form in FORMS:
         if isinstance(body, dict) and any(body.keys() >= keys for keys in form.marks):
             return form

@@ -21,7 +21,6 @@ _ERRORS = {
 
 
 def document(app: FastAPI) -> dict[str, Any]:
-    """The whole description."""
     types: list[Any] = [ErrorReply, *(form.request for form in FORMS), *(form.reply_type for form in FORMS)]
     refs, shared = TypeAdapter.json_schemas(
         [(index, "validation", TypeAdapter(one)) for index, one in enumerate(types)],

@@ -20,7 +20,7 @@ _SLACK_CHARS = 200
 
 
 def row_after_prompt(text: Any, prompt: Any, label: Any, names: tuple[str, str]) -> Body | Unusable:
-    """`names` are the form's own for the text and the prompt."""
+    """The row for a text that starts with its prompt. `names` are the form's own for those two."""
     if not isinstance(text, str) or not isinstance(prompt, str):
         return Unusable("bad_field", f"`{names[0]}` and `{names[1]}` must hold text.")
     response = after_prompt(text, prompt)

@@ -35,10 +35,7 @@ class Service:
         return self.lanes[request.scope["server"][1]]
 
     async def reward(self, request: Request) -> Response:
-        """Raises RequestError.
-
-        A request whose caller leaves is neither counted nor journalled, so its retry is once.
-        """
+        """Scores a request, or raises RequestError. If its caller leaves, it is neither counted nor journalled."""
         try:
             async with self.admission.permit(may_be_piece=self.runtime.groups.is_holding) as permit:
                 return await self._score(request, permit)

@@ -13,7 +13,7 @@ from reward_server.rewards import KINDS
 
 
 def status(runtime: Runtime, lane: str) -> dict[str, Any]:
-    """`judge`, `cache`, `watchdog` and `usage` are about the default judge."""
+    """The reply of `/status`. Its `judge`, `cache`, `watchdog` and `usage` are about the default judge."""
     selection = runtime.config.selection(lane)
     return {
         "version": __version__,
@@ -29,7 +29,7 @@ def status(runtime: Runtime, lane: str) -> dict[str, Any]:
 
 
 def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
-    """`lanes` are by their URL."""
+    """What the server prints at its start. `lanes` are by their URL."""
     config, settings = runtime.config, runtime.config.settings
     for url, lane in lanes.items():
         yield f"Lane {lane} at {url}: {', '.join(map(_in_words, config.selection(lane).in_use()))}"

@@ -27,18 +27,17 @@ class RequestError(Exception):
         self.status, self.code, self.headers = status, code, headers
 
     def response(self) -> Response:
-        """The error as a reply."""
         body = json.dumps({"error": self.code, "detail": str(self)})
         return Response(body, self.status, self.headers, "application/json")
 
 
 def bad_field(message: str) -> RequestError:
-    """For a request that cannot be right as it is."""
+    """The error for a request that cannot be right as it is."""
     return RequestError(422, "bad_field", message)
 
 
 def try_again(code: str, message: str) -> RequestError:
-    """For a request that may succeed later."""
+    """The error for a request that may succeed later."""
     return RequestError(503, code, message, {"Retry-After": "2"})
 
 
@@ -119,7 +118,7 @@ class VerifyRequest(BaseModel):
 
 
 class VerifyReply(BaseModel):
-    """It comes beside the request's own keys."""
+    """NeMo Gym's reply, which comes beside the request's own keys."""
 
     reward: float
     mask_sample: bool = Field(description="True where the reward is no measure of the policy.")

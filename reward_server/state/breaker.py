@@ -31,11 +31,9 @@ class CircuitBreaker:
         self._background = Background()
 
     async def get_many(self, keys: Sequence[str]) -> list[bytes | None]:
-        """The value of each key, if it has one."""
         return await self._guarded(lambda: self.store.get_many(keys), writes=False)
 
     async def put_many(self, values: Mapping[str, str], seconds: float) -> None:
-        """Keeps the values for so many seconds."""
         await self._guarded(lambda: self.store.put_many(values, seconds), writes=True)
 
     async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
@@ -43,11 +41,10 @@ class CircuitBreaker:
         return await self._guarded(lambda: self.store.table(name, update), writes=bool(update))
 
     async def check(self) -> None:
-        """A write, since a store that is full or read-only still answers a ping."""
+        """Tries a write, since a store that is full or read-only still answers a ping."""
         await self._in_time(lambda: self.store.put_many({"health": "1"}, 60))
 
     async def close(self) -> None:
-        """Closes the store too."""
         await self._background.stop()
         with contextlib.suppress(StoreError):
             await self._in_time(self.store.close)

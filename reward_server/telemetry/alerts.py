@@ -24,7 +24,7 @@ _FLUSH_SECONDS = 3.0
 
 
 class Alert(StrEnum):
-    """Each has an entry in the runbook."""
+    """The alerts' names. Each has an entry in the runbook."""
 
     OUT_OF_FUNDS = "judge_out_of_funds"
     REJECTED = "judge_rejected"
@@ -116,7 +116,7 @@ class Alerts:
     def fire(
         self, alert: Alert, text: str, claim: IsFirst | None = None, subject: str = "", advisory: bool = False
     ) -> None:
-        """Does nothing if it is firing already."""
+        """Starts an alert, unless it is firing already."""
         if (alert, subject) not in self.active:
             name, advisory = _named(alert, subject), advisory or alert in ADVISORY
             notice = Notice(alert, f"reward-server {name}: {text}", claim=claim, subject=subject, advisory=advisory)
@@ -125,7 +125,7 @@ class Alerts:
             self._publish(notice)
 
     def resolve(self, alert: Alert, subject: str = "", why: str = "Nothing to do.") -> None:
-        """Does nothing if it is not firing."""
+        """Ends an alert, if it is firing."""
         if firing := self.active.pop((alert, subject), None):
             log.warning("RESOLVED %s", name := _named(alert, subject))
             self._publish(replace(firing, state="resolved", text=f"reward-server {name} is over. {why}"))
@@ -187,17 +187,14 @@ class Topic:
         return _named("", self.subject)
 
     def fire(self, alert: Alert, text: str, claim: IsFirst | None = None) -> None:
-        """Does nothing if it is firing already."""
         if not self.is_muted:
             self.alerts.fire(alert, text, claim, self.subject, self.advisory)
 
     def resolve(self, alert: Alert) -> None:
-        """Does nothing if it is not firing."""
         if not self.is_muted:
             self.alerts.resolve(alert, self.subject)
 
     def is_firing(self, alert: Alert) -> bool:
-        """Whether it has fired and is not resolved."""
         return (alert, self.subject) in self.alerts.active
 
 

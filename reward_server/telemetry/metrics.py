@@ -40,7 +40,6 @@ class Metrics:
         self._judges: dict[str, JudgeMetrics] = {}
 
     def of_judge(self, name: str) -> "JudgeMetrics":
-        """One judge's series."""
         if name not in self._judges:
             self._judges[name] = JudgeMetrics(self, name)
         return self._judges[name]

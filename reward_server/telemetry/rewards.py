@@ -45,7 +45,6 @@ class RewardMetrics:
                 self._metrics.terms.labels(lane, profile.task, term)
 
     def observe(self, origin: Origin, status: str, outcomes: Sequence[ScoredRollout], seconds: float) -> None:
-        """Takes a request's outcomes."""
         metrics, lane = self._metrics, origin.lane
         metrics.batches.labels(lane, status).inc()
         metrics.batch_seconds.labels(lane).observe(seconds)
@@ -91,7 +90,6 @@ class Health:
         self._log = SparingLog(__name__)
 
     def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
-        """Takes a request's outcomes."""
         # A validation rollout often comes alone, and is never held for a group.
         outcomes = [one for one in outcomes if one.result.reason != SHORT_GROUP or one.is_for_training]
         results = [outcome.result for outcome in outcomes]

@@ -127,7 +127,6 @@ class Command(Sink):
 
 
 def configured_sinks(settings: AlertSettings, http: httpx.AsyncClient) -> list[Sink]:
-    """Those that the settings name."""
     sinks: list[Sink] = []
     if settings.reward_alert_webhook_url:
         sinks.append(Webhook(http, settings.reward_alert_webhook_url))

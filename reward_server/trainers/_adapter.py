@@ -83,5 +83,5 @@ def for_logs(reply: Reply) -> list[Result]:
 
 
 def named_metrics(result: Result) -> dict[str, float]:
-    """Under names that cannot clash with the trainer's own."""
+    """A result's metrics, under names that cannot clash with the trainer's own."""
     return {f"reward_server/{name}": value for name, value in result.metrics.items()}

@@ -33,5 +33,4 @@ class RewardEnv(BaseTextEnv):  # type: ignore[misc]
         return {"observations": [], "reward": result.reward, "done": True, "metadata": {"status": result.status}}
 
     def get_metrics(self) -> dict[str, float]:
-        """For SkyRL's logs."""
         return self._metrics

@@ -43,7 +43,7 @@ class _Compared(NamedTuple):
 
 
 async def compare(path: Path, sides: Sequence[Side], most_groups: int) -> dict[str, Any]:
-    """On a seeded sample of the groups."""
+    """How far two sides agree on a seeded sample of the groups."""
     problems = Problems()
     groups = _sample(path, sides[0].config, most_groups, problems)
     inputs = [given for group in groups for given in group]

@@ -38,7 +38,6 @@ class Checkpoint:
     rows: defaultdict[str, list[dict[str, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, _: Input, outcome: ScoredRollout) -> None:
-        """Takes one row's outcome."""
         self.statuses[outcome.result.status] += 1
         if not (case := outcome.case) or outcome.result.status == Status.FAILED:
             return
@@ -55,7 +54,6 @@ class Checkpoint:
 
     @property
     def figures(self) -> list[str]:
-        """The names of those that it reports."""
         return list(dict.fromkeys([*_FIGURES, *(name for rows in self.rows.values() for row in rows for name in row)]))
 
     def by_prompt(self, figure: str) -> dict[str, float]:

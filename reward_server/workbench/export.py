@@ -17,7 +17,7 @@ from reward_server.workbench.feedback import Problems
 
 
 def messages_of(messages: Sequence[Message]) -> list[Fields]:
-    """In the chat form of OpenAI and TRL."""
+    """Messages in the chat form of OpenAI and TRL."""
     found: list[Fields] = []
     for message in messages:
         calls = [{"type": "function", "function": {"name": n, "arguments": a}} for n, a in message.calls]

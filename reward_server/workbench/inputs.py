@@ -50,7 +50,7 @@ def read_inputs(path: Path, config: Config, problems: Problems, profile: str | N
 
 
 def input_of(row: FileRow, selection: Selection, reading: Reading) -> Input:
-    """A row that cannot be used comes as unusable, with its place in the file."""
+    """A file's row as an input. One that cannot be used comes as unusable, with its place in the file."""
     if row.problem:
         return Input(Unusable("bad_row", row.problem), source=row)
     fields = default_tasks.in_own_names(lower_keys(row.fields))

@@ -69,7 +69,6 @@ async def score_each(runtime: Runtime, inputs: Iterable[Input], take: Callable[[
 
 
 async def score_all(runtime: Runtime, inputs: Iterable[Input]) -> list[ScoredRollout]:
-    """The outcomes as a list."""
     outcomes: list[ScoredRollout] = []
     await score_each(runtime, inputs, lambda _, outcome: outcomes.append(outcome))
     return outcomes

@@ -59,7 +59,7 @@ def _moved_terms(before: Result, after: Result) -> dict[str, float]:
 
 
 class Moves:
-    """Collects pairs of results."""
+    """Collects how each reward moves."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -86,7 +86,6 @@ class Moves:
         (heapq.heappush if len(self._worst) < _WORST_CASES else heapq.heappushpop)(self._worst, entry)
 
     def summary(self) -> dict[str, Any]:
-        """The report."""
         before, after = np.array([pair for group in self._groups.values() for pair in group]).T
         moves = (after - before)[np.abs(after - before) > _NO_CHANGE]
         return {
@@ -136,7 +135,7 @@ def _from_record(case: PreparedRollout, record: Record, part: PreparedRollout) -
 
 
 class Replay:
-    """With `rejudge`, the judge is asked wherever the journal has no verdict of that judge on that question."""
+    """Scores a journal again. With `rejudge`, the judge is asked wherever the journal lacks its verdict."""
 
     def __init__(self, config: Config, path: Path, wanted: Filter, rejudge: bool) -> None:
         self._config, self._path, self._wanted, self._rejudge = config, path, wanted, rejudge

@@ -83,7 +83,7 @@ def _value(column: str, cell: str) -> Any:
 
 
 class FileRow(NamedTuple):
-    """`problem` says why there are no `fields`, and names the place itself."""
+    """A row and where it stands. `problem` says why there are no `fields`, and names the place itself."""
 
     where: str
     fields: dict[str, Any]
@@ -91,7 +91,7 @@ class FileRow(NamedTuple):
 
 
 def read_rows(path: Path) -> Iterator[FileRow]:
-    """Raises UserError if the file as a whole cannot be used."""
+    """A data file's rows. Raises UserError if the file as a whole cannot be used."""
     magic = _first_bytes(path)
     if magic in _OTHER_FORMATS:
         raise UserError(f"{path} is {_OTHER_FORMATS[magic]}. Give JSON Lines, CSV or Parquet.")

@@ -41,7 +41,6 @@ class DataFile:
         self._phrases: Counter[str] = Counter()
 
     def rewritten(self, rewrite: Callable[[str], str]) -> Iterator[str]:
-        """Its rows, with their field rewritten."""
         for row, slots in self._read():
             texts = [(holder, key, rewrite(holder[key])) for holder, key in slots if key != "reasoning_content"]
             self._hits += any(holder[key] != text for holder, key, text in texts)
@@ -50,7 +49,6 @@ class DataFile:
             yield _line(row)
 
     def without_leaks(self) -> Iterator[str]:
-        """Its rows that have no leak."""
         for row, slots in self._read():
             phrases = {phrase for holder, key in slots for phrase in find_leaks(holder[key])}
             self._phrases.update(sorted(phrases))

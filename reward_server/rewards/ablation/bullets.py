@@ -25,13 +25,13 @@ class ListFormat(AnswerFormat):
 
 
 class ListGate(Gate):
-    """A list of one bullet passes, and has its score multiplied by `single_pair_factor`."""
+    """The usual gate. A list of one bullet passes, and has its score multiplied by `single_pair_factor`."""
 
     single_pair_factor: Annotated[float, Field(gt=0, le=1)] = 0.5
 
 
 class ListLengthPenalty(LengthPenalty):
-    """`heading` is a tier on the words of each heading."""
+    """The usual tiers, and one on the words of each heading."""
 
     heading: Tier | None = None
 
@@ -74,7 +74,7 @@ class VerbosityPenalty(Options):
 
 
 class ListProfile(Profile):
-    """`with_questions` and `with_specificity` come from the prompt."""
+    """The keys of a list's profile. `with_questions` and `with_specificity` come from the prompt."""
 
     answer: ListFormat = ListFormat()
     gate: ListGate = ListGate()

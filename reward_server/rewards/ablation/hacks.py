@@ -28,7 +28,7 @@ _PRICES_SHOWN = 6
 
 
 def bullet_prices(profile: ListProfile, n_gt: int) -> dict[str, Any]:
-    """A full hit is worth 1 / n_gt, so a bullet repays its cost if its chance of one is above cost * n_gt."""
+    """What each further bullet costs. A hit is worth 1 / n_gt, so it must be likelier than cost * n_gt."""
 
     def cost(number: int) -> float:
         return profile.penalty_scale(None) * (profile.count.on(number, n_gt) - profile.count.on(number - 1, n_gt))

@@ -28,7 +28,7 @@ class FormatPenalty(Options):
 
 
 class PlanFormat(AnswerFormat):
-    """`sections` are the labels that a plan must have."""
+    """The usual format, and the labels of the `sections` that a plan must have."""
 
     sections: tuple[Words, ...] = ()
 
@@ -84,7 +84,7 @@ class Plans(Rubric):
 
 
 def claims_rubric(row: Row) -> int:
-    """`rubrics` is a weaker claim, as other data sets use that name."""
+    """How surely a row has a rubric. `rubrics` is a weaker sign, as other data sets use that name."""
     return 0 if stated_rubric(row) is None else 2 if row.get("rubrics") is None else 1
 
 

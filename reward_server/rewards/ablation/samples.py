@@ -42,7 +42,6 @@ class Paper:
 
 @functools.cache
 def samples() -> list[Paper]:
-    """All of them."""
     stored = resources.files(__package__).joinpath("samples.toml").read_text(encoding="utf-8")
     return [Paper(**paper) for paper in tomllib.loads(stored)["papers"]]
 

@@ -100,8 +100,6 @@ EXAMPLE = FirstRow(
 
 
 class ListTools(Tools):
-    """For Task 1."""
-
     signals, labels, prompt_noun = LIST_SIGNALS, MatchLabels, "paper"
     figure_names = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches")
     compared = figure_names[:2]
@@ -154,8 +152,6 @@ class ListTools(Tools):
 
 
 class PlanTools(RubricTools):
-    """For Task 2."""
-
     signals: Any = PLAN_SIGNALS
     prompt_noun = "paper"
 

@@ -70,7 +70,7 @@ class Overrides:
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> "Overrides":
-        """Raises UserError for an unusable value."""
+        """Those in an environment. Raises UserError for an unusable value."""
         return cls({name: _parse(name, text) for name, text in environment.items() if name in VARIABLES})
 
     def apply(self, profile: dict[str, Any]) -> list[str]:

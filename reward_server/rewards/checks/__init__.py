@@ -37,7 +37,7 @@ class CheckKeys(Options):
 
 
 class CheckProfile(Profile, CheckKeys):
-    """`given` reads the score that has the profile's name."""
+    """The keys of a check's profile. The check `given` reads the score that has the profile's name."""
 
     check: CheckName
     floor: Floor = None

@@ -48,7 +48,6 @@ class Part(CheckKeys):
 
     @cached_property
     def own_rubric(self) -> tuple[Criterion, ...]:
-        """`rubric`, read."""
         try:
             return () if self.rubric is None else read_rubric(Row({}), self.rubric)[0]
         except FieldError as error:
@@ -64,7 +63,7 @@ class _InheritedGate(Gate, extra="allow"):
 
 
 class PartsProfile(Profile):
-    """Its own length tiers apply to the sum."""
+    """The keys of a profile with parts. Its own length tiers apply to the sum."""
 
     answer: _InheritedFormat = _InheritedFormat()
     gate: _InheritedGate = _InheritedGate()
@@ -97,7 +96,6 @@ class PartsProfile(Profile):
 
     @cached_property
     def part_profiles(self) -> dict[str, Profile]:
-        """Each part's profile, by the part's name."""
         inherited: dict[str, Any] = {} if self.rule_penalties else {"rule_penalties": False}
         stated = {part.name: part.with_settings | inherited for part in self.parts}
         for settings in stated.values():

@@ -74,7 +74,7 @@ class RankRequest(JudgeRequest):
 
 
 class RankProfile(Profile):
-    """`guidance` tells the judge what matters, and `both_orders` averages with the reverse order."""
+    """A ranking's keys. `guidance` tells the judge what matters, and `both_orders` also asks in reverse."""
 
     guidance: str = ""
     both_orders: bool = False

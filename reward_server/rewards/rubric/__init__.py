@@ -126,7 +126,7 @@ class StandingFault(Options):
 
 
 class RubricProfile(Profile):
-    """`question` says what becomes of a row's prompt, and `with_conversation` comes from the judge's prompt."""
+    """A rubric's keys. `question` says what becomes of a row's prompt, and `with_conversation` is derived."""
 
     question: Literal["ignored", "optional", "required"] = "optional"
     lowest_score: Annotated[float, Field(ge=-1000, le=0)] = 0.0

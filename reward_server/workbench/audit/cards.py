@@ -41,7 +41,7 @@ class Card:
 
 @dataclass(frozen=True)
 class CardGroup:
-    """`phrases` are what its examples are examples of."""
+    """A group as the report shows it. `phrases` are those to mark in its examples."""
 
     anchor: str
     history: RunHistory
@@ -82,7 +82,7 @@ def chosen_groups(audit: Audit) -> list[CardGroup]:
 
 
 def shortened(text: str) -> str:
-    """Its start and its end, so that a huge text cannot break a page."""
+    """A text's start and end, so that a huge one cannot break a page."""
     if len(text) <= _SHOWN_CHARS:
         return text
     half = _SHOWN_CHARS // 2

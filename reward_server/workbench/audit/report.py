@@ -27,7 +27,7 @@ _REWARDS = {
 
 @dataclass(frozen=True)
 class Chart:
-    """In the units of the view box. `drift` is where a drift starts and ends."""
+    """A chart in the units of the view box. `drift` is where a drift starts and ends."""
 
     title: str
     signal: str
@@ -135,7 +135,6 @@ def templates(*packages: str) -> Environment:
 
 
 def render(audit: Audit, name: str) -> str:
-    """The page."""
     groups = chosen_groups(audit)
     findings = [_finding(audit, finding, groups) for finding in audit.drifts]
     findings += [one | {"chart": None, "examples": [], "before_anchor": None, "disputes": []} for one in audit.losses()]

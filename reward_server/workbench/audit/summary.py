@@ -47,7 +47,7 @@ class Audit:
         return audit
 
     def add(self, record: Record) -> None:
-        """Call `update` after the last."""
+        """Takes a record. Call `update` after the last."""
         if not record.rollout:
             self.invalid += 1
             return
@@ -72,7 +72,7 @@ class Audit:
 
     @property
     def drifts(self) -> list[Track]:
-        """Worst first."""
+        """The tracks that are findings, worst first."""
         return findings_in(track for own in self.tracks.values() for track in own)
 
     def losses(self) -> list[dict[str, Any]]:
@@ -134,7 +134,7 @@ class Audit:
 
 
 def describe_history(history: RunHistory, tracks: list[Track]) -> dict[str, Any]:
-    """Its size, configs and marks, and why its plain rises are no findings."""
+    """A history's size, configs and marks, and why its plain rises are no findings."""
     configs, statuses = set().union(*(facts.configs for facts in history.facts.values())), history.statuses
     named = {kind: {name for own, name in configs if own == kind} for kind in ("profile", "prompt", "judge")}
     rewards = history.series("reward")

@@ -115,7 +115,7 @@ class ChatBackend(Backend):
         return Response(self._read(call, chat, completion), completion.tokens)
 
     async def probe(self) -> None:
-        """It takes two failures to fail, as one may be chance or the probe's size."""
+        """Sends a harmless question. It takes two failures to fail, as one may be chance or its size."""
         chars, failed_before = _USUAL_CHARS, False
         while True:
             try:
@@ -148,7 +148,7 @@ class ChatBackend(Backend):
         return most
 
     async def get(self, url: str) -> HttpReply:
-        """The key goes only to the judge's own origin."""
+        """A GET, which carries the key only to the judge's own origin."""
         headers = self._headers if origin(url) == origin(self.url) else None
         try:
             async with asyncio.timeout(self.options.request_timeout):

@@ -66,7 +66,7 @@ def parse_body(raw: bytes) -> Any:
 
 
 def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: str = "") -> Completion:
-    """Raises Fault. `sent` is the data, which an error may echo."""
+    """The completion in an HTTP reply. Raises Fault. `sent` is the data, which an error may echo."""
     if not 200 <= status < 300:
         fault = classify(status, headers, body, sent)
         if _NEEDS_TOKENS in fault.provider_text.lower() and _NEEDS_TOKENS not in sent.lower():
@@ -98,7 +98,10 @@ def read_completion(status: int, headers: Mapping[str, str], body: Any, sent: st
 
 
 class CutPrompts:
-    """Some providers leave cached tokens out of the count, so `tokens_read` tries as many new words before an alarm."""
+    """Notices a judge that silently cuts long prompts.
+
+    Some providers leave cached tokens out of the count, so `tokens_read` tries as many new words before an alarm.
+    """
 
     def __init__(self, tokens_read: Callable[[int], Awaitable[int]]) -> None:
         self._tokens_read = tokens_read
@@ -132,7 +135,7 @@ class CutPrompts:
 
 
 def read_verdict(content: str, question: JudgeRequest, sent: str) -> Verdict:
-    """Raises UnusableVerdict. `sent` is the data, whose words are never a verdict, whoever repeats them."""
+    """The judge's own verdict, never one from the data that was `sent`. Raises UnusableVerdict."""
     key = question.reply_key
     suspect = bool(_LIKE_A_GRADE.search(sent))
     found = [verdict for verdict in _objects(content, key, suspect) if key in verdict]
