@@ -9,7 +9,7 @@ from reward_server import rewards
 from reward_server.core.rows import Reading
 from reward_server.core.types import SHORT_GROUP, Rollout
 from reward_server.rewards.installed import kind_for
-from tests.simulation.oracle import Oracle, is_poisoned
+from tests.simulation.oracle import Oracle, is_poisoned, worst
 from tests.simulation.play import play
 from tests.simulation.scenario import AMPLE, Installed, draw
 
@@ -138,7 +138,8 @@ class _Group:
 
         oracle = Oracle([one for one in cases if one], model_of, is_short, accused=frozenset(accused))
         right = oracle.reward(case)
-        law = 1 if result.status != "scored" else 3 if case.profile.needs_whole_group else 2
+        is_graded = all(one.result.status == "scored" for one in outcome.with_parts())
+        law = 1 if not is_graded else 3 if case.profile.needs_whole_group else 2
         require(abs(result.reward - right) < 1e-6, law, f"it should get {right}: {about}")
         if result.status == "failed" and not is_short:
             honest = replace(oracle, harmless=True, accused=frozenset()).reward(case)
@@ -177,7 +178,10 @@ class _Group:
         texts = {str(row["response"]) for step in scenario.steps for rows in step.groups for row in rows}
         unanswered = [text for text in texts if any(word in text for word in ("Qhang", "Qerror"))]
         is_busy = "max_concurrent" in scenario.config["judges"]["default"] or "Qspin" in str(texts)
-        is_excused = len(unanswered) > 1 or is_busy or self._hangs_in_parts() or is_poisoned(case)
+        is_excused = len(unanswered) > 1 or is_busy or self._hangs_in_parts()
+        hangs_alone = "Qhang" in case.answer.text and len(self.played.world.hung) == 1
+        require(is_excused or not hangs_alone or outcome.result.reward <= worst(case), 1, f"a hang paid: {about}")
+        is_excused = is_excused or is_poisoned(case)
         require(is_excused, 1, f"one hang cost more than its own: {about}")
         peers = [other.score for _, _, other, _ in self.got if other.result.status == "scored"]
         if all(reply.sending.hang_up is None for _, reply, _, _ in self.got):

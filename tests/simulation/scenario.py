@@ -147,7 +147,19 @@ def draw(seed):
         scenario.episodes.append(Episode(target, trouble, start := rng.uniform(0, 4), start + rng.choice([0.5, 3, 15])))
     for number, run in enumerate(["a", "b"][: rng.randint(1, 2)]):
         scenario.steps += _steps(rng, scenario, tasks, run, number % scenario.replicas)
+    if rng.random() < 0.05:
+        _calm_but_for_one_hang(rng, scenario)
     return scenario
+
+
+def _calm_but_for_one_hang(rng, scenario):
+    """Only then is it certain who is to blame at a tight deadline, and chance alone seldom draws that."""
+    scenario.episodes, scenario.passing_faults = [], 0
+    step = rng.choice(scenario.steps)
+    row = rng.choice(rng.choice(step.groups))
+    if isinstance(row["response"], str) and all(one.key for one in step.sendings):
+        row["response"] += " Qhang"
+        step.options["deadline_s"] = TIGHT
 
 
 def _config(rng, scenario):
