@@ -71,7 +71,8 @@ def transcript_of(rollout: Rollout, profile: Profile) -> Transcript:
     if tag := profile.answer.tag:
         block = find_block(rollout.response, tag, rollout.thinking_opened)
         if breach := block.missing or block.breach(profile.gate, tag):
-            return Transcript("", 0, total, *breach)
+            # Its length still counts, or breaking the format would be a way round a length penalty.
+            return Transcript("", wide_tokens(block.text), total, *breach)
         steps = (Step("turn", block.text),) if block.text else ()
     else:
         steps = tuple(_steps(rollout))
