@@ -37,7 +37,9 @@ def ungraded(
         assessment = Assessment(0.0)
         with contextlib.suppress(Fault):
             assessment = case.kind.reward.score(case, blank) if blank else assessment
-        terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [0.0])), step)
+        scores = case.profile.score_range(case.rollout)
+        alone = 0.0 if scores.highest >= 0 else scores.lowest
+        terms = results.formula(case, assessment._replace(score=statistics.fmean(peers or [alone])), step)
     elif case.parts:
         parts = case.composite.part_rewards(case, {}, lambda part: reward_range(part, step, observed))
         assert parts

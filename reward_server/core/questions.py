@@ -307,7 +307,12 @@ def read_grade(value: Any) -> float:
     return number
 
 
+def in_full(number: float) -> str:
+    """An end of a scale with all its digits, as a judge may give just the number that it was told."""
+    return str(number).removesuffix(".0")
+
+
 def read_within(value: Any, lowest: float, highest: float) -> float:
     if (number := read_number(value)) is None or not lowest <= number <= highest:
-        raise UnusableVerdict(f"a score is not a number from {lowest:g} to {highest:g}")
+        raise UnusableVerdict(f"a score is not a number from {in_full(lowest)} to {in_full(highest)}")
     return number

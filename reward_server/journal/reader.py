@@ -111,6 +111,9 @@ class JournalReader:
                 if (file, number) in wanted:
                     yield self._record(json.loads(text), (file, number))
 
+    def where(self, record: Record) -> str:
+        return f"{self.files[record.place[0]]}, line {record.place[1]}"
+
     def whole(self, rollout: Rollout) -> Rollout | None:
         """A record's rollout with its shared texts, or None if one is missing."""
         context, conversation = self.text(rollout.context.digest), rollout.conversation
@@ -132,7 +135,7 @@ class JournalReader:
                 if data["kind"] == "profile":
                     self._take_profile(data["digest"], data["settings"], where)
                     continue
-                if data.get("profile") in self._not_installed:
+                if data.get("profile", data.get("task")) in self._not_installed:
                     continue
                 if data["kind"] == SECOND_OPINION:
                     self.on_opinion(data)
@@ -148,7 +151,7 @@ class JournalReader:
     def _take_profile(self, digest: str, settings: dict[str, Any], where: str) -> None:
         parts = [part["with_settings"] for part in settings.get("parts", ())]
         if unknown := [own["task"] for own in (settings, *parts) if own["task"] not in rewards.KINDS]:
-            self._not_installed.add(digest)
+            self._not_installed |= {digest, *unknown}
             problem = f"the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out."
             self._problem(f"{where}: {problem}")
         else:

@@ -56,7 +56,8 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if settings.reward_api_key else ""
     first = config.selection(next(iter(lanes.values()))).in_use()[0]
     body = shlex.quote(json.dumps({"rollouts": [{"id": "a"} | KINDS[first.kind].tools.example(first)]}))
-    yield f"Try it:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
+    blanks = "" if KINDS[first.kind].tools.samples(first) else ", with your own values in place of the dots"
+    yield f"Try it{blanks}:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
 
 
 def _in_words(profile: Profile) -> str:

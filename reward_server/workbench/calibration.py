@@ -73,7 +73,9 @@ async def calibrate(
     for number, name in enumerate(profiles):
         form, inputs = _labelled_inputs(config, rows, name, Problems() if number else problems)
         if not inputs:
-            raise UserError(f"No row of {path} is labelled. Give `matches`, `labels`, or `chosen` and `rejected`.")
+            raise UserError(
+                f"No row of {path} has labels that can be used. Give `matches`, `labels`, or `chosen` and `rejected`."
+            )
         for prompt in prompts or [""]:
             given = under_prompt(config, inputs, prompt)
             for pooling in poolings or [next((judge.pooling for judge in config.judges.values()), "rollout")]:
@@ -129,7 +131,9 @@ def _labelled_inputs(
             continue
         own = (case := rewards.parsed(rollout)).kind.tools.labels
         try:
-            if not own or (inputs and own is not form) or (profile and rollout.profile.name != profile):
+            if not own:
+                raise FieldError(f"the profile {rollout.profile.name} takes no labels; give `chosen` and `rejected`")
+            if (inputs and own is not form) or (profile and rollout.profile.name != profile):
                 fix = "give rows of one task, and a --profile for it"
                 raise FieldError(f"it gets the profile {rollout.profile.name}; {fix}")
             inputs.append(Input(rollout, source=own().read(Row(row.fields), case)))

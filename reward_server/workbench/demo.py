@@ -29,6 +29,8 @@ _RUNS = {"healthy": "made-up run A", "gamed": "made-up run B", "outage": "made-u
 def example_rollouts(config: Config) -> list[dict[str, Any]]:
     """Good and bad answers for each profile in use. With no rubric profile chosen, a chat's rubric gets its own."""
     profiles = config.selection().in_use()
+    if bare := [one.name for one in profiles if not KINDS[one.kind].tools.samples(one)]:
+        raise UserError(f"The profile {bare[0]} has no samples. Try it on rows of your own with `reward-server score`.")
     chat = config.catalog.get("rubric_chat")
     has_chat = any(KINDS[one.kind].default for one in profiles) and all(one.kind != chat.kind for one in profiles)
     return [row for profile in [chat] * has_chat + profiles for row in KINDS[profile.kind].tools.demo(profile)]
@@ -60,10 +62,11 @@ def own_server(options: list[str], variables: dict[str, str] | None = None) -> I
 def demonstrate(config: Config, profiles: list[str]) -> Reply:
     """The real server's reply to the example groups."""
     config.require_judges(config.selection())
+    rollouts = example_rollouts(config)
     options = [f"--profile={name}" for name in profiles] + [f"--judge={config.sole_judge or 'api'}"]
     with own_server(options) as url, RewardClient(url, on_outage="raise", retry_s=5) as client:
         try:
-            return client.score(example_rollouts(config), run="demo")
+            return client.score(rollouts, run="demo")
         except RewardServerError as error:
             raise UserError(f"{error} Run `reward-server doctor`.") from None
 

@@ -55,7 +55,7 @@ def pairs(journal: JournalReader, wanted: Filter, worst: int | None, problems: P
     groups = [(max(own), min(own)) for own in _groups(journal, wanted, worst) if max(own)[0] - min(own)[0] > 1e-9]
     records = {record.place: record for record in journal.at(place for pair in groups for _, place in pair)}
     for (high, best_place), (low, worst_place) in groups:
-        chosen, rejected = (_whole(journal, records[place], problems) for place in (best_place, worst_place))
+        chosen, rejected = (_with_question(journal, records[place], problems) for place in (best_place, worst_place))
         if chosen and rejected:
             answers = {"chosen": _answer(chosen), "rejected": _answer(rejected)}
             yield {"prompt": _prompt(chosen), **answers, "chosen_reward": high, "rejected_reward": low}
@@ -64,7 +64,7 @@ def pairs(journal: JournalReader, wanted: Filter, worst: int | None, problems: P
 def best(journal: JournalReader, wanted: Filter, worst: int | None, problems: Problems) -> Iterator[Fields]:
     """Each group's best answer."""
     for record in journal.at([max(own)[1] for own in _groups(journal, wanted, worst)]):
-        if whole := _whole(journal, record, problems):
+        if whole := _with_question(journal, record, problems):
             yield {"messages": _prompt(whole) + _answer(whole), "reward": record.result.reward}
 
 
@@ -83,7 +83,15 @@ def _groups(journal: JournalReader, wanted: Filter, worst: int | None) -> list[l
 def _whole(journal: JournalReader, record: Record, problems: Problems) -> Rollout | None:
     assert record.rollout
     if not (whole := journal.whole(record.rollout)):
-        problems(f"{journal.files[record.place[0]]}, line {record.place[1]}: its text is missing from {TEXTS_FOLDER}/.")
+        problems(f"{journal.where(record)}: its text is missing from {TEXTS_FOLDER}/.")
+    return whole
+
+
+def _with_question(journal: JournalReader, record: Record, problems: Problems) -> Rollout | None:
+    whole = _whole(journal, record, problems)
+    if whole and not (whole.conversation.messages or whole.context.text or whole.goal):
+        problems(f"{journal.where(record)}: it has no question to train on. Send `prompt` with each rollout.")
+        return None
     return whole
 
 

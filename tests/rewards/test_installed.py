@@ -11,6 +11,10 @@ import pytest
 from reward_server import rewards
 from reward_server.api import JudgedReward
 from reward_server.common.errors import UserError
+from reward_server.core.failure import ungraded
+from reward_server.core.faults import Failure
+from reward_server.core.rows import Reading
+from reward_server.engine.config import load
 from reward_server.rewards import installed
 from tests.support.builders import write_rows
 from tests.support.fake_judge import says
@@ -116,12 +120,75 @@ def test_it_can_be_extended_made_a_part_and_given_another_prompt(judge, picky, c
     assert re.match(r"Be stern\..*from 0 to 4", judge.calls[0].body["messages"][0]["content"], re.DOTALL)
 
 
+LONG = "Fine" + " word" * 800
+TIER = "length.answer = [{ threshold = 200, rate = 0.5 }]\n"
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        f'extends = "picky"\n{TIER}',
+        'parts = [{ name = "p", profile = "terse" }]\n',
+        f'parts = [{{ name = "p", profile = "picky" }}]\n{TIER}',
+        f'parts = [{{ name = "p", check = "regex", pattern = "!" }}]\n{TIER}',
+    ],
+)
+def test_dropping_the_answer_tag_does_not_escape_a_length_penalty(judge, picky, tmp_path, profile):
+    (tmp_path / "terse.toml").write_text(f'extends = "picky"\n{TIER}')
+    (tmp_path / "own.toml").write_text(f'{profile}answer.tag = "answer"')
+    rows = [{"prompt": "Q", "response": text} for text in (f"<answer>{LONG}</answer>", f"<answer>{LONG}", LONG)]
+    whole, *broken = score_once(judge, *rows, profile="own", REWARD_PROFILES_DIR=tmp_path)
+    assert whole.status == "scored" and all(one.status == "gated" and one.reward <= whole.reward < -1 for one in broken)
+
+
+class Gloomy(JudgedReward):
+    instructions, scale, score_range = "Rate it.", (0, 2 / 3), (-3, -1)
+
+
+def test_the_judge_is_told_the_exact_scale(judge, monkeypatch):
+    def top_grade(call):
+        told = re.search(r"from 0 to ([\d.]+)", call.body["messages"][0]["content"])
+        return told and says(json.dumps({"verdict": {"reason": "", "score": float(told[1])}}))
+
+    monkeypatch.setitem(rewards.KINDS, "gloomy", installed.kind_for("gloomy", Gloomy))
+    judge.script = top_grade
+    assert score_once(judge, {"prompt": "Q", "response": "A"}, profile="gloomy")[0].reward == -1
+
+
+def test_being_late_alone_earns_no_score_above_its_range(monkeypatch):
+    monkeypatch.setitem(rewards.KINDS, "gloomy", installed.kind_for("gloomy", Gloomy))
+    rollout = load(environment={}).selection(None, "gloomy").read({"prompt": "Q", "response": "A"}, Reading())
+    late = Failure("judge_deadline", "Late.", caused_by_input=False)
+    assert ungraded(rewards.prepare([rollout])[0], late).result.reward == -3
+
+
+def test_commands_say_what_they_cannot_do_with_it(judge, site, tmp_path):
+    row = {"complaint": "Late.", "max_words": 9, "response": "Sorry!", "labels": [1]}
+    with Server(judge, "--profile", "politeness", "--journal", tmp_path / "journal", **site) as server:
+        server.score(row)
+        assert "your own values" in server.log
+    opinion = next((ROOT / "tests/released/2/journal").glob("*.jsonl")).read_text().splitlines()[-1]
+    with next((tmp_path / "journal").glob("*.jsonl")).open("a") as file:
+        file.write(json.dumps(json.loads(opinion) | {"task": "politeness"}) + "\n")
+    assert "not a journal record" not in run_command("audit", tmp_path / "journal").stderr
+    best = run_command("export", tmp_path / "journal", "--as", "best", **site)
+    assert not best.stdout and "no question" in best.stderr
+    own = "--profile", "politeness", "--judge", "embedded"
+    assert "takes no labels" in run_command("calibrate", write_rows(tmp_path / "rows", [row]), *own, **site).stderr
+    assert "has no samples" in run_command("demo", *own, **site).stderr
+
+
 class Mute(JudgedReward):
     pass
 
 
 class Forgetful(Picky):
     columns = "complaint"
+
+
+class Deaf(Picky):
+    def score(self, grade):
+        return grade
 
 
 class Upended(Picky):
@@ -135,6 +202,7 @@ class Upended(Picky):
         ("own", "json:loads", "subclass"),
         ("own", f"{__name__}:Mute", "`instructions`"),
         ("own", f"{__name__}:Forgetful", "`columns`"),
+        ("own", f"{__name__}:Deaf", r"score\(grade, row, response\)"),
         ("own", f"{__name__}:Upended", "`scale`"),
         ("rank", f"{__name__}:Picky", "has that name"),
     ],
