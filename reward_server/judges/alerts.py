@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from reward_server.core.faults import FaultKind
 from reward_server.core.types import digest
-from reward_server.judges.backend import Services
+from reward_server.judges.backend import Backend, Services
 from reward_server.judges.balance import Balance
 from reward_server.judges.options import JudgeOptions
 from reward_server.judges.watchdog import State, Watchdog
@@ -39,12 +39,13 @@ _TOO_SLOW = (
 
 
 class Replicas:
-    """What the other replicas know of one account."""
+    """What the other replicas know of one model's funds under one key. A gateway may fund each model apart."""
 
-    def __init__(self, breaker: CircuitBreaker, address: str, key: str, probe_interval: float) -> None:
-        self._breaker, self._table = breaker, f"account:{digest([address.rstrip('/'), key])}"
+    def __init__(self, breaker: CircuitBreaker, backend: Backend) -> None:
+        account = [backend.address.rstrip("/"), backend.key, backend.options.model]
+        self._breaker, self._table = breaker, f"account:{digest(account)}"
         # The flag outlives a missed probe, but not the replicas that renew it.
-        self._life = max(3 * probe_interval, _SHORTEST_LIFE_SECONDS)
+        self._life = max(3 * backend.options.probe_interval, _SHORTEST_LIFE_SECONDS)
 
     async def claim(self, state: str) -> bool:
         """Whether no other replica has reported this state yet. In doubt, two reports beat none."""
@@ -103,8 +104,7 @@ class JudgeAlerts:
         self.loops.append(partial(self.balance.watch, [endpoint.backend for endpoint in endpoints]))
         if services.breaker and services.breaker.store.is_remote:
             for endpoint in endpoints:
-                own = Replicas(services.breaker, endpoint.backend.address, endpoint.backend.key, options.probe_interval)
-                self._replicas.append(own)
+                self._replicas.append(own := Replicas(services.breaker, endpoint.backend))
                 self.loops.append(partial(own.follow, endpoint.watchdog))
 
     @property

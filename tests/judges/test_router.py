@@ -10,7 +10,7 @@ from reward_server.engine.config import load
 from tests.support.builders import A, B, answer, rollout
 from tests.support.fake_judge import HANG, KEY, OUT_OF_FUNDS, SERVER_ERROR, FakeJudge, says
 from tests.support.in_process import scorer
-from tests.support.processes import Server, free_port, until
+from tests.support.processes import Redis, Server, free_port, until
 
 pytestmark = pytest.mark.anyio
 
@@ -188,3 +188,15 @@ async def test_a_group_that_two_judges_graded_says_so_and_is_counted(judge, spar
         straddling, whole = await score(second, other, step=1)
         assert "another judge" in straddling.detail and whole.detail is None
         assert b'reward_mixed_results_total{lane="offline"} 1.0' in score.runtime.metrics.text()
+
+
+async def test_a_fallback_behind_the_same_address_and_key_has_its_own_funds(judge, config):
+    judge.script = lambda call: call.body["model"] == "paid" and OUT_OF_FUNDS
+    tables = f'{named("default", judge.url)}fallback = "free"\n{named("free", judge.url)}'
+    with Redis() as store:
+        variables = config(tables) | {"REDIS_URL": store.url, "JUDGE_MODEL": "paid"}
+        async with scorer(judge, **variables) as score:
+            for step in range(8):
+                assert (await score.batch(*groups(1, tag=step))).status == "ok"
+                await asyncio.sleep(0.15)
+            assert list(score.runtime.alerts.active) == [("judge_out_of_funds", "")]
