@@ -73,6 +73,12 @@ def test_a_run_of_another_task_never_meets_them(profile, judge, command, tmp_pat
         flat = verl.compute_score_sync("own", "42", "42", ROWS[0], url=server.url)
         assert "n_pairs" in server.score(ROWS[0])["results"][0]["metrics"]
         said = [server.log, json.dumps([logged, flat])]
+        series = server.http.get("/metrics").text.replace('task="task2"', "")
+        body = server.http.get("/openapi.json").json()["paths"]["/reward"]["post"]["requestBody"]
+        examples = body["content"]["application/json"]["examples"]
+        assert all(server.http.post("/reward", json=one["value"]).is_success for one in examples.values())
+        said += [series.replace("empty_plan", ""), json.dumps(examples)]
+        server.score(ROWS[0] | {"response": ""})
     for arguments in (("audit", journal, "--html", tmp_path / "report.html"), ("replay", journal)):
         said.append(command(*arguments).out)
     for arguments in (("eval", rows), ("probe", rows), ("estimate", rows), ("doctor",), ("demo", "--judge=embedded")):

@@ -15,7 +15,6 @@ from reward_server.common.tasks import paced
 from reward_server.core.fields import kind_of
 from reward_server.core.types import EARNED
 from reward_server.engine.job import Batch
-from reward_server.rewards import default_tasks
 from reward_server.server.prompt_tail import labelled_row, row_after_prompt
 from reward_server.server.wire import (
     BatchRequest,
@@ -31,7 +30,6 @@ from reward_server.server.wire import (
     bad_field,
 )
 
-_EXAMPLE = default_tasks.EXAMPLE
 _KEYS = tuple(BatchRequest.model_fields)
 _RESULTS_AT_ONCE = 512
 _LABEL_HINT = "OpenRLHF needs a label key for `labels`."
@@ -44,6 +42,7 @@ class Form:
 
     A row may be a function that gives the row, where finding it takes time. `reply` gives a value to send as JSON,
     which with `echoes` also gets the body's keys. With `retries`, the trainer sends a request again on a 503.
+    `example` makes a body from a prompt, a response and a row's other fields.
     """
 
     name: str
@@ -53,7 +52,7 @@ class Form:
     reply: Callable[[Batch], Any]
     request: type[BaseModel]
     reply_type: Any
-    example: Body
+    example: Callable[[str, str, Body], Body]
     retries: bool = False
     echoes: bool = False
 
@@ -76,7 +75,10 @@ BATCH = Form(
     reply=Batch.reply,
     request=BatchRequest,
     reply_type=Reply,
-    example={"run": "first-try", "step": 1, "rollouts": [{"id": "a", "response": _EXAMPLE.response, **_EXAMPLE.label}]},
+    example=lambda prompt, response, label: {
+        "step": 1,
+        "rollouts": [{"prompt": prompt, "response": response, **label}],
+    },
 )
 
 
@@ -96,7 +98,7 @@ REWARD_API = Form(
     reply=lambda batch: batch.outcomes[0].result.metrics,
     request=ForkRequest,
     reply_type=FlatMetrics,
-    example={"data_source": "first_try", "response_str": _EXAMPLE.response, "extra_info": _EXAMPLE.label},
+    example=lambda prompt, response, label: {"prompt_str": prompt, "response_str": response, "extra_info": label},
 )
 
 
@@ -114,7 +116,6 @@ def _openrlhf_reply(batch: Batch) -> OpenRlhfReply:
     return OpenRlhfReply(rewards=logs["score"], scores=logs["score"], extra_logs=logs)
 
 
-_PROMPT = f"<|im_start|>user\n{_EXAMPLE.prompt}<|im_end|>\n<|im_start|>assistant\n"
 # OpenRLHF's `--reward.remote_url`: parallel lists in, parallel lists out.
 OPENRLHF = Form(
     name="OpenRLHF",
@@ -124,7 +125,7 @@ OPENRLHF = Form(
     reply=_openrlhf_reply,
     request=OpenRlhfRequest,
     reply_type=OpenRlhfReply,
-    example={"query": [_PROMPT + _EXAMPLE.response], "prompts": [_PROMPT], "labels": [_EXAMPLE.label]},
+    example=lambda prompt, response, label: {"query": [prompt + response], "prompts": [prompt], "labels": [label]},
     retries=True,
 )
 
@@ -157,12 +158,10 @@ NEMO_GYM = Form(
     reply=_nemo_gym_reply,
     request=VerifyRequest,
     reply_type=VerifyReply,
-    example={
-        "responses_create_params": {"input": _EXAMPLE.prompt},
-        "response": {
-            "output": [{"role": "assistant", "content": [{"type": "output_text", "text": _EXAMPLE.response}]}]
-        },
-        "ground_truth": _EXAMPLE.label,
+    example=lambda prompt, response, label: {
+        "responses_create_params": {"input": prompt},
+        "response": {"output": [{"role": "assistant", "content": [{"type": "output_text", "text": response}]}]},
+        "ground_truth": label,
     },
     echoes=True,
 )
@@ -177,7 +176,7 @@ SLIME = Form(
     reply=lambda batch: batch.outcomes[0].result.reward,
     request=SlimeRequest,
     reply_type=float,
-    example={"prompt": _EXAMPLE.prompt, "response": _EXAMPLE.response, "label": _EXAMPLE.label},
+    example=lambda prompt, response, label: {"prompt": prompt, "response": response, "label": label},
     retries=True,
 )
 

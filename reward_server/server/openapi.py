@@ -6,7 +6,9 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
 
+from reward_server.core.profile import Profile
 from reward_server.engine.job import RequestOptions
+from reward_server.rewards import KINDS
 from reward_server.server.forms import FORMS
 from reward_server.server.wire import ErrorReply
 
@@ -20,14 +22,19 @@ _ERRORS = {
 }
 
 
-def document(app: FastAPI) -> dict[str, Any]:
+def document(app: FastAPI, profile: Profile) -> dict[str, Any]:
+    """The whole description, with examples for this profile."""
+    row = KINDS[profile.kind].tools.example(profile)
+    label = {name: value for name, value in row.items() if name not in ("prompt", "response")}
     types: list[Any] = [ErrorReply, *(form.request for form in FORMS), *(form.reply_type for form in FORMS)]
     refs, shared = TypeAdapter.json_schemas(
         [(index, "validation", TypeAdapter(one)) for index, one in enumerate(types)],
         ref_template="#/components/schemas/{model}",
     )
     error, *schemas = refs.values()
-    examples = {form.name: {"value": form.example} for form in FORMS}
+    examples = {
+        form.name: {"value": form.example(row.get("prompt", "Answer."), row["response"], label)} for form in FORMS
+    }
     page = get_openapi(title=app.title, version=app.version, routes=app.routes)
     page["components"] = {
         "schemas": page["components"]["schemas"] | shared["$defs"],

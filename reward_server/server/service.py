@@ -28,7 +28,7 @@ class Service:
         self.runtime, self.lanes = runtime, lanes
         self.admission = Admission(runtime.config.settings)
         for lane in lanes.values():
-            runtime.reward_metrics.declare(lane, list(runtime.config.selection(lane).by_task().values()))
+            runtime.reward_metrics.declare(lane, runtime.config.selection(lane).in_use())
 
     def lane_of(self, request: Request) -> str:
         """The lane of the port that a request came in on."""

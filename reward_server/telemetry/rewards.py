@@ -39,9 +39,9 @@ class RewardMetrics:
         for profile in profiles:
             for status in Status:
                 self._metrics.rollouts.labels(lane, profile.name, status)
-            for form in {TOO_LONG, *(form for kind in KINDS.values() for form in kind.formats)}:
+            for form in (TOO_LONG, *KINDS[profile.kind].formats):
                 self._metrics.answers.labels(lane, profile.task, form)
-            for term in {term for kind in KINDS.values() for term in _totals(kind, [])}:
+            for term in _totals(KINDS[profile.kind], []):
                 self._metrics.terms.labels(lane, profile.task, term)
 
     def observe(self, origin: Origin, status: str, outcomes: Sequence[ScoredRollout], seconds: float) -> None:

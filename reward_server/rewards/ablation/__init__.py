@@ -13,12 +13,12 @@ from reward_server.rewards.ablation.plans import PlanProfile, Plans, chat_profil
 from reward_server.rewards.ablation.references import in_own_names, stated_focuses
 from reward_server.rewards.ablation.samples import made_up_rows
 from reward_server.rewards.ablation.supervised import canonicalize, drop_questions
-from reward_server.rewards.ablation.tools import EXAMPLE, ListTools, PlanTools
+from reward_server.rewards.ablation.tools import ListTools, PlanTools
 from reward_server.rewards.ablation.variables import ALIASES, PREFIXES, SCRIPT_PORTS, VARIABLES, Overrides
 from reward_server.rewards.rubric import RUBRIC
 
 __all__ = [
-    "ALIASES", "EXAMPLE", "FIRST_PROFILE", "KINDS", "PREFIXES", "SCRIPT_PORTS", "VARIABLES",
+    "ALIASES", "FIRST_PROFILE", "KINDS", "PREFIXES", "SCRIPT_PORTS", "VARIABLES",
     "Overrides", "canonicalize", "drop_questions", "in_own_names", "made_up_rows",
 ]  # fmt: skip
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from reward_server.client._types import Result
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
@@ -84,21 +84,6 @@ class MatchLabels(Labels):
         return "This prompt needs a question under each heading." * cast(ListProfile, profile).with_questions
 
 
-class FirstRow(NamedTuple):
-    """A rollout that needs no setting."""
-
-    prompt: str
-    response: str
-    label: dict[str, Any]
-
-
-EXAMPLE = FirstRow(
-    "Name the ablations.",
-    "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>",
-    {"paper_context": "We add a copy gate.", "focuses": ["Beam width", "Copy gate", "Coverage loss"]},
-)
-
-
 class ListTools(Tools):
     signals, labels, prompt_noun = LIST_SIGNALS, MatchLabels, "paper"
     figure_names = ("match_rate", "adj_score", "precision", "full_matches", "partial_matches")
@@ -139,7 +124,9 @@ class ListTools(Tools):
         return [sample.row(profile) for sample in samples()]
 
     def example(self, profile: Profile) -> Fields:
-        return {"response": EXAMPLE.response, **EXAMPLE.label}
+        response = "<Result>\n- Target Module: Beam width\n- Target Module: Copy gate\n</Result>"
+        focuses = ["Beam width", "Copy gate", "Coverage loss"]
+        return {"response": response, "paper_context": "We add a copy gate.", "focuses": focuses}
 
     def demo(self, profile: Profile) -> list[Fields]:
         return _demo(list_group, profile)

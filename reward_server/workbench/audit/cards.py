@@ -11,6 +11,7 @@ from reward_server.core.turns import clean
 from reward_server.core.types import EARNED, Status
 from reward_server.journal.reader import Place, Record
 from reward_server.oversight.history import RunHistory
+from reward_server.rewards.transcript import EMPTY
 from reward_server.workbench.audit.summary import Audit
 
 _ROLLOUTS_PER_GROUP = 8
@@ -32,6 +33,10 @@ class Card:
     display: Display
     reference: list[tuple[str, float, float | None, str, str]]
     terms: list[tuple[str, float]]
+
+    @property
+    def reason(self) -> str:
+        return _in_words(self.result)
 
     def pieces(self, phrases: list[str]) -> list[str]:
         """The answer, cut so that every second piece is one of the phrases."""
@@ -108,10 +113,15 @@ def card_of(record: Record, is_example: bool = False) -> Card:
     return Card(result, is_example, has_reward, *texts, display, reference, terms)
 
 
+def _in_words(result: Result) -> str:
+    """Every kind has the released code for an empty answer, which is named after one task."""
+    return "empty_answer" if result.reason == EMPTY else result.reason
+
+
 def terms_of(result: Result, kind: Kind) -> list[tuple[str, float]]:
     """Signed terms that add up to the reward."""
     if result.status == Status.GATED:
-        return [(f"gated: {result.reason}", result.reward)]
+        return [(f"gated: {_in_words(result)}", result.reward)]
     penalties = [(name, -result.metrics[name]) for name in rewards.penalty_names() if result.metrics[name]]
     name = kind.score_name
     score = result.metrics[name] if name else result.reward - sum(value for _, value in penalties)
