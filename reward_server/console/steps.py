@@ -53,7 +53,9 @@ class RecordGroup:
     @property
     def question(self) -> str:
         asked = [message.text for message in self.whole.conversation.messages if message.role == "user"]
-        return shortened(asked[-1] if asked else self.whole.goal or self.whole.context.text[:1500])
+        fields = rewards.KINDS[self.whole.profile.kind].tools.exported(self.whole).items()
+        columns = "\n".join(f"{name}: {value}" for name, value in fields if not isinstance(value, list))
+        return shortened(asked[-1] if asked else self.whole.goal or self.whole.context.text[:1500] or columns)
 
     def shown(self, records: Sequence[Record] | None = None) -> list[dict[str, Any]]:
         """Best first. An advantage is as GRPO works it out, from every reward that the trainer got."""

@@ -127,7 +127,8 @@ class Installed(Reward[InstalledProfile, Transcript]):
     def _column(self, row: Row, name: str) -> Any:
         if name == "prompt":
             return transcript.as_text(transcript.question_of(row, is_needed=True))
-        if (value := row.stated(name.lower())) is None:
+        # A table has a blank cell where JSON has no value.
+        if (value := row.stated(name.lower())) is None or not str(value).strip():
             detail = f"Add `{name}`, which the reward {self.name} reads. An adapter needs it in `columns`."
             raise FieldError(detail, "no_reference")
         if isinstance(value, str):

@@ -53,7 +53,9 @@ def test_the_installed_example_is_served_cached_journalled_shown_and_replayed(ju
         link = until(
             lambda: re.search(r'/console/rollout[^"]+', server.http.get(f"/console/step?run={run}&step=1").text)
         )[0]
-        assert "Graded 8. Why." in server.http.get(link.replace("&amp;", "&")).text
+        page = server.http.get(link.replace("&amp;", "&")).text
+        assert "Graded 8. Why." in page and "complaint: It is &lt;broken&gt;.\nmax_words: 2" in page
+        assert server.score(rows[0] | {"max_words": " "})["results"][0]["status"] == "invalid"
     report = json.loads(run_command("replay", tmp_path, "--json", **site).stdout)
     assert (report["n"], report["changed"], report["advantages"]["groups"]) == (6, 0, 2)
     assert '"politeness" is not installed here' in run_command("audit", tmp_path).stderr
