@@ -13,4 +13,4 @@ class Politeness(JudgedReward):
         return {"complaint": row["complaint"], "response": response}
 
     def score(self, grade: float, row: Mapping[str, Any], response: str) -> float:
-        return grade / 10 * min(1, int(row["max_words"]) / len(response.split()))
+        return grade / 10 * min(1, float(row["max_words"]) / len(response.split()))
