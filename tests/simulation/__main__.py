@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import signal
 import sys
 import traceback
 from collections import Counter
@@ -10,13 +11,23 @@ from tests.simulation.laws import Violation, run
 from tests.simulation.scenario import draw
 
 
+def _spins(*_):
+    # The event loop would keep any other exception in the task that it interrupts.
+    raise SystemExit("The engine spins: this seed has not ended in a minute.")
+
+
 def _tried(seed):
+    signal.signal(signal.SIGVTALRM, _spins)
+    # It repeats, since a task may go on spinning while the loop is being closed.
+    signal.setitimer(signal.ITIMER_VIRTUAL, 60, 1)
     try:
         return run(seed), None
     except Violation as violation:
         return Counter(), f"Seed {seed}: {violation}"
-    except Exception:
+    except (Exception, SystemExit):
         return Counter(), f"Seed {seed}: {traceback.format_exc()}"
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def main(seeds):
