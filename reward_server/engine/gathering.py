@@ -87,9 +87,10 @@ class Gathering:
 
     @property
     def has_tied(self) -> bool:
-        """Whether members have been given a late ranking's equal rewards, and none of them has asked again."""
+        """Whether members get a late ranking's equal rewards now, or have had them and have not asked again."""
         told = [member for member in self.members if member.case and member.is_delivered]
-        return bool(told) and not any(member.waiting for member in told)
+        is_due = (self.deadline or math.inf) <= asyncio.get_running_loop().time()
+        return is_due or (bool(told) and not any(member.waiting for member in told))
 
     @property
     def count(self) -> int:

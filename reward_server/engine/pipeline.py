@@ -11,6 +11,7 @@ from typing import Any
 from reward_server import rewards
 from reward_server.common.tasks import paced
 from reward_server.core import results
+from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.messages import size_of
 from reward_server.core.questions import Verdict
@@ -32,6 +33,7 @@ _LONG_GROUP_CHARS = 60_000
 # What a rollout costs to parse beside its text.
 _ROLLOUT_CHARS = 300
 _MAX_WARNINGS = 200
+_LATE = Fault(FaultKind.DEADLINE).failure
 _MIXED = "Other rollouts of this group were graded by another judge, or under another version of the profile."
 
 
@@ -49,6 +51,16 @@ class _Request:
 
     def is_repeat(self, entry: object) -> bool:
         return isinstance(entry, PreparedRollout) and entry in self.members and self.members[entry].result is not None
+
+    def has_lost_time(self, graded: Mapping[PreparedRollout, ScoredRollout]) -> bool:
+        """Whether its own time ran out, or a ranking ran out of another request's time and can be tried again."""
+        if self.job.seconds_left() <= 0:
+            return any(map(_missed_deadline, graded.values()))
+        return any(
+            any(part.failure == _LATE for part in graded[case].with_parts())
+            for case, member in self.members.items()
+            if case in graded and member.gathering and not member.gathering.has_tied
+        )
 
 
 class Pipeline:
@@ -167,9 +179,10 @@ class Pipeline:
                 for member in request.members.values() if job.waits else ():
                     member.deadline = math.inf
             else:
+                graded = dict(zip(cases, outcomes, strict=True))
                 # An outage that ends just before the deadline leaves no time to judge, and is still the cause.
-                if not (waited_out and any(map(_missed_deadline, outcomes))):
-                    return await self._batch(request, grading, dict(zip(cases, outcomes, strict=True)))
+                if not (waited_out and request.has_lost_time(graded)):
+                    return await self._batch(request, grading, graded)
             if not await needs.are_back(cases):
                 return await self._batch(request, Grading(self._shared, job, needs, {}), waited_out)
             for member in request.members.values() if not job.group_size else ():

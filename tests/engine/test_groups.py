@@ -251,6 +251,22 @@ async def test_a_member_that_an_outage_has_kept_waiting_does_not_cut_its_groups_
         assert await send(score, rows[3], **options) == REWARDS[3:]
 
 
+async def test_a_member_that_waited_out_an_outage_ties_at_once_when_its_ranking_is_late(judge):
+    rows = numbered(group())
+    async with scorer(judge, JUDGE_PROBE_INTERVAL=0.05) as score:
+        judge.script = lambda call: OUT_OF_FUNDS
+        await send(score, *group(question="Other"))
+        options = {"profile": "rank", "group_size": 4, "step": 1, "on_outage": "wait", "seconds": 8}
+        patient = asyncio.create_task(score(rows[3], **options))
+        await asyncio.sleep(0.2)
+        judge.script = lambda call: None
+        while score.runtime.judge.outage:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        judge.seconds = lambda _: 1.5
+        assert await send(score, *rows[:3], seconds=0.5) == [0, 0, 0]
+        assert [(result.status, result.reward) for result in await patient] == [("failed", 0)]
+
+
 async def test_a_member_that_comes_back_ties_with_those_that_were_told_that_the_ranking_was_late(judge):
     rows, judge.seconds = numbered(group()), lambda _: 1
     async with scorer(judge) as score:
