@@ -78,7 +78,8 @@ def _economics(prices: Report) -> None:
     if not rows:
         print(f"{prices['profile']}: one more {what} is always free.\n")
         return
-    print(f"{prices['profile']}: the price of one more {what}, with {prices['n_gt']} reference items\n")
+    items = f", with {prices['n_gt']} reference items" if prices["n_gt"] > 1 else ""
+    print(f"{prices['profile']}: the price of one more {what}{items}\n")
     priced = zip(prices["places"], rows, strict=True)
     shown = ([place, number(row["cost"]), f"{row['break_even']:.0%}"] for place, row in priced)
     table([what, ">cost", ">repaid if its chance of a hit is above"], shown)

@@ -50,3 +50,9 @@ def test_it_takes_a_users_own_profile_and_answers(command, tmp_path):
     )
     assert done.json()["economics"][0]["bullets"][0] == {"bullet": 6, "cost": 0.05, "break_even": approx(0.2)}
     assert "PAYS" in command("probe", "--profile", profile).out
+
+
+def test_the_price_of_length_names_reference_items_only_where_there_are_some(command, tmp_path):
+    (profile := tmp_path / "own.toml").write_text('extends = "exact"\nlength.answer = [{ threshold = 9, rate = 0.1 }]')
+    assert "own: the price of one more 100 tokens\n" in command("probe", "--profile", profile).out
+    assert " reference items\n" in command("probe", "--profile", "v16").out
