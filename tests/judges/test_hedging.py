@@ -68,10 +68,9 @@ async def test_the_first_usable_verdict_wins_and_the_loser_is_charged(judge, rep
 
 @pytest.mark.anyio
 async def test_no_call_is_hedged_while_the_judge_throttles(judge):
-    replies = iter([HANG])
-    judge.script = lambda call: "Paper 0<" in call.user and next(replies, None)
-    async with scorer(judge, JUDGE_REQUEST_TIMEOUT=2.5) as score:
+    throttles, hangs = iter([(429, {"error": {"message": "Too many calls at once"}})]), iter([HANG])
+    judge.script = lambda call: next(hangs if "Paper 0<" in call.user else throttles, None)
+    async with scorer(judge, JUDGE_REQUEST_TIMEOUT=4) as score:
         await score(*[rollout(answer(A, B), paper_context=f"Warm {n}") for n in range(64)])
-        judge.admits, judge.seconds = 32, lambda _: 0.05
         await score(*[rollout(answer(A, B), paper_context=f"Paper {n}") for n in range(64)])
         assert b"reward_judge_hedges_total 0.0" in score.runtime.metrics.text()
