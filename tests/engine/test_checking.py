@@ -168,7 +168,9 @@ async def test_a_known_input_that_cannot_be_run_again_is_no_outage_for_good(judg
     async with scorer(judge, **own) as score:
         await outcomes(score, "once 42")
         assert await outcomes(score, "once missing") == [("check_unavailable", 0)]
-        assert await outcomes(score, "42", on_outage="wait") == [("ok", 1)]
+        # A probe tries two recent inputs at random, and takes seconds on a busy machine.
+        texts = [f"42 {n}" for n in range(30)]
+        assert set(await outcomes(score, *texts, on_outage="wait", seconds=120)) == {("ok", 1)}
 
 
 async def test_a_check_that_hangs_on_what_it_passed_before_blames_nobody_at_the_deadline(judge, own, tmp_path):
