@@ -164,12 +164,15 @@ def split_turns(response: str, opened: bool | None = None, skip: ThinkingForm | 
     """Thinking counts as such only at the start of a turn, so a later mark neither hides text nor cuts it off."""
     turns: list[Message] = []
     never_closed: set[str] = set()
+    # Most responses are one turn, which plain searches show several times sooner than `_BREAK` does.
+    is_one_turn = not has_result_mark(response) and _NEXT_MESSAGE not in response
     position: int | None = 0
     while position is not None:
         start = end_of_thinking(response, opened, position, skip)
         if start is None:
             return SplitResponse(turns, cut_off=True)
-        words, result, position = _turn_at(response, start, never_closed)
+        turn = (clean(response[start:]), None, None) if is_one_turn else _turn_at(response, start, never_closed)
+        words, result, position = turn
         turns += [Message(ASSISTANT, words)] if words else []
         turns += [] if result is None else [Message(TOOL, result)]
         # A later turn's template is in the text itself.
