@@ -24,8 +24,7 @@ from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Job
 from reward_server.engine.outages import Needs, Outage
 from reward_server.engine.ranking import Ranking, members_in
-from reward_server.judges.judge import Judge, result_of
-from reward_server.judges.router import Router
+from reward_server.judges.judge import Judge, Router, result_of
 from reward_server.telemetry.alerts import Alert
 
 # A caller that waits out outages sends a late request again, and should find its calls still under way.

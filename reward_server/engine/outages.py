@@ -8,9 +8,8 @@ from reward_server.core.questions import Check
 from reward_server.engine.checking import CheckHealth
 from reward_server.engine.groups import GroupState
 from reward_server.engine.job import Job
-from reward_server.judges.judge import Judge
+from reward_server.judges.judge import Judge, Router
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.router import Router
 from reward_server.telemetry.alerts import Alert
 
 _LATE_CHECK = CheckFault(FaultKind.DEADLINE).failure.reason

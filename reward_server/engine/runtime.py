@@ -23,9 +23,8 @@ from reward_server.engine.watching import Watcher
 from reward_server.journal.writer import SECOND_OPINION, Journal, JournalFile
 from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
-from reward_server.judges.judge import Judge
+from reward_server.judges.judge import Judge, Router
 from reward_server.judges.ledger import Ledger
-from reward_server.judges.router import Router
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
