@@ -83,5 +83,6 @@ class Needs:
 
     def _outage(self, judges: Collection[Judge]) -> Alert | None:
         found = [*map(self.outage_of, judges), *(health.outage for health in self._checks)]
-        is_spent = judges and self._router.services.budgets.is_spent(self._job.origin.run)
+        budgets = self._router.services.budgets
+        is_spent = judges and budgets.is_set and budgets.is_spent(self._job.origin.run)
         return next(filter(None, found), Alert.BUDGET_SPENT if is_spent else None)

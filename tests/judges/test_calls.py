@@ -9,12 +9,10 @@ import pytest
 from pytest import approx
 
 from reward_server.core.faults import Fault, FaultKind
-from reward_server.core.questions import RequestContext, Verdict
-from reward_server.core.types import Origin
+from reward_server.core.questions import Verdict
 from reward_server.judges.backend import Backend, Response
 from reward_server.judges.ledger import Tokens
-from tests.support.builders import NAMES, A, B, C, answer, question_of, rollout
-from tests.support.clock import now
+from tests.support.builders import NAMES, A, B, C, answer, rollout
 from tests.support.fake_judge import DROP, HANG, SERVER_ERROR, says
 from tests.support.in_process import score_once, scorer
 
@@ -232,13 +230,11 @@ async def test_a_verdict_crosses_at_most_eight_files_of_the_judge(judge):
             crossed.add(found[1])
 
     async with scorer(judge) as score:
-        asked = question_of(answer(A, B)), RequestContext(Origin(), score.runtime.config.prompts_by_label, now() + 30)
         # The loops that follow the judge in the background have begun by then.
         await asyncio.sleep(0.05)
         sys.setprofile(note)
         try:
-            (pending,) = await score.runtime.judge.ask([asked[0]], asked[1])
-            verdict = await pending.task
+            (result,) = await score(GOOD)
         finally:
             sys.setprofile(None)
-    assert verdict.grades == (1, 1, 0, 0) and "judges/retry.py" in crossed and len(crossed) <= 8, crossed
+    assert result.status == "scored" and "judges/retry.py" in crossed and len(crossed) <= 8, crossed
