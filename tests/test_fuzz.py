@@ -16,8 +16,9 @@ from reward_server.common.errors import UserError
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault
-from reward_server.core.questions import JudgeRequest, UnusableVerdict, Verdict
+from reward_server.core.questions import JudgeRequest, Verdict
 from reward_server.core.rows import Reading
+from reward_server.core.schemas import UnusableVerdict
 from reward_server.core.types import Unusable
 from reward_server.journal.reader import JournalReader
 from reward_server.judges.backends.chat.replies import read_completion, read_verdict

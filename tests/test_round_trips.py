@@ -8,7 +8,7 @@ import json
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from reward_server.core.questions import UnusableVerdict
+from reward_server.core.schemas import UnusableVerdict
 from reward_server.judges.backends.chat.replies import read_verdict
 from reward_server.workbench.rows import read_rows
 from tests.support.builders import answer, case_of

@@ -16,13 +16,14 @@ from reward_server import rewards
 from reward_server.api import JudgedReward
 from reward_server.client._types import Item
 from reward_server.common.errors import UserError, quoted
-from reward_server.core import questions
+from reward_server.core import questions, schemas
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.fields import FieldError, well_formed
 from reward_server.core.kind import Assessment, InlinePrompt, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Floor, Profile, Range
-from reward_server.core.questions import NUMBER, REASON, JudgeRequest, Schema, Verdict
+from reward_server.core.questions import JudgeRequest, Verdict
 from reward_server.core.rows import Row
+from reward_server.core.schemas import NUMBER, REASON, Schema
 from reward_server.core.tools import Fields
 from reward_server.core.types import COLUMNS, Limits, Rollout, digest
 from reward_server.core.words import coverage
@@ -65,14 +66,14 @@ class GradeRequest(JudgeRequest):
         return "\n".join(questions.tagged(tag, text) for tag, text in self.texts)
 
     def schema(self) -> Schema:
-        return questions.record_schema(verdict=questions.record_schema(reason=REASON, score=NUMBER))
+        return schemas.record_schema(verdict=schemas.record_schema(reason=REASON, score=NUMBER))
 
     def allows(self, grade: float) -> bool:
         return self.scale[0] <= grade <= self.scale[1]
 
     def read(self, reply: dict[str, Any]) -> Verdict:
-        (row,) = questions.read_objects([reply["verdict"]], "[verdict]")
-        return Verdict((questions.read_within(row.get("score"), *self.scale),), questions.read_reasons([row]))
+        (row,) = schemas.read_objects([reply["verdict"]], "[verdict]")
+        return Verdict((schemas.read_within(row.get("score"), *self.scale),), schemas.read_reasons([row]))
 
     def guess(self) -> Verdict:
         *given, (_, last) = self.texts
@@ -204,7 +205,7 @@ def kind_for(name: str, reward_type: Any) -> Kind:
     if problem := next((text for text, is_so in problems.items() if is_so), None):
         raise ValueError(problem)
     own.scale = float(own.scale[0]), float(own.scale[1])
-    prompt = InlinePrompt(inspect.cleandoc(own.instructions), _REPLY_FORM.format(*map(questions.in_full, own.scale)))
+    prompt = InlinePrompt(inspect.cleandoc(own.instructions), _REPLY_FORM.format(*map(schemas.in_full, own.scale)))
     reward, tools = Installed(name, own), _InstalledTools(name, own.columns)
     return Kind(name, name, reward, InstalledProfile, tools, prompt_keys={}, prompt=prompt, formats=transcript.FORMATS)
 

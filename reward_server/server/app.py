@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from reward_server import __version__
 from reward_server.common.errors import UserError
 from reward_server.console.routes import Console
-from reward_server.core.questions import read_number
+from reward_server.core.schemas import read_number
 from reward_server.server.middleware import Guard
 from reward_server.server.openapi import document
 from reward_server.server.service import Service

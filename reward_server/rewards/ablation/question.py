@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from reward_server.core import questions
-from reward_server.core.questions import GRADE, REASON, Poolable, Schema, UnusableVerdict, Verdict, tagged
+from reward_server.core import questions, schemas
+from reward_server.core.questions import Poolable, Verdict, tagged
+from reward_server.core.schemas import GRADE, REASON, Schema, UnusableVerdict
 from reward_server.core.types import Text, digest
 from reward_server.core.words import content_words, without_parentheses, words
 from reward_server.rewards.ablation.bullets import MAX_HEADING_CHARS, Candidate
@@ -127,22 +128,22 @@ class ListRequest(Poolable):
         return "\n".join(lines)
 
     def schema(self) -> Schema:
-        bullet = questions.id_schema(self.width)
-        matches = questions.list_schema(questions.record_schema(bullet=bullet, score=GRADE), self.width)
-        focuses = questions.rows_schema(self.size, reason=REASON, matches=matches)
-        keys = {"focuses": focuses, "umbrella": questions.list_schema(bullet, self.width)}
+        bullet = schemas.id_schema(self.width)
+        matches = schemas.list_schema(schemas.record_schema(bullet=bullet, score=GRADE), self.width)
+        focuses = schemas.rows_schema(self.size, reason=REASON, matches=matches)
+        keys = {"focuses": focuses, "umbrella": schemas.list_schema(bullet, self.width)}
         if self.with_specificity:
-            keys["specificity"] = questions.rows_schema(self.width, "bullet", score=GRADE)
-        return questions.record_schema(**keys)
+            keys["specificity"] = schemas.rows_schema(self.width, "bullet", score=GRADE)
+        return schemas.record_schema(**keys)
 
     def read(self, reply: dict[str, Any]) -> Verdict:
-        rows = questions.read_rows(reply, "focuses", self.size)
+        rows = schemas.read_rows(reply, "focuses", self.size)
         matches = [(item, *graded) for item, row in enumerate(rows) for graded in self._graded(row)]
-        listed = questions.read_list(reply.get("umbrella"), "umbrella")
-        umbrellas = sorted({questions.read_index(bullet, self.width, "an id in umbrella") for bullet in listed})
-        rated = questions.read_rows(reply, "specificity", self.width, "bullet") if self.with_specificity else []
-        factors = tuple(questions.read_grade(row.get("score")) for row in rated)
-        return Matches(matches, umbrellas, factors).verdict(questions.read_reasons(rows))
+        listed = schemas.read_list(reply.get("umbrella"), "umbrella")
+        umbrellas = sorted({schemas.read_index(bullet, self.width, "an id in umbrella") for bullet in listed})
+        rated = schemas.read_rows(reply, "specificity", self.width, "bullet") if self.with_specificity else []
+        factors = tuple(schemas.read_grade(row.get("score")) for row in rated)
+        return Matches(matches, umbrellas, factors).verdict(schemas.read_reasons(rows))
 
     def guess(self) -> Verdict:
         return match_by_wording(self.items, [candidate.heading for candidate in self.candidates])
@@ -189,9 +190,9 @@ class ListRequest(Poolable):
         if "matches" not in row:
             raise UnusableVerdict("each focus must have matches, even if the list is empty")
         grades: dict[int, float] = {}
-        for match in questions.read_objects(row["matches"], "matches"):
-            grade = questions.read_grade(match.get("score"))
-            if grades.setdefault(questions.read_index(match.get("bullet"), self.width, "a bullet id"), grade) != grade:
+        for match in schemas.read_objects(row["matches"], "matches"):
+            grade = schemas.read_grade(match.get("score"))
+            if grades.setdefault(schemas.read_index(match.get("bullet"), self.width, "a bullet id"), grade) != grade:
                 raise UnusableVerdict("a bullet has two different scores for one focus")
         return sorted((bullet, grade) for bullet, grade in grades.items() if grade)
 

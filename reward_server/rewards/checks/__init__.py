@@ -11,8 +11,9 @@ from reward_server.core.blocks import find_block
 from reward_server.core.fields import FieldError, is_null, kind_of, lower_keys, unwrap_json
 from reward_server.core.kind import OK, Answer, Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Floor, Options, Profile, Range
-from reward_server.core.questions import Check, Verdict, read_number
+from reward_server.core.questions import Check, Verdict
 from reward_server.core.rows import Row
+from reward_server.core.schemas import read_number
 from reward_server.core.tools import Hack, Honest, Trial
 from reward_server.core.turns import clean
 from reward_server.core.types import Limits, Rollout

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from reward_server.client._types import Item
-from reward_server.core import questions
+from reward_server.core import schemas
 from reward_server.core.kind import Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Profile
-from reward_server.core.questions import NUMBER, REASON, JudgeRequest, Schema, Verdict, tagged
+from reward_server.core.questions import JudgeRequest, Verdict, tagged
 from reward_server.core.rows import Row
+from reward_server.core.schemas import NUMBER, REASON, Schema
 from reward_server.core.types import Conversation, Limits, Rollout, Text, digest
 from reward_server.core.words import coverage
 from reward_server.rewards import transcript
@@ -54,15 +55,15 @@ class RankRequest(JudgeRequest):
         return "\n".join(lines)
 
     def schema(self) -> Schema:
-        return questions.record_schema(answers=questions.rows_schema(self.size, reason=REASON, score=NUMBER))
+        return schemas.record_schema(answers=schemas.rows_schema(self.size, reason=REASON, score=NUMBER))
 
     def allows(self, grade: float) -> bool:
         return 0 <= grade <= 1
 
     def read(self, reply: dict[str, Any]) -> Verdict:
-        rows = questions.read_rows(reply, "answers", self.size)
-        grades = tuple(questions.read_within(row.get("score"), 0, 1) for row in rows)
-        return Verdict(grades, questions.read_reasons(rows))
+        rows = schemas.read_rows(reply, "answers", self.size)
+        grades = tuple(schemas.read_within(row.get("score"), 0, 1) for row in rows)
+        return Verdict(grades, schemas.read_reasons(rows))
 
     def guess(self) -> Verdict:
         asked = [as_text(self.conversation)]

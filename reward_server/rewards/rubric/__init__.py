@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, StringConstraints
 
 from reward_server.client._types import Item
-from reward_server.core import questions
+from reward_server.core import questions, schemas
 from reward_server.core.blocks import Block, find_block
 from reward_server.core.kind import OK, Assessment, Kind, PreparedRollout, Reward
 from reward_server.core.profile import Options, Profile, Range
-from reward_server.core.questions import GRADE, REASON, JudgeRequest, Schema, Verdict, tagged
+from reward_server.core.questions import JudgeRequest, Verdict, tagged
 from reward_server.core.rows import Row
+from reward_server.core.schemas import GRADE, REASON, Schema
 from reward_server.core.turns import clean, tokens
 from reward_server.core.types import Conversation, Criterion, Limits, Message, Rollout, Text, digest
 from reward_server.core.words import coverage
@@ -48,11 +49,11 @@ class RubricRequest(JudgeRequest):
         return questions.escaped_size(self.answer)
 
     def schema(self) -> Schema:
-        return questions.record_schema(criteria=questions.rows_schema(self.size, reason=REASON, score=GRADE))
+        return schemas.record_schema(criteria=schemas.rows_schema(self.size, reason=REASON, score=GRADE))
 
     def read(self, reply: dict[str, Any]) -> Verdict:
-        rows = questions.read_rows(reply, "criteria", self.size)
-        return Verdict(tuple(questions.read_grade(row.get("score")) for row in rows), questions.read_reasons(rows))
+        rows = schemas.read_rows(reply, "criteria", self.size)
+        return Verdict(tuple(schemas.read_grade(row.get("score")) for row in rows), schemas.read_reasons(rows))
 
     def allows(self, grade: float) -> bool:
         return grade in (0, 0.5, 1)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reward_server.core.questions import UnusableVerdict
+from reward_server.core.schemas import UnusableVerdict
 from reward_server.judges.backends.chat.replies import read_verdict
 from reward_server.rewards.ablation.question import Matches
 from tests.support.builders import answer, case_of, plan, question_of

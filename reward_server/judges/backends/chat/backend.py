@@ -21,7 +21,8 @@ from reward_server.common.errors import UserError
 from reward_server.common.files import json_bytes
 from reward_server.common.urls import origin, scrub
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
-from reward_server.core.questions import MIN_OUTPUT_TOKENS, Schema, UnusableVerdict, record_schema
+from reward_server.core.questions import MIN_OUTPUT_TOKENS
+from reward_server.core.schemas import Schema, UnusableVerdict, record_schema
 from reward_server.judges.backend import Backend, Call, JudgeResult, Response, Services
 from reward_server.judges.backends.chat import replies
 from reward_server.judges.backends.chat.replies import Completion, CutPrompts

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from reward_server.core.questions import Schema, read_number
+from reward_server.core.schemas import Schema, read_number
 from reward_server.judges.options import JudgeOptions
 
 log = logging.getLogger(__name__)
