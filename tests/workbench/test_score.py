@@ -145,7 +145,10 @@ def test_an_outage_is_an_error_and_not_zeros(command, judge, tmp_path, monkeypat
     assert (done.status, done.out) == (2, "") and "judge" in done.err
 
 
-def test_ctrl_c_loses_no_verdict_that_was_paid_for(command, judge, tmp_path):
+def test_ctrl_c_loses_no_verdict_that_was_paid_for(command, judge, tmp_path, request):
+    # A shell's background job ignores SIGINT, and the command would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     arguments = ["eval", write_rows(tmp_path / "rows", ROWS), "--out", tmp_path / "out"]
     judge.script = lambda call: HANG if C in call.bullets else None
     # With one call at a time, the second call proves that the first verdict has arrived.
