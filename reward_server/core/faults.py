@@ -52,11 +52,12 @@ _DETAILS = {
 
 
 class Failure(NamedTuple):
-    """Why a rollout has no verdict, as its result says it."""
+    """Why a rollout has no verdict, as its result says it. `reply` is what the judge said in place of one."""
 
     reason: str
     detail: str
     caused_by_input: bool
+    reply: str = ""
 
 
 class Fault(Exception):
@@ -77,18 +78,19 @@ class Fault(Exception):
         provider_text: str = "",
         retry_after: float | None = None,
         caused_by_input: bool = False,
+        reply: str = "",
     ) -> None:
         super().__init__(f"{self.details[kind]} ({note})." if note else f"{self.details[kind]}.")
         self.kind, self.note, self.provider_text = kind, note, provider_text
-        self.retry_after, self.caused_by_input = retry_after, caused_by_input
+        self.retry_after, self.caused_by_input, self.reply = retry_after, caused_by_input, reply
 
     @property
     def failure(self) -> Failure:
-        return Failure(f"{self.source}_{self.kind}", str(self), self.caused_by_input)
+        return Failure(f"{self.source}_{self.kind}", str(self), self.caused_by_input, self.reply)
 
     def final(self, caused_by_input: bool) -> Self:
         """A copy to keep: the traceback would keep the request's body alive."""
-        return type(self)(self.kind, self.note, caused_by_input=caused_by_input)
+        return type(self)(self.kind, self.note, caused_by_input=caused_by_input, reply=self.reply)
 
 
 class CheckFault(Fault):

@@ -221,7 +221,10 @@ class JournalReader:
         stored = ({str(data["question"]): data["verdict"]} if data["verdict"] else {}) | data.get("verdicts", {})
         replies = data.get("replies", {})
         verdicts = {digest: Verdict.from_json(one, str(replies.get(digest, ""))) for digest, one in stored.items()}
-        failures = {name: Failure(str(a), str(b), bool(own)) for name, (a, b, own) in data.get("failures", {}).items()}
+        failures = {
+            path: Failure(str(reason), str(detail), bool(is_own), str(data.get("unusable_replies", {}).get(path, "")))
+            for path, (reason, detail, is_own) in data.get("failures", {}).items()
+        }
         gathering, judge_scope = str(data.get("cohort", "")), str(data.get("judge_scope", ""))
         return Record(place, time, origin, result, rollout, verdicts, gathering, judge_scope, failures)
 

@@ -91,6 +91,7 @@ def rollout_line(time: float, origin: Origin, outcome: ScoredRollout, apart: Map
             "question": first,
             "verdict": verdicts.pop(first, None),
         }
+        failures = {path: one.failure for path, one in outcome.by_path().items() if one.failure and not one.parts}
         more: dict[str, Any] = {
             "conversation": rollout.conversation.digest,
             "turns": rollout.turns,
@@ -100,7 +101,8 @@ def rollout_line(time: float, origin: Origin, outcome: ScoredRollout, apart: Map
             "verdicts": verdicts,
             "replies": {digest: verdict.reply for digest, verdict in judged.items() if verdict.reply},
             "cohort": case.gathering,
-            "failures": {path: one.failure for path, one in outcome.by_path().items() if one.failure and not one.parts},
+            "failures": {path: failure[:3] for path, failure in failures.items()},
+            "unusable_replies": {path: failure.reply for path, failure in failures.items() if failure.reply},
             "judge_scope": outcome.judge_scope,
         }
         record |= {name: value for name, value in more.items() if value}

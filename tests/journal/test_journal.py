@@ -12,6 +12,8 @@ from reward_server.journal.reader import JournalReader
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import METRICS, case_of
+from tests.support.fake_judge import says
+from tests.support.in_process import score_once
 from tests.support.processes import ROOT
 
 BATCH = [ungraded(case_of("No tags."))] * 100
@@ -51,3 +53,11 @@ def test_a_record_from_before_a_metric_existed_is_read(tmp_path):
         record.get("result", {}).get("metrics", {}).pop("n_doubles", None)
     file.write_text("".join(json.dumps(record) + "\n" for record in records))
     assert [tuple(record.result.metrics) for record in JournalReader(file, pytest.fail)] == [METRICS] * 6
+
+
+def test_a_reply_that_was_no_verdict_is_kept(judge, tmp_path):
+    judge.script = lambda call: says("I would rather chat.") if "odd" in call.user else None
+    rows = [{"prompt": "Q", "response": text, "rubric": ["[a]"]} for text in ("odd", "[a]", "[a] too")]
+    score_once(judge, *rows, REWARD_JOURNAL=tmp_path)
+    failures = [[own.reply for own in record.failures.values()] for record in JournalReader(tmp_path, pytest.fail)]
+    assert failures == [["I would rather chat."], [], []]

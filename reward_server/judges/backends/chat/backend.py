@@ -297,6 +297,7 @@ class ChatBackend(HttpBackend):
             fault = Fault(FaultKind.UNUSABLE, "the judge read less of the question when it was asked again")
             dialogue.correction, fault.is_mended = "", True
             return fault
+        reply = completion.content[-_KEPT_REPLY_CHARS:]
         try:
             if completion.cut_off:
                 has_begun = f'"{call.question.reply_key}"' in replies.after_thinking(completion.content)
@@ -305,9 +306,9 @@ class ChatBackend(HttpBackend):
             verdict = replies.read_verdict(completion.content, call.question, chat.messages[1])
         except UnusableVerdict as problem:
             dialogue.correct(problem)
-            return Fault(FaultKind.UNUSABLE, str(problem), caused_by_input=isinstance(problem, QuotedVerdict))
+            is_quoted = isinstance(problem, QuotedVerdict)
+            return Fault(FaultKind.UNUSABLE, str(problem), caused_by_input=is_quoted, reply=reply)
         self.need.learn(completion.tokens.output, dialogue.too_few)
-        reply = completion.content[-_KEPT_REPLY_CHARS:]
         return replace(verdict, model=completion.model, shortened=bool(call.shortenings), reply=reply)
 
     def _parameters(self, chat: ChatPayload) -> dict[str, Any]:
