@@ -12,9 +12,9 @@ from reward_server.core.kind import Kind, ScoredRollout
 from reward_server.core.signals import DriftSignal
 from reward_server.core.sources import Sources
 from reward_server.core.types import Origin, Text, digest
+from reward_server.oversight.boilerplate import Phrases
 from reward_server.oversight.drift import Series
 from reward_server.oversight.opinions import Opinion, OverCredit
-from reward_server.oversight.phrases import Phrases
 from reward_server.oversight.steps import Example, Facts, OpenStep, base_of
 from reward_server.rewards import KINDS
 

@@ -10,7 +10,7 @@ from reward_server import rewards
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.signals import DriftSignal, share
 from reward_server.core.types import EARNED, Group, Status
-from reward_server.oversight.phrases import SAMPLES_PER_STEP, SampledAnswer
+from reward_server.oversight.boilerplate import SAMPLES_PER_STEP, SampledAnswer
 
 # The reason on a data file's rows that no judge was asked about.
 NOT_JUDGED = "not_judged"
