@@ -20,7 +20,8 @@ from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, load_again
 from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.watching import Watcher
-from reward_server.journal.writer import SECOND_OPINION, Journal, JournalFile
+from reward_server.journal.lines import SECOND_OPINION
+from reward_server.journal.writer import Journal, JournalFile
 from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.judge import Judge, Router

@@ -11,7 +11,7 @@ from reward_server.engine.config import Config
 from reward_server.engine.grading import Overloaded, Shared
 from reward_server.engine.job import Job
 from reward_server.engine.pipeline import Pipeline
-from reward_server.journal.writer import verdicts_of
+from reward_server.journal.lines import verdicts_of
 from reward_server.oversight.opinions import Opinion, are_comparable
 
 MAX_BACKLOG = 4096

@@ -33,7 +33,8 @@ from reward_server.core.types import (
     Status,
     Text,
 )
-from reward_server.journal.writer import FORMAT_VERSION, SECOND_OPINION, journal_files, text_path
+from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION
+from reward_server.journal.writer import journal_files, text_path
 
 _RESULT = TypeAdapter(Result)
 _DIGEST = re.compile("[0-9a-f]{64}")

@@ -2,32 +2,28 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from reward_server.common.errors import UserError
-from reward_server.common.files import files_in, json_bytes, write_atomically
+from reward_server.common.files import files_in, write_atomically
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.messages import size_of
-from reward_server.core.profile import Profile
-from reward_server.core.questions import Verdict
-from reward_server.core.types import COLUMNS, Origin, Rollout, Text
+from reward_server.core.types import Origin
+from reward_server.journal.lines import large_columns, line, profile_line, rollout_line, shared_texts
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
-FORMAT_VERSION = 2
-SECOND_OPINION = "second_opinion"
 TEXTS_FOLDER = "papers"
 _SUFFIXES = (".jsonl", ".gz")
 MAX_QUEUED_CHARS = 256 << 20
-_RECORD_OVERHEAD, _INLINE_CHARS = 2000, 4000
+_RECORD_OVERHEAD = 2000
 _FLUSH_SECONDS = 10.0
 _HEAD_START_SECONDS = 0.05
 _STALLED_SECONDS = 5.0
@@ -43,78 +39,6 @@ def text_path(folder: Path, digest: str) -> Path:
 def journal_files(path: Path) -> list[Path]:
     """The journal's files in a folder, or the one file that is named."""
     return [file for suffix in _SUFFIXES for file in files_in(path, suffix)] if path.is_dir() else [path]
-
-
-def _large_columns(rollout: Rollout) -> dict[str, Text]:
-    """Those of its columns that are stored apart, as JSON. A program's tests can be megabytes."""
-    stated = ((name, value) for name, value in rollout.extras.items() if name.startswith(COLUMNS))
-    return {name: Text.of(text) for name, value in stated if len(text := json.dumps(value)) > _INLINE_CHARS}
-
-
-def shared_texts(rollout: Rollout) -> Iterator[tuple[str, Callable[[], str]]]:
-    """The digest of each text that a rollout shares with its group, and a way to get the text."""
-    yield rollout.context.digest, lambda: rollout.context.text
-    if rollout.conversation.digest:
-        yield rollout.conversation.digest, lambda: json.dumps(rollout.conversation.messages)
-
-
-def line(kind: str, fields: Mapping[str, Any]) -> bytes:
-    return json_bytes({"format_version": FORMAT_VERSION, "kind": kind, **fields}) + b"\n"
-
-
-def profile_line(profile: Profile) -> bytes:
-    """A profile's record, which comes before the first rollout of a file that names its digest."""
-    return line("profile", {"digest": profile.digest, "settings": profile.model_dump(mode="json")})
-
-
-def rollout_line(time: float, origin: Origin, outcome: ScoredRollout, apart: Mapping[str, Text] | None = None) -> bytes:
-    """A rollout's record. `verdict` answers `question`, and `verdicts` has those on any further questions.
-
-    Of the extras that are stored `apart`, it has only the digests.
-    """
-    apart = apart or {}
-    record: dict[str, Any] = {"time": round(time, 3), "run": origin.run, "step": origin.step, "lane": origin.lane}
-    record |= {"judge": outcome.result.judge, "verdict": None}
-    if case := outcome.case:
-        rollout, first = case.rollout, case.questions[0].digest if case.questions else ""
-        judged = verdicts_of(outcome)
-        verdicts = {digest: verdict.to_json() for digest, verdict in judged.items()}
-        record |= {
-            "split": rollout.split,
-            "profile": case.profile.digest,
-            "prompt": case.profile.prompt_label,
-            "response": rollout.response,
-            "reference": rollout.reference,
-            "keyword_weights": rollout.extras.get("keyword_weights", False),
-            "goal": rollout.goal,
-            "paper": rollout.context.digest,
-            "question": first,
-            "verdict": verdicts.pop(first, None),
-        }
-        failures = {path: one.failure for path, one in outcome.by_path().items() if one.failure and not one.parts}
-        more: dict[str, Any] = {
-            "conversation": rollout.conversation.digest,
-            "turns": rollout.turns,
-            "solutions": rollout.solutions,
-            "extras": {name: value for name, value in rollout.extras.items() if name not in apart},
-            "shared_extras": {name: text.digest for name, text in apart.items()},
-            "verdicts": verdicts,
-            "replies": {digest: verdict.reply for digest, verdict in judged.items() if verdict.reply},
-            "cohort": case.gathering,
-            "failures": {path: failure[:3] for path, failure in failures.items()},
-            "unusable_replies": {path: failure.reply for path, failure in failures.items() if failure.reply},
-            "judge_scope": outcome.judge_scope,
-        }
-        record |= {name: value for name, value in more.items() if value}
-        if rollout.prompt_opened_thinking is not None:
-            record["thinking_opened"] = rollout.prompt_opened_thinking
-    return line("rollout", record | {"result": outcome.result})
-
-
-def verdicts_of(outcome: ScoredRollout) -> dict[str, Verdict]:
-    """An outcome's verdicts and its parts', by their questions' digests."""
-    judged = [one for one in outcome.with_parts() if one.case and one.verdicts]
-    return {q.digest: v for one in judged if one.case for q, v in zip(one.case.questions, one.verdicts, strict=True)}
 
 
 class JournalFile:
@@ -145,7 +69,7 @@ class JournalFile:
         """A rollout's record, after its profile's if that is new. The texts that it shares are written on the way."""
         if not (case := outcome.case):
             return rollout_line(when, origin, outcome)
-        lines = rollout_line(when, origin, outcome, apart := _large_columns(case.rollout))
+        lines = rollout_line(when, origin, outcome, apart := large_columns(case.rollout))
         for digest, text in (*shared_texts(case.rollout), *((own.digest, own.text.__str__) for own in apart.values())):
             if not (path := text_path(self._folder, digest)).exists():
                 write_atomically(path, text())
