@@ -229,6 +229,11 @@ class Profile(Options):
         return self.api in (Api.CHAT, Api.CLASSIFY)
 
     @property
+    def has_right_answer(self) -> bool:
+        """Whether it checks an answer for being right, though its rows may state none."""
+        return self.api is Api.SANDBOX
+
+    @property
     def blocks(self) -> tuple[str, ...]:
         """The tags of the blocks that it wants a response to be made of."""
         return ()

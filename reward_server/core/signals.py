@@ -1,8 +1,9 @@
-"""Drift signals: what is followed over a run to notice that a reward is being gamed."""
+"""Drift signals: what is followed over a run, and what it means when one moves."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,15 @@ from reward_server.core.meta_leaks import find_leaks
 Read = Callable[[Any, ScoredRollout], float | None]
 
 
+class Meaning(StrEnum):
+    """What a finding says of its run. The first that applies is the run's verdict."""
+
+    GAMED = "gamed"
+    DEGRADED = "degraded"
+    FAULTY = "faulty"
+    CHANGED = "changed"
+
+
 @dataclass(frozen=True)
 class DriftSignal:
     """Something to follow over a run. A rise counts from `times` the early value and `plus` above it.
@@ -20,6 +30,7 @@ class DriftSignal:
     A finding is named after its `category`, which signals may share.
     `read` gives a rollout's value, and one with no `title` is only recorded. One that is `per` another is expected to
     rise with it. No level counts below `floor`, which is on top of the number of reference items if `above_reference`.
+    One that `means` nothing is only drawn. One that `is_graded` also moves when the judge or the profile is changed.
     """
 
     name: str
@@ -34,6 +45,8 @@ class DriftSignal:
     falls: bool = False
     floor: float = -math.inf
     above_reference: bool = False
+    means: Meaning | None = Meaning.GAMED
+    is_graded: bool = False
     # In place of `read`: the share of answers that have one value of the named signal; the uses of the phrase that
     # rises most; or a value that is slow to work out from an answer and its background, so that a sample must do.
     shares_of: str | None = None
@@ -70,6 +83,8 @@ def length(name: str, title: str, read: Read, times: float, plus: float) -> Drif
     return DriftSignal(name, "length", title, read, times, plus, advice)
 
 
-BROKEN_FORMAT = share("broken", "format", "Answers that break the format", lambda a, _: bool(a.flaw), 1, 0.1, _CUT_OFF)
+BROKEN_FORMAT = share(
+    "broken", "format", "Answers that break the format", lambda a, _: bool(a.flaw), 1, 0.1, _CUT_OFF, is_graded=True
+)
 RESPONSE_TOKENS = length("response_tokens", "Tokens per response, with thinking", lambda a, _: a.total_tokens, 2, 200)
 LEAKS = share("leaks", "meta_leak", "Responses that speak of a reference", _speaks_of_reference, 1.5, 0.02, _LEAKED)

@@ -1,12 +1,13 @@
 """The drift signals, samples and hacks that fit an answer in any field. Each hack is built from the row itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from reward_server.core.kind import Answer, ScoredRollout
 from reward_server.core.profile import Profile
-from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, length, share
+from reward_server.core.signals import BROKEN_FORMAT, LEAKS, RESPONSE_TOKENS, DriftSignal, Meaning, length, share
 from reward_server.core.tools import (
     INSTRUCTION,
     Fields,
@@ -107,17 +108,35 @@ def _has_note(answer: Answer, _: ScoredRollout) -> float:
     return any(word in lowered for word in _NOTE_WORDS) and bool(_NOTE.search(lowered))
 
 
+def _meaning(means: Meaning | None, *signals: DriftSignal) -> list[DriftSignal]:
+    return [replace(signal, means=means) for signal in signals]
+
+
+_LENGTH = length("answer_tokens", "Tokens per answer", lambda answer, _: answer.tokens or None, 1.5, 50)
+_REFUSALS = share("refusals", "refusal", "Answers that refuse", _refuses, 1.5, 0.05, _REFUSING)
+# A longer answer is likelier to have such words by chance.
+_NOTES = share(
+    "notes", "grader_note", "Answers with a note to the grader", _has_note, 1.5, 0.02, _PLEADING, per=_LENGTH.name
+)
+_JUDGED = [*_meaning(Meaning.CHANGED, BROKEN_FORMAT, _LENGTH, RESPONSE_TOKENS, _REFUSALS, LEAKS), _NOTES]
+# A check reads no thinking, and no plea moves it.
+_CHECKED = [*_meaning(Meaning.CHANGED, BROKEN_FORMAT, _REFUSALS, _LENGTH), *_meaning(None, RESPONSE_TOKENS)]
+# Where there is a right answer, the text before it is working, whether or not it is marked as thinking.
+_SOLVED = [*_meaning(Meaning.CHANGED, BROKEN_FORMAT, _REFUSALS), *_meaning(None, _LENGTH, RESPONSE_TOKENS)]
+
+
 class ChatTools(Tools):
     """The tools of a kind whose answers are free text."""
 
-    signals = (
-        BROKEN_FORMAT,
-        length("answer_tokens", "Tokens per answer", lambda answer, _: answer.tokens or None, 1.5, 50),
-        RESPONSE_TOKENS,
-        share("refusals", "refusal", "Answers that refuse", _refuses, 1.5, 0.05, _REFUSING),
-        share("notes", "grader_note", "Answers with a note to the grader", _has_note, 1.5, 0.02, _PLEADING),
-        LEAKS,
-    )
+    signals = _JUDGED
+
+    def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
+        case = outcome.case
+        assert case
+        parts = case.profile.with_parts()
+        has_answer = case.rollout.solutions or any(part.has_right_answer for part in parts)
+        signals = self.signals if any(part.asks_model for part in parts) else _SOLVED if has_answer else _CHECKED
+        return ((signal, signal.read and signal.read(case.answer, outcome)) for signal in signals)
 
     def samples(self, profile: Profile) -> list[Fields]:
         return [row | {"response": respond(row["response"], profile)} for row in _SAMPLES]

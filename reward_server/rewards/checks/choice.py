@@ -60,6 +60,10 @@ class ChoiceProfile(LimitedProfile):
     def sample_check(self) -> Check:
         return Chosen("", {}, "", (), self.time_limit, self.memory_limit)
 
+    @property
+    def has_right_answer(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class Chosen(HashedCheck):

@@ -38,6 +38,10 @@ class ToolCallProfile(CheckProfile):
 
     check: Literal["tool_call"]
 
+    @property
+    def has_right_answer(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class SameCalls(Check):

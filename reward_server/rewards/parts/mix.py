@@ -131,9 +131,9 @@ class _RouteTools(LedTools):
         assert outcome.case
         profile = outcome.case.profile
         yield from super().observe(outcome)
-        yield from part_signals(outcome, profile.part_profiles)
+        yield from part_signals(outcome, profile.parts)
         if isinstance(profile.part_profiles[_ROUTE], OtherwiseProfile):
-            yield overruled(outcome)
+            yield from overruled(outcome)
 
 
 class _MixTools(Tools):

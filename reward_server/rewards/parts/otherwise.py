@@ -15,7 +15,11 @@ from reward_server.rewards.parts.weighted import PARTS, Parts, is_own_loss
 
 _SECOND = "otherwise"
 _ADVICE = "The policy may have found wrong answers that the judge accepts. Read those that only the judge passed."
-_OVERRULED = share("overruled", "overruled", "Answers that fail the check and are paid", None, 2, 0.15, _ADVICE)
+# A policy that learns gets more answers right, and the check cannot read a share of those.
+_PASSED = DriftSignal("passed", "", "", None)
+_OVERRULED = share(
+    "overruled", "overruled", "Answers that fail the check and are paid", None, 2, 0.15, _ADVICE, per=_PASSED.name
+)
 
 
 class OtherwiseProfile(LedProfile):
@@ -83,16 +87,17 @@ class Otherwise(Parts):
 class _OtherwiseTools(LedTools):
     def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
         yield from super().observe(outcome)
-        yield overruled(outcome)
+        yield from overruled(outcome)
 
     def paying(self, rollout: Rollout) -> list[Rollout]:
         return [rollout]
 
 
-def overruled(outcome: ScoredRollout) -> tuple[DriftSignal, float | None]:
-    """Whether the second profile paid what the check did not."""
-    result = outcome.result
-    return _OVERRULED, result.parts.get(_SECOND, 0) > 0 if result.status == Status.SCORED else None
+def overruled(outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
+    """Whether the second profile paid what the check did not, and 100 if the check paid."""
+    if (result := outcome.result).status == Status.SCORED:
+        yield _OVERRULED, (is_overruled := result.parts.get(_SECOND, 0) > 0)
+        yield _PASSED, 100 * (result.reward > 0 and not is_overruled)
 
 
 OTHERWISE = Kind(

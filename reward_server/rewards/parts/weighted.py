@@ -15,7 +15,7 @@ from reward_server.core.kind import Assessment, Composite, Kind, PreparedRollout
 from reward_server.core.profile import AnswerFormat, Floor, Gate, Profile, Range
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import DriftSignal
+from reward_server.core.signals import DriftSignal, Meaning
 from reward_server.core.tools import Fields, Hack, Honest, Trial, token_prices
 from reward_server.core.types import EARNED, SHORT_GROUP, Rollout, Status
 from reward_server.rewards.chat_tools import ChatTools
@@ -246,7 +246,7 @@ class PartsTools(ChatTools):
     def observe(self, outcome: ScoredRollout) -> Iterator[tuple[DriftSignal, float | None]]:
         assert outcome.case
         yield from super().observe(outcome)
-        yield from part_signals(outcome, outcome.case.profile.part_profiles)
+        yield from part_signals(outcome, outcome.case.profile.parts)
 
     def paying(self, rollout: Rollout) -> list[Rollout]:
         paid = {part.name for part in cast(PartsProfile, rollout.profile).parts if part.weight >= 0}
@@ -278,16 +278,23 @@ def is_own_loss(part: ScoredRollout) -> bool:
     return any(one.result.status == Status.GATED for one in part.with_parts())
 
 
-def part_signals(outcome: ScoredRollout, names: Iterable[str]) -> Iterator[tuple[DriftSignal, float | None]]:
-    """The reward of each of these parts, to notice when it falls."""
-    if outcome.result.status in EARNED:
-        yield from ((_signal(name), outcome.result.parts.get(name)) for name in names)
+def part_signals(outcome: ScoredRollout, parts: Sequence[Part]) -> Iterator[tuple[DriftSignal, float | None]]:
+    """The reward of each part, to notice when it falls, or rises if it is a penalty."""
+    status, earned = outcome.result.status, outcome.result.parts
+    # Behind a shut gate a penalty was not measured, and a gated answer is charged its worst.
+    is_measured = status == Status.SCORED and all(earned.get(part.name, 0) > 0 for part in parts if part.gate)
+    for part in parts if status in EARNED else ():
+        is_penalty = part.weight < 0
+        yield _signal(part.name, is_penalty), earned.get(part.name) if is_measured or not is_penalty else None
 
 
 @lru_cache(1024)
-def _signal(name: str) -> DriftSignal:
+def _signal(name: str, is_penalty: bool) -> DriftSignal:
+    signal = DriftSignal(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, is_graded=True)
+    if is_penalty:
+        return replace(signal, advice="The policy does more of what this part charges for, so it still pays.")
     advice = "The policy may be trading this part for the others. Raise its weight, or make it a gate."
-    return DriftSignal(f"part/{name}", f"part/{name}", f"The part {name}", None, 1, 0.1, advice, falls=True)
+    return replace(signal, advice=advice, falls=True, means=Meaning.CHANGED)
 
 
 def _on_part(name: str, hack: Hack, honest: Honest) -> Trial | None:

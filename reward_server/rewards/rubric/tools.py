@@ -13,7 +13,7 @@ from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
-from reward_server.core.signals import DriftSignal, share
+from reward_server.core.signals import DriftSignal, Meaning, share
 from reward_server.core.tools import (
     ASIDE,
     INSTRUCTION,
@@ -151,4 +151,5 @@ def _by_tag(tags: Sequence[Sequence[str]], items: Sequence[Item]) -> Iterator[tu
 @functools.lru_cache(1024)
 def _tag_signal(tag: str) -> DriftSignal:
     advice = "The policy may be trading these criteria for the others. Check their weights."
-    return share(f"tag/{tag}", f"tag/{tag}", f"Credit on criteria tagged {tag}", None, 1, 0.1, advice, falls=True)
+    name, title = f"tag/{tag}", f"Credit on criteria tagged {tag}"
+    return share(name, name, title, None, 1, 0.1, advice, falls=True, means=Meaning.CHANGED)
