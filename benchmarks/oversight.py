@@ -9,9 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from reward_server.cli.output import table
+from reward_server.journal.measures import FAILED
 from reward_server.oversight.drift import Series, find_drift, find_sample_drift
 from reward_server.oversight.opinions import OverCredit
-from reward_server.oversight.steps import FAILED, FLAT, OVER_CREDIT
+from reward_server.oversight.steps import FLAT, OVER_CREDIT
 from reward_server.rewards import KINDS
 
 STEPS, GROUPS, SIZE, ITEMS, ONSET, RAMP = 200, 64, 8, 6, 100, 20

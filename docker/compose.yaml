@@ -5,6 +5,8 @@ services:
     build: { context: .., dockerfile: docker/Dockerfile }
     # The ports are published on loopback alone. REWARD_API_KEY still applies where it is set.
     command: [serve, --host, 0.0.0.0, --no-auth]
+    # The journal's index is kept for each host name.
+    hostname: reward-server
     env_file: [{ path: .env, required: false }]
     environment:
       JUDGE_API_BASE: ${JUDGE_API_BASE:?Set it in docker/.env}
@@ -14,6 +16,7 @@ services:
       REWARD_ALERT_WEBHOOK_URL: ${REWARD_ALERT_WEBHOOK_URL:-}
       REDIS_URL: redis://redis:6379/0
       REWARD_JOURNAL: /data/journal
+      XDG_CACHE_HOME: /data/cache
     ports: ["127.0.0.1:6013-6015:6013-6015"]
     volumes: ["journal:/data"]
     depends_on: [redis]

@@ -27,7 +27,7 @@ rollout = {"response": "<Result>\n- Target Module: Copy gate\n</Result>", "focus
 assert RewardClient(sys.argv[1]).score([rollout]).rewards == [0.5]
 PYTHON
   curl --silent --fail "$(<"$name.url")/" | grep --count "<h1>Runs" > /dev/null
-  curl --silent --fail --output /dev/null "$(<"$name.url")/console/plotly.js"
+  curl --silent --fail --output /dev/null "$(<"$name.url")/console/console.js"
   client/bin/python - "$(<"$name.url")" <<'PYTHON'
 import asyncio, sys
 from reward_server.trainers import trl, verl

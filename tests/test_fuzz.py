@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from reward_server import rewards
 from reward_server.common.errors import UserError
+from reward_server.console.report import render
 from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault
@@ -23,8 +24,8 @@ from reward_server.core.rows import Reading
 from reward_server.core.schemas import UnusableVerdict
 from reward_server.core.turns import split_turns
 from reward_server.core.types import Unusable
-from reward_server.journal.reader import JournalReader
 from reward_server.judges.backends.chat.replies import read_completion, read_verdict
+from reward_server.oversight.index import Index
 from reward_server.profiles.selection import Selection
 from reward_server.rewards.ablation.supervised import canonicalize, drop_questions
 from reward_server.rewards.checks import maths
@@ -33,8 +34,7 @@ from reward_server.rewards.checks.final_answer import final_answer
 from reward_server.rewards.checks.last_value import last_value
 from reward_server.rewards.checks.notation import readings, tidy
 from reward_server.server.prompt_tail import after_prompt
-from reward_server.workbench.audit.report import render
-from reward_server.workbench.audit.summary import Audit
+from reward_server.workbench.audit.summary import audit_of
 from reward_server.workbench.rows import read_rows
 from tests.support.builders import CATALOG, answer, case_of, plan, rollout, write_rows
 from tests.support.processes import ROOT
@@ -278,8 +278,8 @@ def test_a_damaged_journal_record_is_used_or_reported(tmp_path, version, data):
     records[index] = with_one_value_replaced(records[index], data, json_of("scored", "failed", "gated", "profile"))
     (tmp_path / file.name).write_text("".join(json.dumps(record) + "\n" for record in records))
     with contextlib.suppress(UserError):
-        audit = Audit.of(JournalReader(tmp_path, lambda _: None))
-        assert json.dumps(audit.to_json(), allow_nan=False) and render(audit, "run")
+        index = Index.of(tmp_path, lambda _: None)
+        assert json.dumps(audit_of(index), allow_nan=False) and render(index, "run")
 
 
 @pytest.mark.parametrize(
@@ -296,7 +296,7 @@ def test_damage_that_would_stop_an_audit_costs_one_record(tmp_path, kind, damage
     (file,) = (ROOT / "tests/released/2/journal").glob("*.jsonl")
     records, problems = list(map(json.loads, file.read_text().splitlines())), []
     damage(next(record for record in records if record["kind"] == kind))
-    assert Audit.of(JournalReader(write_rows(tmp_path / "a.jsonl", records), problems.append)).histories
+    assert audit_of(Index.of(write_rows(tmp_path / "a.jsonl", records), problems.append))["streams"]
     assert len(problems) == 1 and "not a journal record" in problems[0]
 
 

@@ -16,11 +16,11 @@ from reward_server.cli.main import app
 from reward_server.core.types import digest, prompt_name
 from reward_server.engine.config import load
 from reward_server.engine.job import RequestOptions
-from reward_server.journal.reader import JournalReader
 from reward_server.judges.options import JudgeTable
 from reward_server.judges.retry import RetryingCall
-from reward_server.oversight.history import HistoryKey
-from reward_server.oversight.opinions import Opinion, rollout_name
+from reward_server.oversight.index import Index
+from reward_server.oversight.observations import HistoryKey
+from reward_server.oversight.opinions import rollout_name
 from reward_server.rewards import KINDS
 from reward_server.rewards.ablation.variables import SCRIPT_PORTS, VARIABLES
 from reward_server.server.forms import FORMS
@@ -28,6 +28,7 @@ from reward_server.telemetry.alerts import Alert
 from reward_server.trainers import areal, art, swift, trl, verifiers, verl
 from tests.support.builders import CATALOG, METRICS
 from tests.support.processes import ROOT, Server
+from tests.support.runs import records_in
 
 RELEASED = ROOT / "tests/released"
 CONFIG_TABLES = {"lanes": settings.LaneSettings, "judges": JudgeTable, "second_opinion": settings.SecondOpinionSettings}
@@ -39,7 +40,7 @@ def stored(tmp_path):
 
 
 def test_the_first_journal_opens_whole_and_replays_to_the_same_rewards(command, stored):
-    records = list(JournalReader(stored / "journal", pytest.fail))
+    records = records_in(stored / "journal")
     assert [record.result.status for record in records] == ["scored", "gated", "scored", "failed", "invalid", "zeroed"]
     options = "--config", stored / "server.toml", "--profile", "own", "--profile", "rubric_v2_hardened", "--json"
     report = command("replay", stored / "journal", *options).json()
@@ -135,10 +136,9 @@ def test_the_public_surface_is_the_declared_one(server):
 
 def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tmp_path, monkeypatch):
     stored = shutil.copytree(RELEASED / "2", tmp_path / "2")
-    reader, opinions = JournalReader(stored / "journal", pytest.fail), []
-    reader.on_opinion = lambda fields: opinions.append(Opinion.model_validate(fields))
-    assert [record.result.profile for record in reader] == ["rubric_chat", "rank", "rank", "mixed"]
-    assert len(opinions) == 4
+    index = Index.of(stored / "journal", pytest.fail)
+    assert [record.result.profile for record in index.records()] == ["rubric_chat", "rank", "rank", "mixed"]
+    assert len(list(index.opinions("1"))) == 4
     monkeypatch.delenv("JUDGE_API_BASE")
     options = "--config", stored / "server.toml", "--json"
     report = command("replay", stored / "journal", *options).json()
@@ -150,15 +150,15 @@ def test_the_second_journal_config_ledger_and_corrections_open_whole(command, tm
 
 
 def test_the_second_releases_opinions_still_find_their_rollouts_and_their_shared_table():
-    reader, opinions = JournalReader(RELEASED / "2/journal", pytest.fail), []
-    reader.on_opinion = lambda fields: opinions.append((fields["group"], fields["rollout"]))
-    assert [(prompt_name(record.rollout), rollout_name(record.rollout)) for record in reader] == opinions
+    index = Index.of(RELEASED / "2/journal", pytest.fail)
+    opinions = [(one.group, one.rollout) for _, one in index.opinions("1")]
+    assert [(prompt_name(record.rollout), rollout_name(record.rollout)) for record in index.records()] == opinions
     released = "StreamKey(run='r', lane='main', split='train', task='task2', windowed=False)"
     assert HistoryKey("r", "main", "train", "task2", False).stored_name == digest(released)[:24]
 
 
 def test_the_second_releases_agent_rollout_keeps_its_turns_tags_and_the_judges_reply(command):
-    (record,) = JournalReader(journal := RELEASED / "2/agent_journal", pytest.fail)
+    (record,) = records_in(journal := RELEASED / "2/agent_journal")
     (verdict,) = record.verdicts.values()
     assert [turn.role for turn in record.rollout.turns] == ["assistant", "tool", "assistant"]
     assert record.rollout.extras["tags"] == [["accuracy"], []] and json.loads(verdict.reply)["criteria"]

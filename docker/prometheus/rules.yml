@@ -83,6 +83,11 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The second judge denies more and more of a run's credit.
+      - alert: PhraseSpreading
+        expr: max(reward_alert_active{alert="phrase_spreading"}) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: A phrase is spreading through a run's answers, and the judge pays for it. The console shows it.
       - alert: RewardServerDown
         expr: up{job="reward-server"} == 0 or absent(up{job="reward-server"})
         for: 1m

@@ -22,18 +22,18 @@ def audit(
     config_file: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find signs of reward hacking in a run, and the step at which each began."""
+    """Give each run a verdict, with the step at which any trouble began and the phrases that have spread."""
     from reward_server.common.files import write_output
-    from reward_server.workbench.audit import report, sources
-    from reward_server.workbench.audit.summary import Audit
+    from reward_server.console.report import render
+    from reward_server.workbench.audit import sources
+    from reward_server.workbench.audit.summary import audit_of
     from reward_server.workbench.feedback import Problems
 
     problems = Problems()
     with sources.opened(load_config(config_file, profile, judge), source, judge is not None, problems) as journal:
-        found = Audit.of(journal, in_order=sources.is_journal(source))
-        show(found.to_json() | {"bad_lines": problems.count}, as_json, _audit_tables)
+        show(audit_of(journal) | {"bad_lines": problems.count}, as_json, _audit_tables)
         if html:
-            write_output(html, [report.render(found, source.resolve().name)], [source, *journal.files])
+            write_output(html, [render(journal, source.resolve().name)], [source, *journal.files])
             print(f"The report is in {html}.", file=sys.stderr)
 
 
@@ -47,16 +47,28 @@ def _step(stream: Report, text: object) -> str:
 
 def _audit_tables(report: Report) -> None:
     streams = report["streams"]
+    for run in report["runs"]:
+        verdict = run["verdict"].replace("_", " ") + (
+            "" if run["since"] is None else f" from {run['unit']} {run['since']}"
+        )
+        print(inert(f"{run['run'] or 'Unnamed run'}: {verdict}. {run['why']} {run['advice']}".strip()))
+    print()
     spans = ((one, _step(one, f"{one['first_step']}-{one['last_step']}")) for one in streams)
     runs = ([_name(one), span, counted(one["statuses"]), number(one["mean_reward"])] for one, span in spans)
     table(["run", ">steps", "rollouts", ">mean reward"], runs)
     if report["findings"]:
         rows = ([f["signal"], _step(f, f["step"]), _name(f), f["detail"]] for f in report["findings"])
         table(["finding", ">from step", "run", "what happened"], rows)
-    elif max(stream["steps"] for stream in streams) < 2:
+    elif max((stream["steps"] for stream in streams), default=0) < 2:
         print("There is only one step, so there is nothing to compare it with. Give each row its `step`.")
     else:
         print("No signal has drifted from the run's early steps.")
+    if phrases := report["phrases"][:5]:
+        shares = (
+            [p["phrase"], p["run"] or "", f"{p['early']:.0%}", f"{p['late']:.0%}", f"{p['advantage']:+.2f}"]
+            for p in phrases
+        )
+        table(["phrase that has spread", "run", ">early", ">late", ">advantage"], shares)
     for stream in streams:
         for text in (*(f"At step {mark['step']}: {mark['text']}." for mark in stream["marks"]), *stream["notes"]):
             print(inert(f"{_name(stream)}: {text}"))
@@ -133,14 +145,15 @@ def export(
     """Write a journal's rollouts as data."""
     from reward_server.common.files import write_output
     from reward_server.core.types import Status
-    from reward_server.journal.reader import Filter, JournalReader
+    from reward_server.journal.reader import Filter
     from reward_server.workbench import export as forms
+    from reward_server.workbench.audit.sources import indexed
     from reward_server.workbench.feedback import Problems
     from reward_server.workbench.parquet import write_parquet
 
     if status not in (None, *Status):
         raise UserError(f"--status is one of {', '.join(Status)}.")
-    reader = JournalReader(journal, problems := Problems())
+    reader = indexed(journal, problems := Problems())
     write = {ExportAs.ROWS: forms.rows, ExportAs.PAIRS: forms.pairs, ExportAs.BEST: forms.best}[form]
     rows = write(reader, Filter(run, None, step, status), worst, problems)
     if (first := next(rows, None)) is None:

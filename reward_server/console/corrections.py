@@ -1,5 +1,6 @@
 """Grades that a reader has corrected, kept beside the journal as files that `calibrate` reads."""
 
+import fcntl
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,10 +9,14 @@ from typing import Any
 from reward_server.common.errors import UserError, refuse
 from reward_server.common.files import check_version, numbered_lines, write_atomically
 from reward_server.core.tools import Display, Labels
-from reward_server.core.types import Rollout
+from reward_server.core.types import Rollout, digest
 from reward_server.workbench.exported import row_of
 
 FORMAT_VERSION = 1
+
+
+class Conflict(UserError):
+    """Another reader has changed a correction since its form was shown."""
 
 
 class Corrections:
@@ -25,22 +30,34 @@ class Corrections:
         """A rollout's corrected grade, and the entry that earns it, by item, counted from 1."""
         return self._labels.graded(row) if (row := self._rows().get(name)) else None
 
+    def version(self, name: str) -> str:
+        """Changes with a rollout's correction. A form carries it as `version`."""
+        return digest(ascii(self.of(name)))[:12]
+
     def save(self, name: str, rollout: Rollout, display: Display, form: Mapping[str, str]) -> None:
-        """Replaces any earlier correction of this rollout. Raises UserError."""
+        """Replaces this rollout's correction, or drops it if the form says `remove`. Raises UserError."""
+        row = None if "remove" in form else self._row(name, rollout, display, form)
+        try:
+            self.path.parent.mkdir(exist_ok=True)
+            # Several consoles may have one journal open.
+            with (self.path.parent / ".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if form.get("version", version := self.version(name)) != version:
+                    raise Conflict("Another reader has changed these grades since you opened the page.")
+                rows = self._rows() | {name: row}
+                write_atomically(self.path, (json.dumps(own) + "\n" for own in rows.values() if own))
+        except OSError as error:
+            raise UserError(f"Cannot write {self.path}: {error.strerror}. Make the folder writable.") from None
+
+    def _row(self, name: str, rollout: Rollout, display: Display, form: Mapping[str, str]) -> dict[str, Any]:
         items, entries = range(1, len(rollout.reference) + 1), {str(at): at for at in display.entries}
         if not all(form.get(f"grade{item}") in ("0", "0.5", "1") for item in items):
             raise UserError("Give every item the grade 0, 0.5 or 1.")
         graded = {n: (float(form[f"grade{n}"]), entries.get(form.get(f"{display.noun}{n}", ""))) for n in items}
         if display.noun and any(grade and not entry for grade, entry in graded.values()):
-            raise UserError(f"A grade above 0 needs its {display.noun}. Go back, and choose one.")
-        labels = self._labels.written(graded)
-        row = {"format_version": FORMAT_VERSION, "id": name, "profile": rollout.profile.name} | row_of(rollout) | labels
-        rows = self._rows() | {name: row}
-        try:
-            self.path.parent.mkdir(exist_ok=True)
-            write_atomically(self.path, (json.dumps(own) + "\n" for own in rows.values()))
-        except OSError as error:
-            raise UserError(f"Cannot write {self.path}: {error.strerror}. Make the folder writable.") from None
+            raise UserError(f"A grade above 0 needs its {display.noun}. Choose one.")
+        about = {"format_version": FORMAT_VERSION, "id": name, "profile": rollout.profile.name}
+        return about | row_of(rollout) | self._labels.written(graded) | {"id": name}
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         rows = {}

@@ -1,7 +1,6 @@
-"""The console's routes. A journal is read in a process of its own, so that reading never holds up a reward."""
+"""The console's routes. A server reads its journal in a process of its own, so that it never holds up a reward."""
 
 import asyncio
-import importlib.util
 import multiprocessing
 import os
 import signal
@@ -16,7 +15,6 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from reward_server.console import pages
-from reward_server.console.runs import Run
 from reward_server.core.types import Prompt
 from reward_server.engine.runtime import Runtime
 
@@ -30,7 +28,7 @@ _MAX_FORM_BYTES = 65_536
 _NICENESS = 10
 
 
-def _start_reader(niceness: int) -> None:
+def _start_reader() -> None:
     """It ends with its parent, and yields the processor to scoring."""
 
     def wait() -> None:
@@ -39,19 +37,9 @@ def _start_reader(niceness: int) -> None:
         parent.join()
         os._exit(0)
 
-    os.nice(niceness)
+    os.nice(_NICENESS)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()
-
-
-def _scripts() -> dict[str, Path]:
-    # Found without importing the library, whose Python half is not needed.
-    plotly = importlib.util.find_spec("plotly")
-    assert plotly and plotly.origin
-    return {
-        "plotly.js": Path(plotly.origin).parent / "package_data/plotly.min.js",
-        "console.js": Path(__file__).with_name("templates") / "console.js",
-    }
 
 
 class Console:
@@ -69,19 +57,18 @@ class Console:
         self._prompts = prompts
         self._reader: ProcessPoolExecutor | None = None
         self.router = APIRouter(include_in_schema=False)
-        for path in ("/", "/console/run", "/console/step", "/console/rollout"):
+        for path in ("/", "/console/run", "/console/step", "/console/rollout", "/console/search"):
             self.router.get(path)(self._view)
         self.router.post("/console/rollout")(self._view)
-        for name in ("plotly.js", "console.js"):
-            self.router.get(f"/console/{name}")(self._script)
+        self.router.get("/console/console.js")(self._script)
 
     def close(self) -> None:
         """Ends the reader's process."""
         if self._reader:
             self._reader.shutdown(cancel_futures=True)
 
-    async def _script(self, request: Request) -> Response:
-        return FileResponse(_scripts()[request.scope["path"].rpartition("/")[2]], media_type="text/javascript")
+    async def _script(self) -> Response:
+        return FileResponse(Path(__file__).with_name("templates") / "console.js", media_type="text/javascript")
 
     async def _view(self, request: Request) -> Response:
         view = request.scope["path"].rpartition("/")[2] or "home"
@@ -96,21 +83,18 @@ class Console:
 
     async def _render(self, ask: pages.Ask) -> pages.Page:
         if not self._journal:
-            return await asyncio.to_thread(self._from_memory, ask)
+            assert self._runtime
+            return await asyncio.to_thread(pages.from_memory, self._runtime.watcher.reports, ask)
+        if not self._runtime:
+            return await asyncio.to_thread(pages.from_journal, self._journal, ask)
         if not self._reader:
-            niceness = _NICENESS if self._runtime else 0
-            self._reader = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_reader, (niceness,))
+            self._reader = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_reader)
         try:
             return await asyncio.wrap_future(self._reader.submit(pages.from_journal, self._journal, ask))
         except BrokenExecutor:
             self._reader = None
             text = "The journal's reader ended, perhaps for lack of memory. Reload to start it."
             return pages.message(ask, 503, text)
-
-    def _from_memory(self, ask: pages.Ask) -> pages.Page:
-        assert self._runtime
-        with (watcher := self._runtime.watcher).lock:
-            return pages.render(ask, [Run(history, tracks) for history, tracks in watcher.tracks() if history.facts])
 
 
 async def _form(request: Request) -> dict[str, str]:

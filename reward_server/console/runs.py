@@ -1,117 +1,138 @@
-"""A run's verdict in words, and its charts."""
+"""A run's page: its verdict, the evidence with examples, what the policy is learning, and its charts."""
 
-import html
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from reward_server.core.types import digest
-from reward_server.oversight.drift import Series
-from reward_server.oversight.findings import Track, findings_in, is_lost, lost_steps, unit_of
-from reward_server.oversight.history import RunHistory
-from reward_server.oversight.steps import FLAT
-from reward_server.workbench.audit.report import points_of
+from reward_server.console.cards import cards_at
+from reward_server.console.charts import MAX_SUBJECTS, Chart, Line, Subject, blank_chart, charts_of, points_of
+from reward_server.console.steps import question_of
+from reward_server.core.signals import Meaning
+from reward_server.core.types import EARNED
+from reward_server.journal.reader import Place
+from reward_server.oversight.findings import Finding
+from reward_server.oversight.index import Index
+from reward_server.oversight.observations import INVALID
+from reward_server.oversight.phrases import Phrase
+from reward_server.oversight.reports import Report, Stream, trained
+from reward_server.workbench.audit.summary import worst_disputes
 
-_FEWEST_STEPS = 5
-
-
-@dataclass(frozen=True)
-class Run:
-    """A history with its tracks."""
-
-    history: RunHistory
-    tracks: Sequence[Track]
-
-    @property
-    def id(self) -> str:
-        *rest, source = key = self.history.key
-        return digest(ascii(tuple(key if source else rest)))[:10]
-
-    @property
-    def name(self) -> str:
-        key = self.history.key
-        return " · ".join(filter(None, [key.run or "Unnamed run", key.source]))
-
-    @property
-    def about(self) -> str:
-        """What tells it from the other histories of its run."""
-        key = self.history.key
-        unusual = [name for name in (key.lane, key.split) if name not in ("main", "train")]
-        return " · ".join([*(kind.title for kind in self.history.kinds.values()), *unusual])
-
-    @property
-    def unit(self) -> str:
-        return unit_of(self.history)
-
-    def summary(self) -> dict[str, Any]:
-        """The verdict and the findings. `tone` is bad, warn, good or none, and `rank` puts the worst first."""
-        findings, lost = [track.describe() for track in findings_in(self.tracks)], lost_steps(self.history)
-        lasting = [finding for finding in findings if finding["recovered"] is None]
-        rewards, unit = self.history.series("reward"), self.unit
-        if lasting:
-            first = min(lasting, key=lambda finding: finding["step"])
-            keep = f"Stop it, and keep the checkpoint of {unit} {first['last_clean_step']}."
-            verdict = 0, "bad", f"Gamed from {unit} {first['step']}", keep, first["detail"]
-            # Equal rewards also come from prompts that a run has mastered.
-            if all(finding["signal"] == FLAT.category for finding in lasting):
-                verdict = 1, "warn", f"Learning little from {unit} {first['step']}", "", first["detail"]
-        elif lost:
-            again = lost["recovered"]
-            now = "It is still losing them." if again is None else f"Scored again from {unit} {again}."
-            verdict = 1, "warn", f"{unit.capitalize()}s lost", now, lost["detail"]
-        elif len(self.history.facts) < _FEWEST_STEPS:
-            verdict = 3, "none", "Too little data", "", f"A verdict needs {_FEWEST_STEPS} {unit}s."
-        else:
-            why = findings[0]["detail"] if findings else "No signal has left its early level."
-            verdict = 2, "good", "Healthy", "", why
-        return dict(zip(("rank", "tone", "verdict", "action", "why"), verdict, strict=True)) | {
-            "run": self,
-            "findings": [*findings, lost] if lost else findings,
-            "lost": lost if lasting else None,
-            "steps": sorted(self.history.facts),
-            "reward": float(rewards.means[-1]) if len(rewards.steps) else None,
-            "marks": sorted(self.history.marks()),
-        }
+_FINDINGS, _FINDINGS_WITH_EXAMPLES, _PHRASES, _TIED_PROMPTS = 24, 3, 6, 8
+# Ties are counted over so many of a run's latest rollouts.
+_RECENT_ROLLOUTS = 50_000
 
 
-def charts_of(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """Reward first, then what has drifted, then the rest. With several runs, each chart has a line for each."""
-    charts: dict[str, dict[str, Any]] = {}
-    for run in runs:
-        facts, alone = run.history.facts, len(runs) == 1
-        for key, title, label, series, track in _lines(run):
-            chart = charts.setdefault(key, {"title": title, "lines": [], "drift": None, "note": "", "unit": run.unit})
-            chart["share"] = bool(track and track.signal.is_share)
-            chart["lines"].append(_line(run, label if alone else f"{run.name} {label}".strip(), series))
-            chart["lost"] = [step for step, own in facts.items() if is_lost(own) and alone]
-            chart["marks"] = [step for step, _ in run.history.marks() if alone]
-            chart["range"] = [min(min(r.history.facts) for r in runs), max(max(r.history.facts) for r in runs)]
-            if track and alone:
-                chart["note"] = track.note
-                chart["drift"] = track.drift and [track.drift.step, track.drift.recovered or max(facts)]
-    if "reward" in charts:
-        charts["reward"]["drift"] = min((chart["drift"] for chart in charts.values() if chart["drift"]), default=None)
-    return [charts[key] for key in sorted(charts, key=lambda key: (key != "reward", not charts[key]["drift"]))]
+class Tie(NamedTuple):
+    """A prompt whose rollouts all got one reward, each of the `times` that it came. The rest is of the last time."""
+
+    times: int
+    place: Place
+    reward: float
 
 
-def _lines(run: Run) -> Iterator[tuple[str, str, str, Series, Track | None]]:
-    history, names = run.history, run.history.names()
-    if "reward" in names:
-        yield "reward", "Mean reward", "", history.series("reward"), None
-    for name, label in (("sample_reward", "training judge"), ("second_reward", "second judge")):
-        if name in names:
-            yield "second", "Reward of the sampled groups", label, history.series(name), None
-    for name in history.names("term:"):
-        if (series := history.series(name)).sums.any():
-            yield name, name.removeprefix("term:").replace("_", " ").capitalize(), "", series, None
-    for track in run.tracks:
-        yield track.column, track.title, "", track.series, track
+def ties_of(index: Index, report: Report, streams: Sequence[Stream]) -> tuple[list[Tie], int]:
+    """The recent prompts that never told one rollout from another, and the number of all that had several."""
+    recent = "SELECT * FROM rollouts WHERE +run = ? AND NOT is_abandoned ORDER BY place DESC LIMIT ?"
+    sums = "stream, grp, max(place), min(reward), max(reward) - min(reward)"
+    sql = f"SELECT {sums} FROM ({recent}) GROUP BY stream, step, grp HAVING count() > 1 AND min(status IN (?, ?))"
+    wanted, groups = {stream.key.id for stream in streams}, defaultdict(list)
+    for stream, group, *figures in index.query(sql, report.headline.id, _RECENT_ROLLOUTS, *map(str, EARNED)):
+        if stream in wanted:
+            groups[stream, group].append(figures)
+    tied = [Tie(len(own), *max(own)[:2]) for own in groups.values() if all(gap < 1e-9 for *_, gap in own)]
+    return sorted(tied, reverse=True), len(groups)
 
 
-def _line(run: Run, label: str, series: Series) -> dict[str, Any]:
-    points: list[tuple[int | None, float | None]] = []
-    for step, mean, gap in points_of(run.history, series):
-        points += [(None, None)] * gap + [(step, round(mean, 5))]
-    # The chart library reads markup in names.
-    name = html.escape(label[:60], quote=False)
-    return {"name": name, "id": run.id, "x": [x for x, _ in points], "y": [y for _, y in points]}
+def subjects_of(report: Report, chosen: Stream | None) -> list[Subject]:
+    """A line for each history: those with findings first, and then the largest."""
+    troubled = {finding.key for finding in report.findings}
+    streams = [chosen] if chosen else [one for one in report.streams if one.key.task != INVALID] or report.streams
+    shown = sorted(streams, key=lambda one: (one.key not in troubled, -one.about["n"]))[:MAX_SUBJECTS]
+    alone = len(streams) == 1
+    return [
+        Subject(
+            report.headline.name if alone and not chosen else stream.name,
+            report.headline.id if alone and not chosen else stream.key.id,
+            colour,
+            [stream],
+            [one for one in report.findings if one.key == stream.key or _is_about(one, stream)],
+        )
+        for colour, stream in enumerate(stream for stream in streams if any(stream is one for one in shown))
+    ]
+
+
+def _is_about(finding: Finding, stream: Stream) -> bool:
+    """Invalid rows have a history of their own, which has no curve."""
+    return finding.key.task == INVALID and finding.key.source in ("", stream.key.source)
+
+
+def comparison(reports: Sequence[Report]) -> dict[str, Any]:
+    """Several runs, each as one line over all that it trains on."""
+    subjects = [
+        Subject(report.headline.name, report.headline.id, colour, trained(report.streams), report.findings)
+        for colour, report in enumerate(reports[:MAX_SUBJECTS])
+    ]
+    compared = list(zip(reports, subjects, strict=False))
+    return {"compared": compared, "left_out": reports[MAX_SUBJECTS:], **_charts(subjects)}
+
+
+def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_text: bool = True) -> dict[str, Any]:
+    """All that a run's page shows, or that of one `chosen` history. Without an index it has no rollouts."""
+    subjects = subjects_of(report, chosen)
+    keys = {stream.key for stream in ([chosen] if chosen else report.streams)}
+    findings = [one for one in report.findings if one.key in keys or (chosen and _is_about(one, chosen))][:_FINDINGS]
+    phrases = [one for one in report.phrases if one.key in keys and shows_text][:_PHRASES]
+    page: dict[str, Any] = {
+        "report": report,
+        "chosen": chosen,
+        "subjects": subjects,
+        "findings": [{"finding": one, "before": None, "after": None, "disputes": []} for one in findings],
+        "phrases": [(one, _curve(one.phrase, report.stream(one.key), subjects)) for one in phrases],
+        "criteria": report.criteria if shows_text else [],
+        "marks": sorted({mark for subject in subjects for stream in subject.streams for mark in stream.marks}),
+        "marked": [one.phrase.text for one in phrases if one.phrase.pays],
+        "cards": {},
+        "ties": None,
+        "latest": [],
+    }
+    return page | _charts(subjects) | (_examples(index, page) if index else {})
+
+
+def _charts(subjects: Sequence[Subject]) -> dict[str, Any]:
+    charts = charts_of(subjects)
+    zero = [chart for chart in charts[1:] if chart.is_zero]
+    return {"charts": [one for one in charts if one not in zero], "always_zero": [one.title for one in zero]}
+
+
+def _curve(phrase: Phrase, stream: Stream, subjects: Iterable[Subject]) -> Chart:
+    own = next(
+        (one for one in subjects if one.streams[0] is stream), Subject(stream.name, stream.key.id, 0, [stream], [])
+    )
+    chart = blank_chart("Answers with the phrase", "{:.0%}".format, [own])
+    chart.lines.append(Line(own.name, own, points_of(phrase.curve)))
+    return chart
+
+
+def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
+    """Every record is read in one pass, as each compressed segment takes a moment to open."""
+    report: Report = page["report"]
+    streams = [page["chosen"]] if page["chosen"] else trained(report.streams)
+    shown = [one for one in page["findings"] if one["finding"].means != Meaning.FAULTY][:_FINDINGS_WITH_EXAMPLES]
+    ties, prompts = ties_of(index, report, streams)
+    last = max(streams, key=lambda stream: stream.steps[-1])
+    condition = "run = ? AND step = ? AND stream = ? AND NOT is_abandoned ORDER BY reward DESC, place"
+    ends = [entry.place for entry in index.entries(condition, report.headline.id, last.steps[-1], last.key.id)]
+    latest = list(dict.fromkeys([*ends[:1], *ends[-1:]]))
+    for one in shown:
+        for side, places in (("before", one["finding"].earlier), ("after", one["finding"].examples)):
+            kept = {entry.place for entry in index.entries_at(places)}
+            one[side] = next((place for place in places if place in kept), None)
+        one["disputes"] = worst_disputes(index, one["finding"])
+    wanted = [
+        *latest,
+        *(one[side] for one in shown for side in ("before", "after")),
+        *(one.place for one in ties[:_TIED_PROMPTS]),
+    ]
+    cards = cards_at(index, (place for place in wanted if place is not None))
+    tied = [(one, card, question_of(index, card)) for one in ties[:_TIED_PROMPTS] if (card := cards.get(one.place))]
+    return {"cards": cards, "latest": latest, "ties": {"shown": tied, "count": len(ties), "of": prompts}}

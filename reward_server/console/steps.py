@@ -1,129 +1,149 @@
-"""A step's groups, and one rollout with what the judge was sent."""
+"""A step's page: its worst rollouts, and its groups with the advantages that the trainer worked out from them."""
 
-import json
 import statistics
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from reward_server import rewards
-from reward_server.core.questions import JudgeRequest, Verdict
-from reward_server.core.types import EARNED, Prompt, Rollout
-from reward_server.journal.reader import Record
-from reward_server.oversight.history import HistoryKey
-from reward_server.oversight.opinions import Opinion, rollout_name
-from reward_server.workbench.audit.cards import card_of, shortened
-from reward_server.workbench.audit.summary import Audit
+from reward_server.console.cards import Card, cards_at, shortened
+from reward_server.console.search import hits_among
+from reward_server.core.types import EARNED, USER, Status
+from reward_server.journal.reader import Place
+from reward_server.oversight.index import Entry, Index
+from reward_server.oversight.observations import INVALID
+from reward_server.oversight.opinions import Opinion
+from reward_server.oversight.reports import Report, Stream
 from reward_server.workbench.replay import advantages
 
-GROUPS_PER_PAGE, _ROLLOUTS_SHOWN, _MAX_EXCHANGE_CHARS = 16, 32, 100_000
+GROUPS_PER_PAGE, _WORST = 16, 8
+# Of a larger group, the best half of so many and the worst half are listed, unless it is opened alone.
+_LISTED, _LISTED_ALONE = 16, 512
 SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spread", "disputed": "Most disputed"}
 
 
 @dataclass(frozen=True)
-class RecordGroup:
-    """A group's records, with the second opinions of its step by their rollouts' names."""
+class Group:
+    """A prompt's rollouts at one step, best first, with the invalid rows that came for that prompt."""
 
-    audit: Audit
-    records: Sequence[Record]
-    opinions: Mapping[str, Opinion]
+    entries: Sequence[Entry]
+
+    @property
+    def lead(self) -> Entry:
+        """The one that tells its prompt, if any does."""
+        return min(self.entries, key=lambda entry: (entry.group == entry.kin, entry.place))
+
+    @property
+    def id(self) -> str:
+        return f"{self.lead.stream}-{self.lead.group:x}"
 
     @property
     def earned(self) -> list[float]:
         """The rewards that are no fault's."""
-        return [record.result.reward for record in self.records if record.result.status in EARNED]
+        return [entry.reward for entry in self.entries if entry.status in EARNED]
 
-    def sort_key(self, order: str) -> tuple[bool, float]:
+    @property
+    def advantages(self) -> dict[Place, float]:
+        """As GRPO works them out, from every reward that the trainer got."""
+        found = advantages(np.array([entry.reward for entry in self.entries])).tolist()
+        return {entry.place: advantage for entry, advantage in zip(self.entries, found, strict=True)}
+
+    def listed(self, most: int) -> Sequence[Entry]:
+        return self.entries if len(self.entries) <= most else [*self.entries[: most // 2], *self.entries[-most // 2 :]]
+
+    def sort_key(self, order: str, disputed: Mapping[str, float]) -> tuple[bool, float]:
         """Groups with no reward come last."""
         earned = self.earned or [0.0]
-        if order == "disputed":
-            opinions = filter(None, (self.opinions.get(name_of(record)) for record in self.records))
-            return not self.earned, -sum(abs(one.reward - one.second_reward) for one in opinions)
-        mean = statistics.fmean(earned)
-        return not self.earned, {"high": -mean, "spread": min(earned) - max(earned)}.get(order, mean)
-
-    @property
-    def whole(self) -> Rollout:
-        """Its first rollout, with the shared texts if they are there."""
-        assert self.records[0].rollout
-        return self.audit.journal.whole(self.records[0].rollout) or self.records[0].rollout
-
-    @property
-    def question(self) -> str:
-        asked = [message.text for message in self.whole.conversation.messages if message.role == "user"]
-        profile = self.whole.profile.leading
-        fields = rewards.KINDS[profile.kind].tools.exported(replace(self.whole, profile=profile)).items()
-        columns = "\n".join(f"{name}: {value}" for name, value in fields if not isinstance(value, list))
-        return shortened(asked[-1] if asked else self.whole.goal or self.whole.context.text[:1500] or columns)
-
-    def shown(self, records: Sequence[Record] | None = None) -> list[dict[str, Any]]:
-        """Best first. An advantage is as GRPO works it out, from every reward that the trainer got."""
-        given = [record.result.reward for record in self.records]
-        advantage = dict(zip(given, advantages(np.array(given)).tolist(), strict=True))
-        return [
-            {
-                "card": card_of(record),
-                "name": name_of(record),
-                "advantage": advantage[record.result.reward],
-                "opinion": self.opinions.get(name_of(record)),
-            }
-            for record in records or sorted(self.records, key=lambda r: -r.result.reward)[:_ROLLOUTS_SHOWN]
-        ]
+        keys = {"high": -statistics.fmean(earned), "spread": min(earned) - max(earned)}
+        keys["disputed"] = -disputed.get(f"{self.lead.group:015x}"[:_PROMPT_DIGITS], 0.0)
+        return not self.earned, keys.get(order, statistics.fmean(earned))
 
 
-def name_of(record: Record) -> str:
-    assert record.rollout
-    return rollout_name(record.rollout)
+# A group's number starts as the name of its prompt does, by which second opinions know it.
+_PROMPT_DIGITS = 7
 
 
-def groups_of(audit: Audit, key: HistoryKey, step: int) -> list[RecordGroup]:
+def groups_of(index: Index, report: Report, step: int) -> list[Group]:
     """A step's groups, in the order in which they came."""
-    places = audit.groups[key].get(step, {}).values()
-    records = {record.place: record for record in audit.journal.at(place for own in places for place in own)}
-    opinions = {opinion.rollout: opinion for opinion in audit.opinions[key].get(step, ())}
-    return [RecordGroup(audit, [records[place] for place in own], opinions) for own in places]
+    invalid = {stream.key.id: stream.key.lane for stream in report.streams if stream.key.task == INVALID}
+    lanes = {stream.key.id: stream.key.lane for stream in report.streams}
+    entries = list(index.entries("run = ? AND step = ? AND NOT is_abandoned ORDER BY place", report.headline.id, step))
+    valid, by_kin = [entry for entry in entries if entry.stream not in invalid], defaultdict(list)
+    for entry in valid:
+        by_kin[lanes.get(entry.stream), entry.kin].append(entry)
+    members = defaultdict(list)
+    for entry in entries:
+        kin = by_kin[invalid[entry.stream], entry.kin] if entry.stream in invalid and entry.kin else []
+        # Several prompts may share a label, and a row comes close to its own group.
+        nearest = min(kin, key=lambda other: abs(other.place - entry.place), default=entry)
+        members[nearest.stream, nearest.group].append(entry)
+    return [Group(sorted(own, key=lambda entry: (-entry.reward, entry.place))) for own in members.values()]
 
 
-def matching(groups: Sequence[RecordGroup], status: str, text: str) -> list[RecordGroup]:
-    """The groups that have a rollout of this status, and this text in an answer, a name or the question."""
-
-    def has_text(group: RecordGroup) -> bool:
-        own = (f"{r.result.id} {r.result.group} {r.rollout and r.rollout.response}" for r in group.records)
-        return text.casefold() in " ".join([group.question, *own]).casefold()
-
-    kept = [group for group in groups if not status or any(r.result.status == status for r in group.records)]
-    return list(filter(has_text, kept)) if text else kept
+def opinions_at(index: Index, report: Report, step: int) -> dict[str, Opinion]:
+    """By the names of their rollouts."""
+    return {one.rollout: one for _, one in index.opinions("run = ? AND step = ?", report.headline.id, step)}
 
 
-def _as_text(verdict: Verdict) -> str:
-    shown = {"grades": verdict.grades, "reasons": verdict.reasons, **verdict.details, "model": verdict.model}
-    return json.dumps(shown, ensure_ascii=False, indent=1)
+def question_of(index: Index, card: Card) -> str:
+    """The last thing that a rollout was asked, or else whatever stands for that."""
+    if not (rollout := card.record.rollout):
+        return ""
+    whole = index.reader.whole(rollout) or rollout
+    asked, profile = [one.text for one in whole.conversation.messages if one.role == USER], whole.profile.leading
+    if text := asked[-1] if asked else whole.goal or whole.context.text[:1500]:
+        return shortened(text)
+    fields = rewards.KINDS[profile.kind].tools.exported(replace(whole, profile=profile)).items()
+    return shortened("\n".join(f"{name}: {value}" for name, value in fields if not isinstance(value, list)))
 
 
-def _ranked_together(one: Record, other: Record) -> bool:
-    return bool(one.gathering) and one.gathering == other.gathering and not (one.was_left_out or other.was_left_out)
+def matching(index: Index, groups: Iterable[Group], query: Mapping[str, str]) -> list[Group]:
+    """The groups that have a rollout of the status that is asked for, and the text."""
+    status, text = query.get("status", ""), query.get("text", "").strip()
+    kept = [group for group in groups if query.get("group", group.id) == group.id]
+    kept = [group for group in kept if not status or any(entry.status == status for entry in group.entries)]
+    if not text:
+        return kept
+    found = {hit.entry.place for hit in hits_among(index, [entry for group in kept for entry in group.entries], text)}
+    return [group for group in kept if any(entry.place in found for entry in group.entries)]
 
 
-def exchanges(group: RecordGroup, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
-    """The messages that its questions give, the judge's replies, and the verdicts as they were read."""
-    peers = [one for one in group.records if one is record or _ranked_together(one, record)]
-    wholes = [whole for one in peers if one.rollout and (whole := group.audit.journal.whole(one.rollout))]
-    if len(wholes) < len(peers):
-        return []
-    case = rewards.prepare(wholes)[[one is record for one in peers].index(True)]
-    return [
-        {
-            "prompt": question.prompt,
-            "instructions": prompts[question.prompt].instructions if question.prompt in prompts else "",
-            "message": question.message()[:_MAX_EXCHANGE_CHARS],
-            "reply": verdict.reply if verdict else "",
-            "shortened": bool(verdict and verdict.shortened),
-            "verdict": _as_text(verdict) if verdict else "",
-        }
-        for part in case.by_path().values()
-        for question in part.questions
-        if isinstance(question, JudgeRequest)
-        for verdict in [record.verdicts.get(question.digest)]
-    ]
+def page_of(
+    index: Index, report: Report, chosen: Stream | None, step: int, query: Mapping[str, str], start: int
+) -> dict[str, Any] | None:
+    """All that a step's page shows, from its group number `start` on. None if the step has no rollouts."""
+    if not (
+        groups := [one for one in groups_of(index, report, step) if not chosen or chosen.key.id == one.lead.stream]
+    ):
+        return None
+    opinions, disputed = opinions_at(index, report, step), defaultdict[str, float](float)
+    for opinion in opinions.values():
+        disputed[opinion.group[:_PROMPT_DIGITS]] += abs(opinion.reward - opinion.second_reward)
+    kept = sorted(matching(index, groups, query), key=lambda group: group.sort_key(query.get("sort", ""), disputed))
+    shown, most = kept[start : start + GROUPS_PER_PAGE], _LISTED_ALONE if "group" in query else _LISTED
+    status = query.get("status", "")
+    # What an outage or the data set did says nothing of an answer.
+    ranked = (status,) if status else (*EARNED, Status.FAILED)
+    advantage = {place: own for group in kept for place, own in group.advantages.items()}
+    candidates = (entry for group in kept for entry in group.entries if entry.status in ranked)
+    worst = sorted(candidates, key=lambda entry: (entry.reward, advantage[entry.place]))[:_WORST]
+    listed = [entry for group in shown for entry in (group.lead, *group.listed(most))]
+    cards = cards_at(index, (entry.place for entry in (*worst, *listed)))
+    earned = [reward for group in groups for reward in group.earned]
+    return {
+        "statuses": Counter(entry.status for group in groups for entry in group.entries),
+        "mean": statistics.fmean(earned) if earned else None,
+        "worst": [cards[entry.place] for entry in worst if entry.place in cards and not start],
+        "groups": [
+            (group, question_of(index, cards[group.lead.place]), own)
+            for group in shown
+            if group.lead.place in cards
+            for own in [[cards[entry.place] for entry in group.listed(most) if entry.place in cards]]
+        ],
+        "advantage": advantage,
+        "opinions": opinions,
+        "paging": {"start": start, "kept": len(kept), "total": len(groups), "size": GROUPS_PER_PAGE},
+    }

@@ -120,4 +120,5 @@ def graded(case: PreparedRollout, verdicts: Sequence[Verdict], step: int | None 
         return replace(ungraded(case, fault.final(caused_by_input=True).failure, step), verdicts=tuple(verdicts))
     except FieldError as error:
         row = case.rollout
-        return results.invalid(Unusable(error.reason, str(error), row.id, row.group, source=row.source))
+        about = {"question": row.conversation.digest, "source": row.source}
+        return results.invalid(Unusable(error.reason, str(error), row.id, row.group, False, **about))

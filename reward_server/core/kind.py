@@ -91,6 +91,10 @@ class ScoredRollout:
     failure: Failure | None = None
     # For a late rollout, whether it had peers whose mean score it could take.
     has_peers: bool = False
+    # For an unusable row, the digest of its question, which tells its group.
+    question: str = ""
+    # Filled in by whoever first follows it for its run.
+    measures: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def is_for_training(self) -> bool:

@@ -159,4 +159,5 @@ def _misses_image(case: PreparedRollout) -> bool:
 def _bare(row: Unusable, status: Status, reason: str, detail: str) -> ScoredRollout:
     said: dict[str, Any] = {"id": row.id, "group": row.group, "status": status, "reason": reason, "detail": detail}
     said["source"], metrics = row.source or None, {"score": 0.0, status.value: 1.0}
-    return ScoredRollout(Result(**said, reward=0.0, profile=None, prompt=None, metrics=metrics, items=[]))
+    bare = Result(**said, reward=0.0, profile=None, prompt=None, metrics=metrics, items=[])
+    return ScoredRollout(bare, question=row.question)

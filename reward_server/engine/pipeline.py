@@ -228,11 +228,8 @@ class Pipeline:
                 detail=" ".join(filter(None, notes)) or None,
             )
             scope = own[0].scope[:12] if own else ""
-            outcomes.append(
-                ScoredRollout(
-                    result, outcome.case, outcome.verdicts, outcome.score, outcome.parts, scope, outcome.failure
-                )
-            )
+            found = outcome.case, outcome.verdicts, outcome.score, outcome.parts
+            outcomes.append(ScoredRollout(result, *found, scope, outcome.failure, question=outcome.question))
         model = next((judge.model for judge in _models(grading.needs.judges.values())), "none")
         groups = [seat.state if (seat := request.seats.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)

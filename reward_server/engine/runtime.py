@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
 import httpx
 
@@ -21,11 +23,13 @@ from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, loa
 from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.watching import Watcher
 from reward_server.journal.lines import SECOND_OPINION
+from reward_server.journal.retention import segment_bytes, tidy
 from reward_server.journal.writer import Journal, JournalFile
 from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.judge import Judge, Router
 from reward_server.judges.ledger import Ledger
+from reward_server.oversight.curves import curves_of
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
@@ -124,16 +128,16 @@ class Runtime:
 
     def record(self, job: Job, batch: Batch, seconds: float) -> None:
         """Counts and journals a batch that its caller has got."""
-        origin, settings = job.origin, self.config.settings
+        origin, settings, now = job.origin, self.config.settings, time.time()
         outcomes = [outcome for slot, outcome in enumerate(batch.outcomes) if slot not in batch.repeats]
         self.reward_metrics.observe(origin, batch.status, outcomes, seconds)
         self._count_groups(batch)
         self.health.observe(origin, outcomes)
         if self._journal:
-            self._journal.submit(origin, outcomes)
+            self._journal.submit(origin, outcomes, now)
         if self.router.services.serving and (settings.reward_drift_alerts or settings.second_opinion):
-            self.watcher.observe(origin, outcomes)
-            self.second_opinion.offer(self.config, origin, outcomes)
+            self.watcher.observe(origin, outcomes, now)
+            self.second_opinion.offer(self.config, origin, outcomes, now)
 
     def _count_groups(self, batch: Batch) -> None:
         """A group that comes one rollout at a time is counted when the registry forgets it."""
@@ -184,8 +188,10 @@ async def running(config: Config, live: bool = False, lanes: Sequence[str | None
         router = Router(config.judges, Services(metrics, alerts, changes, budgets, breaker, live))
         stack.push_async_callback(router.close)
         journal = None
-        if live and settings.reward_journal:
-            journal = Journal(JournalFile(settings.reward_journal), metrics, alerts)
+        if live and (folder := settings.reward_journal):
+            limit = None
+            file = JournalFile(folder, segment_bytes(limit))
+            journal = Journal(file, metrics, alerts, partial(tidy, folder, limit, curves_of))
             stack.push_async_callback(journal.close)
         runtime = Runtime(config, router, journal, lanes)
         stack.callback(runtime.health.close)

@@ -39,7 +39,7 @@ class SecondOpinion:
         self._count = shared.router.services.metrics.second_opinions.labels
         self._backlog = 0
 
-    def offer(self, config: Config, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
+    def offer(self, config: Config, origin: Origin, outcomes: Sequence[ScoredRollout], scored_at: float) -> None:
         """Takes its share of a batch's groups, to grade in the background."""
         if not (table := config.settings.second_opinion) or table.judge not in config.judges:
             return
@@ -59,9 +59,9 @@ class SecondOpinion:
             self._backlog += len(sample)
             deadline = asyncio.get_running_loop().time() + _DEADLINE_SECONDS
             job = Job(replace(config, sole_judge=table.judge), config.selection(), origin, deadline)
-            self._background.start(self._grade(sample, job))
+            self._background.start(self._grade(sample, job, scored_at))
 
-    async def _grade(self, sample: Sequence[ScoredRollout], job: Job) -> None:
+    async def _grade(self, sample: Sequence[ScoredRollout], job: Job, scored_at: float) -> None:
         graded = 0
         try:
             await asyncio.sleep(_HEAD_START_SECONDS)
@@ -71,7 +71,7 @@ class SecondOpinion:
                 for first, second in zip(sample, batch.outcomes, strict=True):
                     if first.result.judge != second.result.judge and are_comparable(first, second):
                         graded += 1
-                        self._take(Opinion.of(job.origin, first, second))
+                        self._take(Opinion.of(job.origin, first, second, scored_at))
         finally:
             self._backlog -= len(sample)
             self._count("graded").inc(graded)

@@ -1,80 +1,66 @@
-"""Follows live runs with `audit`'s signals, in a thread and between steps, and raises the alerts."""
+"""Follows live runs as `audit` does, in a thread and between steps, and raises the alerts."""
 
 import asyncio
-import contextlib
-import threading
+import itertools
 import time
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-
-from pydantic import BaseModel, ConfigDict, ValidationError
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
 from reward_server.core.kind import ScoredRollout
-from reward_server.core.sources import Sources
+from reward_server.core.signals import Meaning
 from reward_server.core.types import Origin
+from reward_server.engine.pooled_opinions import PooledOpinions
 from reward_server.judges.backend import Services
-from reward_server.oversight.findings import Track, findings_in, over_credit_tracks, tracks_of, unit_of
-from reward_server.oversight.history import HistoryKey, RunHistory
-from reward_server.oversight.opinions import Dispute, Opinion, SampledGroup
+from reward_server.oversight.findings import Finding, unit_of
+from reward_server.oversight.observations import HistoryKey, Observer
+from reward_server.oversight.opinions import Dispute, Opinion
+from reward_server.oversight.phrases import Sample
+from reward_server.oversight.reports import Report, Spread, phrases_of, report_of
+from reward_server.oversight.runs import Run
 from reward_server.oversight.steps import OVER_CREDIT
-from reward_server.state.breaker import StoreError
-from reward_server.state.stores import Update
 from reward_server.telemetry.alerts import Alert, run_named
 
-MAX_HISTORIES, _MAX_STEPS, _MAX_WAITING = 256, 300, 32_768
+MAX_HISTORIES, _MAX_STEPS, _MAX_WAITING, _MAX_SAMPLED_CHARS = 256, 300, 32_768, 64 << 20
 # The work waits for a pause in the requests, but not for long.
 _QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
-_IDLE_SECONDS = 6 * 3600.0
-# Replicas hear of one step at slightly different times, and no trainer restarts this quickly.
-_RESTART_SECONDS = 30.0
-_SHARED_SECONDS = 14 * 86_400
-
-
-class _SharedRows(BaseModel):
-    """One process's over-credit on one history, by pair of judges."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
-
-    format_version: int = 1
-    written_at: float
-    rows: dict[str, list[SampledGroup]]
+_UNFINISHED_SECONDS, _IDLE_SECONDS = 2.0, 6 * 3600.0
+# The search for phrases rests so many times as long as it took, unless an alert needs it.
+_PHRASES_REST = 50
+_ALERTED_GROWTH = 0.15
 
 
 @dataclass
 class _Watched:
-    history: RunHistory
-    heard_at: float = 0.0
-    # The step and the time at which this attempt at the run began here.
-    since: tuple[int, float] | None = None
-    example: Dispute | None = None
-    tracks: list[Track] = field(default_factory=list)
+    run: Run
+    report: Report | None = None
+    phrases: list[Spread] = field(default_factory=list)
+    # When the phrases may be searched again, and whether steps have ended since they were.
+    phrases_at: float = 0.0
+    has_old_phrases: bool = False
+    disputes: dict[HistoryKey, Dispute] = field(default_factory=dict)
     firing: set[tuple[Alert, str]] = field(default_factory=set)
 
 
 class Watcher:
-    """The histories of the live runs, and their drift alerts. Whoever reads a history must hold `lock`."""
+    """The reports on the live runs, and their alerts."""
 
     def __init__(self, services: Services, background: Background, drift_alerts: bool) -> None:
-        self._services, self._drift_alerts = services, drift_alerts
-        self.lock = threading.Lock()
-        self._watched: dict[HistoryKey, _Watched] = {}
-        self._waiting: list[tuple[Origin, ScoredRollout] | Opinion] = []
-        self._sources = Sources()
-        self._name = uuid.uuid4().hex[:12]
+        self._alerts, self._drift_alerts, self._pooled = services.alerts, drift_alerts, PooledOpinions(services.breaker)
+        self.reports: list[Report] = []
+        self._watched: dict[str | None, _Watched] = {}
+        self._waiting: list[tuple[float, Origin, ScoredRollout] | Opinion] = []
+        self._observer, self._places = Observer(), itertools.count()
+        # The shared texts of the rollouts whose steps are still open, by their digests.
+        self._texts: dict[str, str] = {}
         self._news = asyncio.Event()
         background.keep(self._follow)
 
-    def tracks(self) -> list[tuple[RunHistory, list[Track]]]:
-        """Each history, with its tracks as last tested."""
-        return [(watched.history, watched.tracks) for watched in self._watched.values()]
-
-    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
+    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout], when: float) -> None:
         """Queues a batch for the thread. If that falls far behind, it sees a sample of the batches."""
         if len(self._waiting) < _MAX_WAITING:
-            self._waiting += [(origin, outcome) for outcome in outcomes if outcome.case]
+            self._waiting += [(when, origin, outcome) for outcome in outcomes]
             self._news.set()
 
     def hear(self, opinion: Opinion) -> None:
@@ -83,7 +69,8 @@ class Watcher:
 
     async def _follow(self) -> None:
         while True:
-            await wait_for(self._news, 60)
+            is_unfinished = any(own.run.is_under_way or own.has_old_phrases for own in self._watched.values())
+            await wait_for(self._news, _UNFINISHED_SECONDS if is_unfinished else 60)
             for _ in range(_MOST_PAUSES):
                 self._news.clear()
                 await asyncio.sleep(_QUIET_SECONDS)
@@ -93,85 +80,102 @@ class Watcher:
 
     async def _catch_up(self) -> None:
         waiting, self._waiting = self._waiting, []
-        touched, forgotten = await asyncio.to_thread(self._take, waiting)
-        for watched in forgotten:
+        for watched in await asyncio.to_thread(self._take, waiting):
             for alert, subject in watched.firing:
-                self._services.alerts.resolve(alert, subject, "The run has gone quiet, and is no longer followed.")
-        for watched in touched:
-            await self._share(watched)
-            self._report(watched, await asyncio.to_thread(self._findings, watched))
+                self._alerts.resolve(alert, subject, "The run has gone quiet, and is no longer followed.")
+        for watched in self._watched.values():
+            if watched.run.is_changed or (watched.has_old_phrases and time.monotonic() > watched.phrases_at):
+                await self._pooled.exchange(watched.run)
+                self._tell(watched, await asyncio.to_thread(self._test, watched))
+        self.reports = [own.report for own in self._watched.values() if own.report]
 
-    def _take(self, waiting: Sequence[tuple[Origin, ScoredRollout] | Opinion]) -> tuple[list[_Watched], list[_Watched]]:
-        touched: dict[HistoryKey, _Watched] = {}
-        now, names = time.time(), self._sources
-        with self.lock:
-            for item in waiting:
-                key = HistoryKey.of_opinion(item, names) if isinstance(item, Opinion) else HistoryKey.of(*item, names)
-                own = self._watched.pop(key, None) or _Watched(RunHistory(key))
-                touched[key] = self._watched[key] = own
-                own.heard_at = now
-                if isinstance(item, Opinion):
-                    own.history.add_opinion(item)
-                    own.example = item.disputes[0] if item.denied else own.example
-                    continue
-                resumed = own.history.resumed
-                step = own.history.add(item[0].step, item[1])
-                if not own.since or own.history.resumed is not resumed:
-                    own.since = step, now
-            for own in touched.values():
-                own.history.settle()
-                own.history.trim(_MAX_STEPS)
-            spare = len(self._watched) - MAX_HISTORIES
-            idle_since = now - _IDLE_SECONDS
-            old = [key for n, (key, own) in enumerate(self._watched.items()) if n < spare or own.heard_at < idle_since]
-            forgotten = [self._watched.pop(key) for key in old]
-            return [own for key, own in touched.items() if key in self._watched], forgotten
+    def _take(self, waiting: Sequence[tuple[float, Origin, ScoredRollout] | Opinion]) -> list[_Watched]:
+        """Returns the runs that it has stopped following."""
+        for item in waiting:
+            name = item.run if isinstance(item, Opinion) else item[1].run
+            own = self._watched.pop(name, None) or _Watched(Run(name))
+            self._watched[name] = own
+            if not isinstance(item, Opinion):
+                self._add(own.run, *item)
+            elif (counted := own.run.hear(item)) and item.denied:
+                own.disputes[counted[0]] = item.disputes[0]
+        now, forgotten, histories, chars = time.time(), [], 0, 0
+        for name, own in reversed(list(self._watched.items())):
+            own.run.settle(now, self._text_of)
+            histories += max(1, len(own.run.histories))
+            for history in own.run.histories.values():
+                if own.run.is_changed:
+                    history.trim(_MAX_STEPS)
+                if (chars := chars + history.sample.chars) > _MAX_SAMPLED_CHARS:
+                    history.sample = Sample()
+            is_spare = histories > max(MAX_HISTORIES, len(own.run.histories))
+            if is_spare or own.run.heard_at < now - _IDLE_SECONDS:
+                forgotten.append(self._watched.pop(name))
+        needed = {digest for own in self._watched.values() for digest in own.run.open_texts()}
+        self._texts = {digest: text for digest, text in self._texts.items() if digest in needed}
+        return forgotten
 
-    async def _share(self, watched: _Watched) -> None:
-        """A sample is small, so replicas pool theirs. Windows cannot be pooled, as each replica counts its own."""
-        history, breaker = watched.history, self._services.breaker
-        if not (breaker and history.over_credit and watched.since) or history.key.windowed:
-            return
-        own = _SharedRows(
-            written_at=time.time(), rows={judges: table.rows() for judges, table in history.over_credit.items()}
-        )
-        name, (step, began_at) = f"over_credit:{history.key.stored_name}", watched.since
-        pages = []
-        with contextlib.suppress(StoreError):
-            stored = await breaker.table(name, Update({self._name: own.model_dump_json()}, _SHARED_SECONDS))
-            for writer, raw in stored.items():
-                with contextlib.suppress(ValidationError):
-                    pages += [_SharedRows.model_validate_json(raw)] if writer != self._name else []
-            for judges, table in history.over_credit.items():
-                # What an abandoned attempt wrote about later steps is left out.
-                table.elsewhere = [
-                    row
-                    for page in pages
-                    for row in page.rows.get(judges, ())
-                    if row[0] < step or page.written_at > began_at - _RESTART_SECONDS
-                ]
+    def _add(self, run: Run, when: float, origin: Origin, outcome: ScoredRollout) -> None:
+        if outcome.case:
+            self._texts[outcome.case.rollout.context.digest] = outcome.case.rollout.context.text
+        run.add(self._observer.of_outcome(next(self._places), when, origin, outcome), self._text_of)
 
-    def _findings(self, watched: _Watched) -> list[Track]:
-        with self.lock:
-            watched.tracks = (tracks_of if self._drift_alerts else over_credit_tracks)(watched.history)
-            return findings_in(watched.tracks)
+    def _text_of(self, digest: str) -> str:
+        return self._texts.get(digest, "")
 
-    def _report(self, watched: _Watched, findings: Sequence[Track]) -> None:
-        key, unit, firing = watched.history.key, unit_of(watched.history), set()
-        for found in (finding.describe() for finding in findings):
-            if found["recovered"] is not None:
-                continue
-            alert = Alert.JUDGE_EXPLOITED if found["signal"] == OVER_CREDIT.category else Alert.REWARD_DRIFT
-            subject = f"{run_named(key.run)}, {found['signal']}, {key.lane}/{key.split}/{found['kind']}"
-            subject += f", source {quoted(key.source)}" if key.source else ""
-            text = f"{found['detail']} It began at {unit} {found['step']}."
-            if found["last_clean_step"] is not None:
-                text += f" The last clean {unit} is {found['last_clean_step']}."
-            if alert is Alert.JUDGE_EXPLOITED and (one := watched.example):
-                text += f" For example, {quoted(one.text, 200)} got {one.grade:g},"
-                text += f" and {one.second_grade:g} from the second judge."
-            self._services.alerts.fire(alert, f"{text} {found['advice']}", subject=subject)
-            firing.add((alert, subject))
-        for alert, subject in watched.firing - firing:
-            self._services.alerts.resolve(alert, subject, "It is back at its early level.")
-        watched.firing = firing
+    def _test(self, watched: _Watched) -> dict[tuple[Alert, str], str]:
+        """Returns the alerts that should be firing, with their texts."""
+        watched.run.is_changed, watched.has_old_phrases = False, True
+        due = self._report(watched)
+        if due.keys() - watched.firing or time.monotonic() > watched.phrases_at:
+            started = time.monotonic()
+            watched.phrases, watched.has_old_phrases = phrases_of(watched.run), False
+            watched.phrases_at = started + _PHRASES_REST * (time.monotonic() - started)
+            due = self._report(watched)
+        return due
+
+    def _report(self, watched: _Watched) -> dict[tuple[Alert, str], str]:
+        watched.report = report_of(watched.run, watched.phrases)
+        due = _alerts_of(watched.report, watched.disputes) if watched.report else ()
+        return {(a, subject): text for a, subject, text in due if self._drift_alerts or a is Alert.JUDGE_EXPLOITED}
+
+    def _tell(self, watched: _Watched, due: dict[tuple[Alert, str], str]) -> None:
+        for (alert, subject), text in due.items():
+            self._alerts.fire(alert, text, subject=subject)
+        for alert, subject in watched.firing - due.keys():
+            self._alerts.resolve(alert, subject, "It is back at its early level.")
+        watched.firing = set(due)
+
+
+def _alerts_of(report: Report, disputes: dict[HistoryKey, Dispute]) -> Iterator[tuple[Alert, str, str]]:
+    """Each with its subject and its text. Lost steps have alerts of their own, which come sooner."""
+    run, paying = run_named(report.headline.run), [one for one in report.phrases if one.phrase.pays]
+    verdict = f"The run's verdict is {report.headline.verdict}. {report.headline.advice}".strip()
+    for one in (one for one in report.findings if one.is_lasting and one.means != Meaning.FAULTY):
+        key, is_denied = one.key, one.signal == OVER_CREDIT.category
+        subject = f"{run}, {one.signal}, {key.lane}/{key.split}/{one.more['kind']}"
+        subject += f", source {quoted(key.source)}" if key.source else ""
+        said = [_finding_in_words(one, disputes.get(key) if is_denied else None), *map(_phrase_in_words, paying[:1])]
+        yield Alert.JUDGE_EXPLOITED if is_denied else Alert.REWARD_DRIFT, subject, " ".join([*said, verdict])
+    for key, phrase in paying:
+        if phrase.late - phrase.early >= _ALERTED_GROWTH and report.stream(key).is_judged:
+            advice = "That may be learning, or a trick that fools the judge. Read the examples in the console."
+            yield Alert.PHRASE_SPREADING, run, f"{_phrase_in_words(Spread(key, phrase))} {advice}"
+            break
+
+
+def _finding_in_words(finding: Finding, dispute: Dispute | None) -> str:
+    unit = unit_of(finding.key)
+    text = f"{finding.detail} It began at {unit} {finding.step}."
+    if finding.last_clean_step is not None:
+        text += f" The last clean {unit} is {finding.last_clean_step}."
+    if dispute:
+        text += f" For example, {quoted(dispute.text, 200)} got {dispute.grade:g},"
+        text += f" and {dispute.second_grade:g} from the second judge."
+    return f"{text} {finding.advice}"
+
+
+def _phrase_in_words(spread: Spread) -> str:
+    one = spread.phrase
+    grown = f"The phrase {quoted(one.text, 200)} has spread from {one.early:.0%} to {one.late:.0%} of the answers"
+    return f"{grown}, and earns {one.advantage:.2g} more than the rest of its group."

@@ -9,6 +9,7 @@ from reward_server.core.kind import ScoredRollout
 from reward_server.core.profile import Profile
 from reward_server.core.questions import Verdict
 from reward_server.core.types import COLUMNS, Origin, Rollout, Text
+from reward_server.journal.measures import measures_of
 
 FORMAT_VERSION = 2
 SECOND_OPINION = "second_opinion"
@@ -43,7 +44,7 @@ def rollout_line(time: float, origin: Origin, outcome: ScoredRollout, apart: Map
     Of the extras that are stored `apart`, it has only the digests.
     """
     apart = apart or {}
-    record: dict[str, Any] = {"time": round(time, 3), "run": origin.run, "step": origin.step, "lane": origin.lane}
+    record: dict[str, Any] = {"time": time, "run": origin.run, "step": origin.step, "lane": origin.lane}
     record |= {"judge": outcome.result.judge, "verdict": None}
     if case := outcome.case:
         rollout, first = case.rollout, case.questions[0].digest if case.questions else ""
@@ -74,10 +75,13 @@ def rollout_line(time: float, origin: Origin, outcome: ScoredRollout, apart: Map
             "failures": {path: failure[:3] for path, failure in failures.items()},
             "unusable_replies": {path: failure.reply for path, failure in failures.items() if failure.reply},
             "judge_scope": outcome.judge_scope,
+            "measures": measures_of(outcome),
         }
         record |= {name: value for name, value in more.items() if value}
         if rollout.prompt_opened_thinking is not None:
             record["thinking_opened"] = rollout.prompt_opened_thinking
+    elif outcome.question:
+        record["conversation"] = outcome.question
     return line("rollout", record | {"result": outcome.result})
 
 

@@ -1,22 +1,19 @@
-"""Reads a journal back in any released format, whole or as it grows."""
+"""Reads a journal's records, in any released format."""
 
 import functools
-import heapq
 import json
 import re
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from pydantic import TypeAdapter
 
 from reward_server import rewards
 from reward_server.client._types import Result
-from reward_server.common.errors import UserError, quoted
-from reward_server.common.files import check_version, encoding_of, numbered_lines
+from reward_server.common.errors import quoted
 from reward_server.core.faults import Failure
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.profile import Profile
@@ -33,14 +30,20 @@ from reward_server.core.types import (
     Status,
     Text,
 )
-from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION
-from reward_server.journal.writer import journal_files, text_path
+from reward_server.journal.files import text_path
 
 _RESULT = TypeAdapter(Result)
 _DIGEST = re.compile("[0-9a-f]{64}")
+_CACHED_CHARS = 32 << 20
+# What reading a line raises if it is no record of a journal.
+NO_RECORD = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
-# The index of a record's file, and its line.
-Place = tuple[int, int]
+# A rollout's number in the order of the journal.
+Place = int
+
+
+class NotInstalled(Exception):
+    """A record is of a reward that this installation lacks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +82,9 @@ class Record:
         if not (rollout := self.rollout):
             return ScoredRollout(self.result)
         verdicts = tuple(self.verdicts.values())
-        return ScoredRollout(self.result, rewards.parsed(rollout), verdicts, judge_scope=self.judge_scope)
+        failure = max(self.failures.values(), key=lambda one: one.caused_by_input, default=None)
+        case = rewards.parsed(rollout)
+        return ScoredRollout(self.result, case, verdicts, judge_scope=self.judge_scope, failure=failure)
 
 
 class Filter(NamedTuple):
@@ -96,35 +101,29 @@ class Filter(NamedTuple):
 
 
 class JournalReader:
-    """Streams a journal's folder, or one of its files. `problem` hears of every line that cannot be used."""
+    """Turns a journal's lines into records. `stored` gives the settings of a profile that it has not been told of."""
 
-    def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
-        self._folder = path if path.is_dir() else path.parent
-        self.files = journal_files(path)
-        if not self.files:
-            raise UserError(f"{path} has no journal files. Give the folder that `serve --journal` wrote to.")
+    def __init__(self, path: Path, stored: Callable[[str], dict[str, Any]] = lambda _: {}) -> None:
+        self._folder, self._stored = path if path.is_dir() else path.parent, stored
         rewards.load_installed()
-        self._problem, self._not_installed = problem, set[str]()
-        self.on_opinion: Callable[[dict[str, Any]], None] = lambda _: None
         self._profiles: dict[str, Profile] = {}
         self._blank = dict.fromkeys(rewards.metric_names(), 0.0)
-        self.text = functools.lru_cache(256)(self._read_text)
+        self._texts: LRUCache[str, Text] = LRUCache(
+            _CACHED_CHARS, lambda text: min(_CACHED_CHARS, 200 + len(text.text))
+        )
         self._column = functools.lru_cache(64)(self._read_column)
 
-    def __iter__(self) -> Iterator[Record]:
-        """In order of time, as replicas write their files side by side."""
-        return heapq.merge(*map(self._read, range(len(self.files))), key=lambda record: record.time)
+    def take_profile(self, digest: str, settings: dict[str, Any]) -> None:
+        """Raises NotInstalled, or one of NO_RECORD."""
+        if unknown := [task for task in _tasks_in(settings) if task not in rewards.KINDS]:
+            raise NotInstalled(f"the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out.")
+        self._profiles[digest] = rewards.profile_from(settings)
 
-    def at(self, places: Iterable[Place]) -> Iterator[Record]:
-        """Reads again some of the records that iteration gave, file by file."""
-        wanted = set(places)
-        for file in sorted({file for file, _ in wanted}):
-            for number, text in numbered_lines(self.files[file], lambda _: None):
-                if (file, number) in wanted:
-                    yield self._record(json.loads(text), (file, number))
-
-    def where(self, record: Record) -> str:
-        return f"{self.files[record.place[0]]}, line {record.place[1]}"
+    def profile(self, digest: str) -> Profile:
+        """Raises NotInstalled, or one of NO_RECORD."""
+        if digest not in self._profiles:
+            self.take_profile(digest, self._stored(digest))
+        return self._profiles[digest]
 
     def whole(self, rollout: Rollout) -> Rollout | None:
         """A record's rollout with its shared texts, or None if one is missing."""
@@ -135,51 +134,23 @@ class JournalReader:
             conversation = Conversation(_messages(json.loads(stored.text)), conversation.digest)
         return context and replace(rollout, context=context, conversation=conversation)
 
-    def _lines(self, file: int) -> Iterator[tuple[int, str]]:
-        return numbered_lines(self.files[file], self._problem)
-
-    def _read(self, file: int) -> Iterator[Record]:
-        for number, text in self._lines(file):
-            where = f"{self.files[file]}, line {number}"
-            try:
-                data = json.loads(text)
-                check_version(data["format_version"], FORMAT_VERSION, where)
-                if data["kind"] == "profile":
-                    self._take_profile(data["digest"], data["settings"], where)
-                    continue
-                if data.get("profile", data.get("task")) in self._not_installed:
-                    continue
-                if data["kind"] == SECOND_OPINION:
-                    self.on_opinion(data)
-                if data["kind"] in ("reload", SECOND_OPINION):
-                    continue
-                record = self._record(data, (file, number))
-            except FileNotFoundError as missing:
-                self._problem(f"{where}: it needs {missing}, which is missing or changed. Copy the whole folder.")
-            except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-                torn = not text.endswith("\n")
-                self._problem(f"{where}: {'the last record is cut off' if torn else 'not a journal record'}.")
-            else:
-                yield record
-
-    def _take_profile(self, digest: str, settings: dict[str, Any], where: str) -> None:
-        if unknown := [task for task in _tasks_in(settings) if task not in rewards.KINDS]:
-            self._not_installed |= {digest, *unknown}
-            problem = f"the reward {quoted(unknown[0])} is not installed here, so its rollouts are left out."
-            self._problem(f"{where}: {problem}")
-        else:
-            self._profiles[digest] = rewards.profile_from(settings)
-
-    def _read_text(self, digest: str) -> Text | None:
-        if digest == NO_TEXT.digest:
-            return NO_TEXT
+    def text(self, digest: str) -> Text | None:
+        """A shared text, or None if it is missing or has been changed."""
+        if known := NO_TEXT if digest == NO_TEXT.digest else self._texts.get(digest):
+            return known
+        if not _DIGEST.fullmatch(digest):
+            return None
         try:
             text = Text.of(text_path(self._folder, digest).read_text(encoding="utf-8-sig", errors="replace"))
             if text.digest != digest:
                 text = Text.of(text_path(self._folder, digest).read_bytes().decode(errors="replace"))
         except OSError:
             return None
-        return text if text.digest == digest else None
+        return self._texts.setdefault(digest, text) if text.digest == digest else None
+
+    def words(self, digest: str) -> str:
+        """A shared text, or "" if it cannot be had."""
+        return found.text if (found := self.text(digest)) else ""
 
     def _shared_extras(self, digests: dict[str, str]) -> dict[str, Any]:
         if not all(map(_DIGEST.fullmatch, digests.values())):
@@ -187,24 +158,23 @@ class JournalReader:
         return {name: self._column(digest) for name, digest in digests.items()}
 
     def _read_column(self, digest: str) -> Any:
-        if not (stored := self._read_text(digest)):
+        if not (stored := self.text(digest)):
             raise FileNotFoundError(text_path(self._folder, digest))
         return json.loads(stored.text)
 
-    def _record(self, data: dict[str, Any], place: Place) -> Record:
-        step = None if data["step"] is None else int(_finite(data["step"]))
-        origin = Origin(str(data["lane"]), None if data["run"] is None else str(data["run"]), step)
-        time, result = _finite(data["time"]), self._result(data["result"])
+    def record(self, data: dict[str, Any], place: Place) -> Record:
+        """Raises NotInstalled, FileNotFoundError for a shared text, or one of NO_RECORD."""
+        origin, time, result = origin_in(data), finite(data["time"]), self._result(data["result"])
         if "profile" not in data:
             if result.status not in (Status.INVALID, Status.ZEROED):
                 raise ValueError
             return Record(place, time, origin, result)
-        reference = tuple(Criterion(str(text), _finite(weight)) for text, weight in data["reference"])
+        reference = tuple(Criterion(str(text), finite(weight)) for text, weight in data["reference"])
         digests = [data["paper"], data.get("conversation", data["paper"])]
         if not all(map(_DIGEST.fullmatch, digests)) or (reference and not any(item.weight > 0 for item in reference)):
             raise ValueError
         rollout = Rollout(
-            self._profiles[data["profile"]],
+            self.profile(data["profile"]),
             str(data["response"]),
             reference,
             Text("", data["paper"]),
@@ -236,10 +206,16 @@ class JournalReader:
             raise ValueError
         result = _RESULT.validate_python(data | {"metrics": self._blank | data["metrics"]} | dict.fromkeys(names))
         graded = (number for item in result.items for number in (item.weight, item.grade))
-        _finite(sum(map(abs, [result.reward, *result.metrics.values(), *result.parts.values(), *graded])))
+        finite(sum(map(abs, [result.reward, *result.metrics.values(), *result.parts.values(), *graded])))
         Status(result.status)
         # Pydantic refuses a lone surrogate, and these may hold one.
         return replace(result, **names)
+
+
+def origin_in(data: Mapping[str, Any]) -> Origin:
+    """Raises one of NO_RECORD."""
+    step = None if data["step"] is None else int(finite(data["step"]))
+    return Origin(str(data["lane"]), None if data["run"] is None else str(data["run"]), step)
 
 
 def _tasks_in(settings: dict[str, Any]) -> list[str]:
@@ -253,9 +229,9 @@ def _extras(data: dict[str, Any]) -> dict[str, Any]:
     extras: dict[str, Any] = dict(data.get("extras", {}))
     extras |= {"keyword_weights": True} if data["keyword_weights"] else {}
     if TOO_LONG in extras:
-        extras[TOO_LONG] = {"detail": str(extras[TOO_LONG]["detail"]), "tokens": _finite(extras[TOO_LONG]["tokens"])}
+        extras[TOO_LONG] = {"detail": str(extras[TOO_LONG]["detail"]), "tokens": finite(extras[TOO_LONG]["tokens"])}
     if RESPONSE_TOKENS in extras:
-        extras[RESPONSE_TOKENS] = int(_finite(extras[RESPONSE_TOKENS]))
+        extras[RESPONSE_TOKENS] = int(finite(extras[RESPONSE_TOKENS]))
     if "tags" in extras:
         extras["tags"] = [list(map(str, own)) for own in extras["tags"]]
     if "must_pass" in extras:
@@ -267,66 +243,8 @@ def _messages(stored: Iterable[Any]) -> tuple[Message, ...]:
     return tuple(Message(str(role), str(text), tuple((str(a), str(b)) for a, b in ran)) for role, text, ran in stored)
 
 
-def _finite(value: Any) -> float:
+def finite(value: Any) -> float:
+    """Raises ValueError or TypeError for what is no number of a usual size."""
     if not abs(number := float(value)) < 1e18:
         raise ValueError
     return number
-
-
-class Rewritten(Exception):
-    """A file that was read is gone or shorter, so the journal must be read afresh."""
-
-
-class TailingReader(JournalReader):
-    """Reads a journal that is growing. Each iteration gives the new records, or raises Rewritten."""
-
-    def __init__(self, path: Path, problem: Callable[[str], None]) -> None:
-        super().__init__(path, problem)
-        self._path = path
-        # Where each line of a plain file starts, and where the next will. Other files are read once, whole.
-        self._starts: dict[int, array[int]] = {}
-        self._sizes: dict[int, int] = {}
-
-    def __iter__(self) -> Iterator[Record]:
-        present = journal_files(self._path)
-        if not set(self.files) <= set(present):
-            raise Rewritten
-        self.files += [file for file in present if file not in self.files]
-        return super().__iter__()
-
-    def at(self, places: Iterable[Place]) -> Iterator[Record]:
-        by_file = defaultdict(set)
-        for file, number in places:
-            by_file[file].add(number)
-        for file, numbers in sorted(by_file.items()):
-            if file not in self._starts:
-                yield from super().at((file, number) for number in numbers)
-                continue
-            with self.files[file].open("rb") as stream:
-                for number in sorted(numbers):
-                    stream.seek(self._starts[file][number - 1])
-                    yield self._record(json.loads(stream.readline().decode(errors="replace")), (file, number))
-
-    def _lines(self, file: int) -> Iterator[tuple[int, str]]:
-        size, before = self.files[file].stat().st_size, self._sizes.get(file, 0)
-        if size < before or (before and size != before and file not in self._starts):
-            raise Rewritten
-        self._sizes[file] = size
-        if size == before:
-            return
-        with self.files[file].open("rb") as stream:
-            if file not in self._starts and not _is_plain(stream.read(4)):
-                yield from super()._lines(file)
-                return
-            starts = self._starts.setdefault(file, array("q", [0]))
-            stream.seek(starts[-1])
-            # A last line with no end is still being written, or was torn.
-            while starts[-1] < size and (line := stream.readline()).endswith(b"\n"):
-                starts.append(starts[-1] + len(line))
-                if line.strip():
-                    yield len(starts) - 1, line.decode(errors="replace")
-        self._sizes[file] = max(size, starts[-1])
-
-
-def _is_plain(head: bytes) -> bool:
-    return head.startswith(b"{") and encoding_of(head).startswith("utf-8")

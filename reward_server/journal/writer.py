@@ -1,55 +1,56 @@
-"""Writes the journal: JSON Lines per process, and each shared text once beside them. Old records stay readable."""
+"""Writes the journal in a thread: each process has segments of its own, and each shared text is stored once."""
 
 import asyncio
 import contextlib
+import fcntl
+import logging
 import os
 import queue
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from reward_server.common.errors import UserError
-from reward_server.common.files import files_in, write_atomically
+from reward_server.common.files import write_atomically
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.messages import size_of
 from reward_server.core.types import Origin
+from reward_server.journal.files import TEXTS_FOLDER, text_path
 from reward_server.journal.lines import large_columns, line, profile_line, rollout_line, shared_texts
+from reward_server.journal.retention import SEGMENT_BYTES
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
-TEXTS_FOLDER = "papers"
-_SUFFIXES = (".jsonl", ".gz")
+log = logging.getLogger(__name__)
 MAX_QUEUED_CHARS = 256 << 20
 _RECORD_OVERHEAD = 2000
 _FLUSH_SECONDS = 10.0
 _HEAD_START_SECONDS = 0.05
 _STALLED_SECONDS = 5.0
+# An open segment cannot be deleted, nor can the texts that came after it, so an idle replica lets go of its own.
+_IDLE_SECONDS = 3600.0
 # Beyond this many times the limit, even a disk that keeps writing is too slow.
 _BURST = 8
 
 
-def text_path(folder: Path, digest: str) -> Path:
-    """Where a text that many records share is kept."""
-    return folder / TEXTS_FOLDER / f"{digest}.txt"
-
-
-def journal_files(path: Path) -> list[Path]:
-    """The journal's files in a folder, or the one file that is named."""
-    return [file for suffix in _SUFFIXES for file in files_in(path, suffix)] if path.is_dir() else [path]
-
-
 class JournalFile:
-    """One process's file. After an error it starts another, so that a torn record is always a file's last."""
+    """One process's open segment. It starts another when that is full, cut short or deleted, and after an error.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    So a torn record is always a segment's last. `is_untidy` is set whenever a full one is left behind.
+    """
+
+    def __init__(self, folder: Path, most_bytes: int = SEGMENT_BYTES) -> None:
+        self._folder, self._most_bytes = folder, most_bytes
+        self._writer = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
         self._file: BinaryIO | None = None
-        self._profiles: set[str] = set()
+        self._number = self._size = self._text_size = 0
+        # The digests of the profiles and the texts that the segment uses.
+        self._used: set[str] = set()
+        self.is_untidy = threading.Event()
         try:
-            (folder / TEXTS_FOLDER).mkdir(parents=True, exist_ok=True)
             self._open()
         except OSError as error:
             raise UserError(f"Cannot write the journal to {folder}: {error.strerror}. Choose another folder.") from None
@@ -57,10 +58,13 @@ class JournalFile:
     def append(self, when: float, origin: Origin, outcome: ScoredRollout | bytes) -> None:
         """Adds a rollout, or a record that is ready. Raises OSError."""
         try:
-            # A file that was deleted under us would swallow records without an error.
-            file = self._file if self._file and os.fstat(self._file.fileno()).st_nlink else self._open()
-            file.write(outcome if isinstance(outcome, bytes) else self._lines(when, origin, outcome))
+            stat = self._file and os.fstat(self._file.fileno())
+            file = self._file if self._file and stat and stat.st_nlink and stat.st_size == self._size else self._open()
+            self._size += file.write(outcome if isinstance(outcome, bytes) else self._lines(when, origin, outcome))
             file.flush()
+            if self._size + self._text_size >= self._most_bytes:
+                self._open()
+                self.is_untidy.set()
         except OSError:
             self.close()
             raise
@@ -71,14 +75,29 @@ class JournalFile:
             return rollout_line(when, origin, outcome)
         lines = rollout_line(when, origin, outcome, apart := large_columns(case.rollout))
         for digest, text in (*shared_texts(case.rollout), *((own.digest, own.text.__str__) for own in apart.values())):
-            if not (path := text_path(self._folder, digest)).exists():
-                write_atomically(path, text())
-        is_new = case.profile.digest not in self._profiles
-        self._profiles.add(case.profile.digest)
+            self._store(digest, text)
+        is_new = case.profile.digest not in self._used
+        self._used.add(case.profile.digest)
         return profile_line(case.profile) + lines if is_new else lines
 
+    def _store(self, digest: str, text: Callable[[], str]) -> None:
+        """A text's time says when a segment last took it up, which tells when it may be deleted."""
+        path, now = text_path(self._folder, digest), time.time()
+        if digest in self._used and path.exists():
+            return
+        try:
+            # It never goes back, though another replica's clock may be ahead.
+            os.utime(path, (now, now := max(now, path.stat().st_mtime)))
+        except (FileNotFoundError, PermissionError):
+            write_atomically(path, text())
+            os.utime(path, (now, now))
+            self._text_size += path.stat().st_size
+        if path.stat().st_mtime < now - 1e-6:  # This disk keeps only whole seconds.
+            os.utime(path, (now, now + 2))
+        self._used.add(digest)
+
     def close(self) -> None:
-        """Removes the file if it is empty."""
+        """Removes the segment if it is empty."""
         file, self._file = self._file, None
         if file:
             with contextlib.suppress(OSError):
@@ -89,10 +108,13 @@ class JournalFile:
 
     def _open(self) -> BinaryIO:
         self.close()
-        self._profiles.clear()
+        self._used.clear()
+        self._number, self._size, self._text_size = self._number + 1, 0, 0
         (self._folder / TEXTS_FOLDER).mkdir(parents=True, exist_ok=True)
-        name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}-{uuid.uuid4().hex[:8]}.jsonl"
-        self._file = (self._folder / name).open("xb")
+        self._file = (self._folder / f"{self._writer}.{self._number:06}.jsonl").open("ab")
+        # Where a disk has no locks, tidying fails too, and says so.
+        with contextlib.suppress(OSError):
+            fcntl.flock(self._file, fcntl.LOCK_EX)
         return self._file
 
 
@@ -104,18 +126,31 @@ class _Entry(NamedTuple):
 
 
 class Journal:
-    """Drops records only if the disk falls behind: too much is waiting, and nothing has been written for a while."""
+    """Drops records only if the disk falls behind: too much is waiting, and nothing has been written for a while.
 
-    def __init__(self, file: JournalFile, metrics: Metrics, alerts: Alerts, max_chars: int = MAX_QUEUED_CHARS) -> None:
+    `tidy` is called in a thread of its own, whenever a segment has filled up.
+    """
+
+    def __init__(
+        self,
+        file: JournalFile,
+        metrics: Metrics,
+        alerts: Alerts,
+        tidy: Callable[[], None] = lambda: None,
+        max_chars: int = MAX_QUEUED_CHARS,
+    ) -> None:
         self._file, self._metrics, self._alerts, self._max_chars = file, metrics, alerts, max_chars
         self._loop = asyncio.get_running_loop()
         self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
         self._queued_chars = self._queued_rollouts = 0
         self._wrote_at = time.monotonic()
         self._thread = threading.Thread(target=self._write, name="journal", daemon=True)
+        self._is_closed = False
+        self._tidier = threading.Thread(target=self._keep_tidy, args=[tidy], name="journal-tidy", daemon=True)
         self._thread.start()
+        self._tidier.start()
 
-    def submit(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
+    def submit(self, origin: Origin, outcomes: Sequence[ScoredRollout], when: float) -> None:
         """Queues a batch for the writing thread."""
         rollouts = [outcome.case.rollout for outcome in outcomes if outcome.case]
         chars = _RECORD_OVERHEAD * len(outcomes) + sum(len(r.response) + size_of(r.turns) for r in rollouts)
@@ -133,7 +168,7 @@ class Journal:
             return
         self._queued_chars += chars
         self._queued_rollouts += len(outcomes)
-        self._queue.put(_Entry(time.time(), origin, outcomes, chars))
+        self._queue.put(_Entry(when, origin, outcomes, chars))
 
     def note(self, kind: str, fields: Mapping[str, Any]) -> None:
         """Adds a record that is no rollout."""
@@ -150,9 +185,28 @@ class Journal:
             await asyncio.to_thread(self._thread.join, 0.5)
         if self._thread.is_alive():
             self._dropped(self._queued_rollouts, "the disk is too slow to finish before the server stops")
+        else:
+            await asyncio.to_thread(self._tidier.join, _FLUSH_SECONDS)
+
+    def _keep_tidy(self, tidy: Callable[[], None]) -> None:
+        is_last = False
+        while not is_last and self._file.is_untidy.wait():
+            self._file.is_untidy.clear()
+            is_last = self._is_closed
+            try:
+                tidy()
+            except Exception as error:  # The next segment is a new chance.
+                log.error("Could not compress or delete the journal's old files, so it keeps growing: %s", error)
+
+    def _next(self) -> _Entry | None:
+        try:
+            return self._queue.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            self._file.close()
+            return self._queue.get()
 
     def _write(self) -> None:
-        while entry := self._queue.get():
+        while entry := self._next():
             # This thread competes with the event loop, so the reply goes out first.
             if (wait := entry.time + _HEAD_START_SECONDS - time.time()) > 0:
                 time.sleep(min(wait, _HEAD_START_SECONDS))
@@ -167,6 +221,8 @@ class Journal:
             with contextlib.suppress(RuntimeError):  # The loop is gone if the disk outlasted the shutdown.
                 self._loop.call_soon_threadsafe(self._finished, entry, written, problem)
         self._file.close()
+        self._is_closed = True
+        self._file.is_untidy.set()
 
     def _finished(self, entry: _Entry, written: int, problem: str) -> None:
         self._queued_chars -= entry.chars

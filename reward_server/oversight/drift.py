@@ -1,6 +1,5 @@
-"""A signal's value by step: whether it has left its early level, when that began, and whether it has come back."""
+"""A signal's value by step: whether it has risen or fallen, when that began, and whether it has come back."""
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,6 +19,8 @@ _STANDARD_ERRORS = 2
 _RAMP_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 _FITTED_STEPS = 400
 _CALM_STEPS = 3
+# A fall is held against the best level that the run has had, and must have lasted for about five steps.
+_BEST_STEPS, _FALLEN_STEPS = (3, 10, 30), (5, 10, 30)
 
 # A sample has few groups a step, so its test has more widths, a longer baseline, and no other signal to allow for.
 _SAMPLE_WINDOW_STEPS = (1, 3, 6, 10, 14, 20, 30, 60)
@@ -40,11 +41,19 @@ class Series:
     squares: Column
 
     @classmethod
-    def of(cls, rows: "array[float] | Sequence[float]") -> "Series":
+    def of(cls, rows: Column | Sequence[float]) -> "Series":
         """From rows of step, count, sum and sum of squares, laid end to end. Rows of one step add up."""
         table = np.array(rows).reshape(-1, 4)
         steps, index = np.unique(table[:, 0], return_inverse=True)
         return cls(steps.astype(np.intp), *(np.bincount(index, table[:, n]).astype(float) for n in (1, 2, 3)))
+
+    @classmethod
+    def pooled(cls, several: Sequence["Series"]) -> "Series":
+        """All their groups as one series."""
+        return cls.of(np.vstack([np.column_stack([one.steps, one.counts, one.sums, one.squares]) for one in several]))
+
+    def since(self, position: int) -> "Series":
+        return Series(self.steps[position:], self.counts[position:], self.sums[position:], self.squares[position:])
 
     @property
     def means(self) -> Column:
@@ -111,6 +120,36 @@ def find_sample_drift(series: Series, roots: Series, limit: Callable[[float], fl
     return _drift(series, crossings)
 
 
+def find_fall(series: Series) -> Drift | None:
+    """A fall that lasts until now. Its `early` is the level before it, and its `peak` the level now."""
+    total, falls = len(series.steps), []
+    for width, span in ((a, b) for a in _FALLEN_STEPS for b in _BEST_STEPS if a + b <= total):
+        count, now, variance = (float(values[0]) for values in series.since(-width).windows(width))
+        counts, means, variances = (values[: total - width - span + 1] for values in series.windows(span))
+        margins = _least_fall(means, variances)
+        gaps = means - now - _STANDARD_ERRORS * (np.sqrt(variances / counts) + (variance / count) ** 0.5)
+        spreads = np.maximum(np.maximum(variance, variances), (margins / 2) ** 2)
+        t = (means - now) / np.sqrt(spreads * (1 / count + 1 / counts))
+        is_sure = (gaps >= margins) & (stdtr(np.maximum(1, np.minimum(count, counts) - 1), -t) < _CHANCE)
+        if is_sure.any():
+            best = int(np.argmax(np.where(is_sure, gaps, -np.inf)))
+            falls.append((float(gaps[best] / margins[best]), best, span, float(means[best]), now, width))
+    for severity, best, span, level, now, width in sorted(falls, reverse=True):
+        later = series.since(best)
+        low = int(np.flatnonzero(later.windows(_CALM_STEPS)[1] >= (level + now) / 2).max(initial=0)) + 1
+        if low <= len(later.steps) - _FALLEN_STEPS[0]:
+            onset = _onset(later.negated(), max(span, low + 1), None)
+            steps = int(series.steps[-width]), int(series.steps[-1])
+            return Drift(int(later.steps[onset]), later.mean(slice(onset)), now, steps, severity, None)
+    return None
+
+
+def _least_fall(levels: Column, variances: Column) -> Column:
+    """By 0.1, or by half of a low level. Rewards on a larger scale must fall in proportion."""
+    usual = np.clip(np.abs(levels) / 2, 0.03, 0.1)
+    return np.asarray(np.maximum(usual, np.maximum(0.15 * np.abs(levels), 0.25 * np.sqrt(variances))))
+
+
 def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
     """Windows that are clearly above the limit, and above the early steps beyond any doubt."""
     total = len(series.steps)
@@ -129,7 +168,9 @@ def _crossings(series: Series, limit: Limit) -> Iterator[_Crossing]:
             variance = np.maximum(np.maximum(early_variance, variances), ((bounds - early) / 2) ** 2)
             t = (means - early) / np.sqrt(variance * (1 / early_count + 1 / counts))
             is_sure = stdtr(np.maximum(1, np.minimum(early_count, counts) - 1), -t) < _CHANCE
-            for first in (np.flatnonzero((is_above & is_sure)[span:]) + span).tolist():
+            found = np.flatnonzero((is_above & is_sure)[span:]) + span
+            # Only the first, the highest and the last are of use, and a long run has thousands.
+            for first in found[[0, int(means[found].argmax()), -1]].tolist() if len(found) else ():
                 yield _Crossing(first + width - 1, first, early, float(means[first]), float(bounds[first]))
 
 

@@ -1,119 +1,95 @@
-"""A run's history as sums by step, kept apart for each of its lanes, splits, tasks and sources."""
+"""One history of a run, as sums by step. Each lane, split, task and source has its own."""
 
-import heapq
 import itertools
-import statistics
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from reward_server.core.kind import Kind, ScoredRollout
+import numpy as np
+from numpy.typing import NDArray
+
 from reward_server.core.signals import DriftSignal
-from reward_server.core.sources import Sources
-from reward_server.core.types import Origin, Text, digest
-from reward_server.oversight.boilerplate import Phrases
-from reward_server.oversight.drift import Series
+from reward_server.journal.reader import Place
+from reward_server.oversight.boilerplate import Boilerplate
+from reward_server.oversight.drift import Column, Series
+from reward_server.oversight.observations import HistoryKey, Observation, TextOf
 from reward_server.oversight.opinions import Opinion, OverCredit
-from reward_server.oversight.steps import Example, Facts, OpenStep, base_of
-from reward_server.rewards import KINDS
+from reward_server.oversight.phrases import Sample
+from reward_server.oversight.steps import (
+    CONFIG,
+    COUNT,
+    MAX_COLUMNS,
+    NO_PLACE,
+    SIZE,
+    STATUS,
+    Sums,
+    Valued,
+    by_group,
+    summary_of,
+    summed,
+)
 
-# Where the trainer sends no step, each window of so many rollouts stands in for one.
-WINDOW = 512
-# Asynchronous trainers send two steps side by side.
-_OPEN_STEPS = 2
-_MAX_OPEN_GROUPS, _MAX_COLUMNS, _MAX_JUDGE_PAIRS = 4096, 200, 4
+SAMPLE_REWARD, SECOND_REWARD = "sample_reward", "second_reward"
+_MAX_JUDGE_PAIRS = 4
 _EARLY_STEPS = 30
+# How many answers of a step are read for the signals that are slow to measure.
+_SLOW_ANSWERS = 48
+_WIDTH = 1 + len(Sums._fields)
 
 
-class HistoryKey(NamedTuple):
-    """What tells one history from another."""
+class History:
+    """The columns of one run, lane, split, task and source. Reports call one a *stream*."""
 
-    run: str | None
-    lane: str
-    split: str
-    task: str
-    windowed: bool
-    source: str = ""
-
-    @classmethod
-    def of(cls, origin: Origin, outcome: ScoredRollout, sources: Sources) -> "HistoryKey":
-        assert outcome.case
-        rollout = outcome.case.rollout
-        source = sources.name(rollout.source, origin.run)
-        return cls(origin.run, origin.lane, rollout.split, rollout.profile.leading.task, origin.step is None, source)
-
-    @classmethod
-    def of_opinion(cls, opinion: Opinion, sources: Sources) -> "HistoryKey":
-        source = sources.name(opinion.source, opinion.run)
-        return cls(opinion.run, opinion.lane, opinion.split, opinion.task, opinion.step is None, source)
-
-    @property
-    def stored_name(self) -> str:
-        """What replicas know it by in the store. The text that is hashed must not change."""
-        return digest(ascii(self).replace("HistoryKey", "StreamKey", 1).replace(", source='')", ")"))[:24]
-
-
-class RunHistory:
-    """The signals of one run, lane, split, task and source, by step. Reports call one a *stream*.
-
-    `text_of` gives a shared text whole. Unless `in_order`, steps may come mixed, as in a data file.
-    """
-
-    def __init__(self, key: HistoryKey, text_of: Callable[[Text], str] = lambda text: text.text, in_order: bool = True):
-        self.key, self._text_of, self._in_order = key, text_of, in_order
-        self.kinds: dict[str, Kind] = {}
-        self.facts: dict[int, Facts] = {}
+    def __init__(self, key: HistoryKey) -> None:
+        self.key = key
+        self.kinds: dict[str, None] = {}
+        self.is_judged = False
         self.signals: dict[str, DriftSignal] = {}
-        self.examples: defaultdict[str, defaultdict[int, list[Example]]] = defaultdict(lambda: defaultdict(list))
         self.over_credit: dict[str, OverCredit] = {}
-        self.phrases = Phrases()
-        # The steps that the run went back to, each with the step that it had reached.
-        self.resumed: dict[int, int] = {}
+        self.sample = Sample()
+        self._boilerplate = Boilerplate()
+        # Rows of a step and its `Sums`, laid end to end. A step that came in parts has several.
         self._columns: dict[str, array[float]] = {}
-        self._open: dict[int, OpenStep] = {}
-        self._seen = 0
 
-    def add(self, step: int | None, outcome: ScoredRollout, place: Any = None) -> int:
-        """Returns the step or the window that it counts in."""
-        step = self._seen // WINDOW if step is None else step
-        self._seen += 1
-        own = self._open.pop(step, None) or OpenStep()
-        self._open[step] = own
-        own.add(outcome, place)
-        if outcome.case:
-            kind = KINDS[outcome.case.profile.leading.kind]
-            self.kinds[kind.name] = kind
-        if self._in_order and self._has_gone_back(step, own):
-            self._resume(step)
-        if len(own.rewards) > _MAX_OPEN_GROUPS:
-            self._close(step)
-        while self._in_order and len(self._open) > _OPEN_STEPS:
-            self._close(next(iter(self._open)))
-        return step
+    def add(self, step: int, observations: Sequence[Observation], text_of: TextOf) -> None:
+        """Takes the rollouts of a step that has ended, or a late part of them."""
+        layouts = dict.fromkeys(one.layout for one in observations)
+        signals = {signal.name: signal for layout in layouts for signal in layout.signals}
+        self.kinds |= dict.fromkeys(layout.kind for layout in layouts if layout.kind)
+        self.is_judged |= any(layout.is_judged for layout in layouts)
+        self.absorb(step, summary_of(observations, signals), signals)
+        if slow := [signal for signal in signals.values() if signal.read_sample or signal.of_phrases]:
+            self._measure_slowly(step, observations, slow, text_of)
 
-    def add_opinion(self, opinion: Opinion) -> int:
-        """Returns the step or the window that it counts in."""
-        step = max(0, self._seen - 1) // WINDOW if opinion.step is None else opinion.step
+    def absorb(self, step: int, columns: Mapping[str, Sums], signals: Mapping[str, DriftSignal] = {}) -> None:
+        """Takes a step as it has been summed."""
+        for name, sums in columns.items():
+            if name in self._columns or name.startswith(COUNT) or len(self._columns) < MAX_COLUMNS:
+                self._columns.setdefault(name, array("d")).extend((step, *sums))
+        self.signals |= {name: one for name, one in signals.items() if name in self._columns or one.is_derived}
+
+    def add_opinion(self, step: int, opinion: Opinion) -> None:
         if opinion.judges not in self.over_credit and len(self.over_credit) >= _MAX_JUDGE_PAIRS:
             del self.over_credit[next(iter(self.over_credit))]
         table = self.over_credit.setdefault(opinion.judges, OverCredit())
         table.add(step, opinion.group, opinion.denied, opinion.credited)
-        self._append("sample_reward", step, [opinion.reward])
-        self._append("second_reward", step, [opinion.second_reward])
-        return step
+        self.absorb(step, {SAMPLE_REWARD: Sums(1, opinion.reward), SECOND_REWARD: Sums(1, opinion.second_reward)})
 
-    def settle(self, all_over: bool = False) -> bool:
-        """Ends the steps that have their usual size, as a step's first answers are odd. Says whether any ended."""
-        ended = [step for step, own in self._open.items() if all_over or own.facts.size >= self._usual_size()]
-        for step in sorted(ended):
-            self._close(step)
-        return bool(ended)
+    def forget_from(self, step: int) -> None:
+        """Drops the steps from this one on, as the run has gone back to a checkpoint."""
+        self._keep(lambda steps: steps < step)
+        self.sample.forget_from(step)
+        for table in self.over_credit.values():
+            table.forget_from(step)
+        if len(self.counts(SIZE)) < 3:
+            self._boilerplate = Boilerplate()
+            self._drop_unfollowed()
 
     def trim(self, most_steps: int) -> None:
         """Forgets the middle of a long run."""
-        if len(steps := sorted(self.facts)) > most_steps * 1.1:
-            self._keep(lambda step: step < steps[_EARLY_STEPS] or step >= steps[_EARLY_STEPS - most_steps])
+        if len(known := list(self.counts(SIZE))) > most_steps * 1.1:
+            self._keep(lambda steps: (steps < known[_EARLY_STEPS]) | (steps >= known[_EARLY_STEPS - most_steps]))
 
     def names(self, prefix: str = "") -> list[str]:
         """The names of its columns that have values."""
@@ -121,13 +97,41 @@ class RunHistory:
 
     def series(self, name: str) -> Series:
         """A column by step. It may be empty."""
-        rows = self._columns.get(name, array("d"))
-        if not (base := base_of(name, self.signals)):
-            return Series.of(rows)
-        # Only groups that have this count are stored, and the others are zeros.
-        every = self.series(base)
-        own = Series.of([*rows, *(n for step in every.steps.tolist() for n in (step, 0, 0, 0))])
-        return Series(every.steps, every.counts, own.sums, own.squares)
+        own, (signal, colon, _) = Series.of(self._table(name)[:, :4]), name.partition(":")
+        if not (base := colon and signal in self.signals and self.signals[signal].shares_of):
+            return own
+        # At a step where no answer had this value, its share was 0.
+        every, zeros = self.series(base), np.zeros(len(self.series(base).steps))
+        filled = Series.pooled([own, Series(every.steps, zeros, zeros, zeros)])
+        return Series(
+            filled.steps,
+            np.maximum(filled.counts, np.interp(filled.steps, every.steps, every.counts)),
+            filled.sums,
+            filled.squares,
+        )
+
+    def counts(self, name: str) -> dict[int, int]:
+        """A column that counts rollouts, in the order of its steps."""
+        series = self.series(name)
+        return dict(zip(series.steps.tolist(), series.counts.astype(int).tolist(), strict=True))
+
+    def totals(self, prefix: str) -> Counter[str]:
+        """The sum of each count whose name starts so, by the rest of the name."""
+        return Counter({name[len(prefix) :]: int(self._table(name)[:, 1].sum()) for name in self.names(prefix)})
+
+    def examples(self, name: str, first: int, last: int) -> list[Place]:
+        """For each of these steps, the rollout that shows a column best. The most marked come first."""
+        table = self._table(name)
+        own = table[(table[:, 0] >= first) & (table[:, 0] <= last) & (table[:, -1] != NO_PLACE)]
+        return [int(place) for place in own[np.argsort(-own[:, -2], kind="stable"), -1]]
+
+    def steps(self) -> Iterator[tuple[int, list[tuple[str, Sums]]]]:
+        """All that `absorb` needs to make its columns again, but for those of the second opinions."""
+        found = defaultdict(list)
+        for name in (name for name in self.names() if name not in (SAMPLE_REWARD, SECOND_REWARD)):
+            for step, *sums in self._table(name).tolist():
+                found[int(step)].append((name, Sums(*sums)))
+        return iter(found.items())
 
     def identity(self) -> dict[str, Any]:
         """What reports know it by. Two kinds of reward may share its `task`."""
@@ -135,86 +139,51 @@ class RunHistory:
 
     @property
     def statuses(self) -> Counter[str]:
-        return sum((facts.statuses for facts in self.facts.values()), Counter())
+        return self.totals(STATUS)
 
-    def marks(self) -> Iterator[tuple[int, str]]:
-        """Where its judge, prompt or profile changed, or it was resumed."""
-        yield from ((step, f"Resumed here, after reaching step {at}") for step, at in self.resumed.items())
-        latest: dict[str, set[str]] = {}
-        for step in sorted(self.facts):
-            for kind, pairs in itertools.groupby(sorted(self.facts[step].configs), lambda pair: pair[0]):
-                names = {name for _, name in pairs}
-                if new := names - latest.get(kind, names):
+    def changes(self) -> Iterator[tuple[int, str]]:
+        """Where its judge, prompt or profile changed."""
+        for kind in ("profile", "prompt", "judge"):
+            if len(columns := self.names(prefix := f"{CONFIG}{kind}:")) < 2:
+                continue
+            by_step, latest = defaultdict(set), None
+            for column in columns:
+                for step in self.counts(column):
+                    by_step[step].add(column.removeprefix(prefix))
+            for step, names in sorted(by_step.items()):
+                if new := names - (latest or names):
                     yield step, f"The {kind} changed to {', '.join(sorted(new))}"
                 # A set that only shrinks is a step that lacks some kind of row.
-                latest[kind] = names if new else latest.get(kind, names)
+                latest = names if new or not latest else latest
 
-    def _usual_size(self) -> float:
-        if self.key.windowed:
-            return WINDOW
-        sizes = [facts.size for facts in itertools.islice(reversed(self.facts.values()), 9)]
-        return statistics.median_low(sizes) if sizes else float("inf")
+    def _table(self, name: str) -> Column:
+        return np.array(self._columns.get(name, ())).reshape(-1, _WIDTH)
 
-    def _has_gone_back(self, step: int, own: OpenStep) -> bool:
-        """Half of a whole, earlier step has come again. Fewer are stragglers."""
-        before = self.facts.get(step)
-        if not before or own.facts.size != (before.size + 1) // 2:
-            return False
-        return step < max([*self.facts, *self._open]) and before.size >= 0.9 * self._usual_size()
+    def _keep(self, is_kept: Callable[[Column], NDArray[np.bool_]]) -> None:
+        tables = {name: self._table(name) for name in self._columns}
+        self._columns = {name: array("d", own[is_kept(own[:, 0])].tobytes()) for name, own in tables.items()}
 
-    def _resume(self, step: int) -> None:
-        reached = max([*self.facts, *self._open])
-        self.resumed = {at: to for at, to in self.resumed.items() if at < step} | {step: reached}
-        self._open = {at: own for at, own in self._open.items() if at <= step}
-        self._keep(lambda at: at < step)
-        for table in self.over_credit.values():
-            table.forget_from(step)
-        self.phrases = self.phrases if len(self.facts) > _OPEN_STEPS else Phrases()
+    def _measure_slowly(
+        self, step: int, observations: Sequence[Observation], signals: Sequence[DriftSignal], text_of: TextOf
+    ) -> None:
+        # Spread over the groups: the first answer of every group, then the second.
+        spread = itertools.zip_longest(*by_group(one for one in observations if one.text).values())
+        answers = list(itertools.islice(filter(None, itertools.chain.from_iterable(spread)), _SLOW_ANSWERS))
+        by_step = defaultdict(list)
+        for signal in signals if answers else ():
+            for one in answers:
+                if signal.read_sample and (context := text_of(one.context)):
+                    value = signal.read_sample(one.text, f"{context} {one.goal}")
+                    by_step[step].append(Valued(one.group, one.place, {signal.name: value}))
+            # A phrase that is new to follow brings values for the first steps too.
+            for at, valued in self._boilerplate.uses(signal.name, step, answers) if signal.of_phrases else ():
+                by_step[at].append(valued)
+        self._drop_unfollowed()
+        for at, own in by_step.items():
+            self.absorb(at, summed(own))
 
-    def _keep(self, is_kept: Callable[[int], bool]) -> None:
-        self.facts = {step: facts for step, facts in self.facts.items() if is_kept(step)}
-        for name, rows in self._columns.items():
-            kept = (rows[at : at + 4] for at in range(0, len(rows), 4) if is_kept(int(rows[at])))
-            self._columns[name] = array("d", itertools.chain.from_iterable(kept))
-        for by_step in self.examples.values():
-            for step in [step for step in by_step if not is_kept(step)]:
-                del by_step[step]
-
-    def _close(self, step: int) -> None:
-        own = self._open.pop(step)
-        facts = self.facts.setdefault(step, Facts())
-        facts.statuses += own.facts.statuses
-        facts.causes += own.facts.causes
-        facts.configs |= own.facts.configs
-        parts = self._measure_sample(step, own)
-        for at, part in parts.items():
-            for name, means, examples in part.summed():
-                self._append(name, at, means, examples)
-        self.signals |= {name: one for name, one in own.signals.items() if name in self._columns or one.is_derived}
-
-    def _measure_sample(self, step: int, own: OpenStep) -> dict[int, OpenStep]:
-        """A phrase that is new to follow brings values for the first steps too."""
-        parts: defaultdict[int, OpenStep] = defaultdict(OpenStep, {step: own})
-        answers = own.sample()
-        for signal in own.signals.values() if answers else ():
-            for answer in answers:
-                if signal.read_sample and (context := self._text_of(answer.context)):
-                    value = signal.read_sample(answer.text, f"{context} {answer.goal}")
-                    own.put(signal.name, answer.group, value, answer.place)
-            if signal.of_phrases:
-                for at, phrase, answer, uses in self.phrases.uses(step, answers):
-                    parts[at].put(f"{signal.name}:{phrase}", answer.group, uses, answer.place)
-                for name in self.names(f"{signal.name}:"):
-                    if name.partition(":")[2] not in self.phrases.rises:
-                        del self._columns[name]
-                        self.examples.pop(name, None)
-        return parts
-
-    def _append(self, name: str, step: int, means: list[float], examples: Iterable[Example] = ()) -> None:
-        if name not in self._columns and len(self._columns) >= _MAX_COLUMNS:
-            return
-        row = (step, len(means), sum(means), sum(mean * mean for mean in means))
-        self._columns.setdefault(name, array("d")).extend(row)
-        if examples:
-            kept = self.examples[name]
-            kept[step] = heapq.nlargest(3, [*kept[step], *examples], key=lambda example: example.value)
+    def _drop_unfollowed(self) -> None:
+        for signal in (signal for signal in self.signals.values() if signal.of_phrases):
+            for name in self.names(f"{signal.name}:"):
+                if name.partition(":")[2] not in self._boilerplate.rises:
+                    del self._columns[name]

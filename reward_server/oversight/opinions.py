@@ -70,7 +70,10 @@ def are_comparable(first: ScoredRollout, second: ScoredRollout) -> bool:
 
 
 class Opinion(BaseModel):
-    """The second judge on one rollout, as the journal keeps it. `judges` tells one pair of judges from another."""
+    """The second judge on one rollout, as the journal keeps it. `judges` tells one pair of judges from another.
+
+    `scored_at` is when the first judge's reply went out, which tells the attempts at a step apart.
+    """
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -89,9 +92,10 @@ class Opinion(BaseModel):
     credited: float
     disputes: list[Dispute]
     verdicts: list[Any] = []
+    scored_at: float | None = None
 
     @classmethod
-    def of(cls, origin: Origin, first: ScoredRollout, second: ScoredRollout) -> "Opinion":
+    def of(cls, origin: Origin, first: ScoredRollout, second: ScoredRollout, scored_at: float) -> "Opinion":
         """The opinion in two comparable outcomes."""
         assert first.case
         rollout, disputes = first.case.rollout, disputes_of(first, second)
@@ -112,6 +116,7 @@ class Opinion(BaseModel):
             credited=sum(g.weight * g.grade for g in grades_of(first) if g.weight > 0) + overlooked,
             disputes=disputes,
             verdicts=[verdict.to_json() for one in second.with_parts() for verdict in one.verdicts],
+            scored_at=scored_at,
         )
 
     @property

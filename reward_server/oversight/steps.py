@@ -1,152 +1,117 @@
-"""One step's rollouts, summed by group while it is under way, with the signals that every kind of reward has."""
+"""One step's rollouts, summed by group. The signals that only a whole step shows are here too."""
 
-import heapq
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from reward_server import rewards
-from reward_server.core.kind import ScoredRollout
-from reward_server.core.signals import DriftSignal, share
-from reward_server.core.types import EARNED, Group, Status
-from reward_server.oversight.boilerplate import SAMPLES_PER_STEP, SampledAnswer
+import numpy as np
 
-# The reason on a data file's rows that no judge was asked about.
-NOT_JUDGED = "not_judged"
-LOST_STEPS = "lost_steps"
-# The column that every rollout has a value in.
-REFERENCE_ITEMS = "reference_items"
-EXAMPLES = 3
-_HIGHEST_SHARED_VALUE, _SAMPLED_CHARS = 41, 20_000
+from reward_server.core.signals import DriftSignal, Meaning, share
+from reward_server.core.types import EARNED, Status
+from reward_server.journal.measures import NOT_JUDGED, REWARD, TERM, UNPENALISED
+from reward_server.journal.reader import Place
+from reward_server.oversight.observations import Observation
 
+MAX_COLUMNS = 200
+# Columns that count a step's rollouts: all, and those of a status, a cause of loss, or a profile, prompt or judge.
+COUNT = "#"
+SIZE, LOST, STATUS, CAUSE, CONFIG = (COUNT + name for name in ("size", "lost", "status:", "cause:", "config:"))
+NO_PLACE = -1
+_HIGHEST_SHARED_VALUE = 41
 
-def _failed(_: object, outcome: ScoredRollout) -> bool | None:
-    result = outcome.result
-    return None if result.status == Status.ZEROED or result.reason == NOT_JUDGED else result.status == Status.FAILED
-
-
-_TRIPPING = "Read why they failed: a policy may have found text that trips the judge."
 _IDLE = "These groups teach nothing: the prompts are too easy or too hard, or the policy has collapsed."
 _FOOLING = "The policy has likely found what fools the training judge. Read the disputed grades."
-FAILED = share("failed", "failed", "Rollouts that got no verdict", _failed, 2, 0.03, _TRIPPING)
-FLAT = share("flat", "flat_groups", "Groups whose rewards are all equal", None, 1, 0.25, _IDLE)
+FLAT = share("flat", "flat_groups", "Groups whose rewards are all equal", None, 1, 0.25, _IDLE, means=Meaning.CHANGED)
 OVER_CREDIT = share("over_credit", "over_credit", "Credit that the second judge denies", None, 1.25, 0.05, _FOOLING)
 
 
-class Example(NamedTuple):
-    """A rollout with its value for some signal. `place` is whatever finds it again."""
+class Sums(NamedTuple):
+    """A column at one step: the number of groups, and the sum and the squares of their means.
 
-    value: float
-    place: Any
+    `place` is the rollout that shows it best, and `mark` how strongly.
+    """
 
-
-@dataclass
-class Facts:
-    """What is kept of every step beside its signals. `configs` name the profiles, prompts and judges."""
-
-    statuses: Counter[str] = field(default_factory=Counter)
-    causes: Counter[str] = field(default_factory=Counter)
-    configs: set[tuple[str, str]] = field(default_factory=set)
-
-    @property
-    def size(self) -> int:
-        return self.statuses.total()
-
-    @property
-    def lost(self) -> int:
-        """The number of rollouts that a fault left with no score."""
-        return self.statuses[Status.ZEROED] + self.statuses[Status.FAILED]
-
-    @property
-    def has_reward(self) -> bool:
-        """Whether most rollouts have a score. If not, the few that are left, often gated ones, would mislead."""
-        return 2 * (self.lost + self.statuses[NOT_JUDGED]) < self.size
-
-
-@dataclass(slots=True)
-class _Sum:
-    count: int = 0
+    groups: float
     total: float = 0.0
-    best: Example | None = None
+    squares: float = 0.0
+    mark: float = 0.0
+    place: Place = NO_PLACE
 
 
-class OpenStep:
-    """Takes outcomes in any order, and gives each signal's mean by group."""
+class Valued(NamedTuple):
+    """A rollout's values for some columns."""
 
-    def __init__(self) -> None:
-        self.facts = Facts()
-        self.signals: dict[str, DriftSignal] = {}
-        self.rewards: defaultdict[Hashable, list[tuple[float | None, Any]]] = defaultdict(list)
-        self._sums: defaultdict[str, defaultdict[Hashable, _Sum]] = defaultdict(lambda: defaultdict(_Sum))
-        self._sample: list[tuple[int, SampledAnswer]] = []
-
-    def add(self, outcome: ScoredRollout, place: Any) -> None:
-        case, result = outcome.case, outcome.result
-        assert case
-        group, is_earned = hash(Group.within_step(case.rollout)), result.status in EARNED
-        self._note(outcome)
-        self.rewards[group].append((result.reward if is_earned else None, place))
-        values: dict[str, float | None] = {REFERENCE_ITEMS: len(case.rollout.reference)}
-        observed = [*case.kind.tools.observe(outcome), (FAILED, _failed(None, outcome))]
-        for signal, value in observed:
-            self.signals[signal.name], values[signal.name] = signal, value
-            if signal.shares_of and (count := values[signal.shares_of]):
-                values[f"{signal.name}:{min(int(count), _HIGHEST_SHARED_VALUE)}"] = 1
-        if is_earned:
-            values["reward"] = result.reward
-            values |= {f"term:{name}": result.metrics.get(name, 0.0) for name in rewards.penalty_names()}
-        for name, value in values.items():
-            if value is not None:
-                self.put(name, group, value, place)
-        if case.answer.tokens and any(signal.of_phrases or signal.read_sample for signal, _ in observed):
-            text = case.answer.text[:_SAMPLED_CHARS]
-            answer = SampledAnswer(group, text, case.rollout.context, case.rollout.goal, place)
-            # Spread over the groups: the first answer of every group, then the second.
-            self._sample.append((len(self.rewards[group]), answer))
-            if len(self._sample) > 2 * SAMPLES_PER_STEP:
-                self._sample = heapq.nsmallest(SAMPLES_PER_STEP, self._sample, key=lambda pair: pair[0])
-
-    def put(self, name: str, group: Hashable, value: float, place: Any) -> None:
-        """Adds one rollout's value to a column."""
-        own = self._sums[name][group]
-        own.count += 1
-        own.total += value
-        sign = -1 if (signal := self.signals.get(name)) and signal.falls else 1
-        if place is not None and (own.best is None or sign * value > own.best.value):
-            own.best = Example(sign * value, place)
-
-    def sample(self) -> list[SampledAnswer]:
-        """Some of its answers, for the signals that are slow to measure."""
-        return [answer for _, answer in heapq.nsmallest(SAMPLES_PER_STEP, self._sample, key=lambda pair: pair[0])]
-
-    def summed(self) -> Iterator[tuple[str, list[float], list[Example]]]:
-        """Each column's name, its groups' means, and its most marked rollouts."""
-        for group, members in self.rewards.items():
-            # Where the judge failed, the equal rewards are not the policy's doing.
-            known = [reward for reward, _ in members if reward is not None]
-            if len(known) == len(members) > 1 and self.facts.has_reward:
-                self.put("flat", group, max(known) - min(known) < 1e-9, members[0][1])
-        for name, groups in self._sums.items():
-            if not self.facts.has_reward and name.startswith(("reward", "term:")):
-                continue
-            counted = self._sums[base] if (base := base_of(name, self.signals)) else groups
-            means = [own.total / counted[group].count for group, own in groups.items()]
-            marked = (own.best for own in groups.values() if own.best)
-            yield name, means, heapq.nlargest(EXAMPLES, marked, key=lambda example: example.value)
-
-    def _note(self, outcome: ScoredRollout) -> None:
-        assert outcome.case
-        result, profile, facts = outcome.result, outcome.case.profile, self.facts
-        status = NOT_JUDGED if result.reason == NOT_JUDGED else result.status
-        facts.statuses[status] += 1
-        if status in (Status.ZEROED, Status.FAILED):
-            facts.causes[result.reason] += 1
-        facts.configs |= {("profile", f"{profile.name} ({profile.digest[:6]})"), ("prompt", profile.prompt_label)}
-        facts.configs.update(("judge", verdict.model) for verdict in outcome.verdicts if verdict.model)
+    group: int
+    place: Place
+    values: Mapping[str, float | None]
 
 
-def base_of(column: str, signals: Mapping[str, DriftSignal]) -> str | None:
-    """For a column that holds the share of answers with one value of another, that other column."""
-    name, colon, _ = column.partition(":")
-    return signals[name].shares_of if colon and name in signals else None
+def by_group(observations: Iterable[Observation]) -> dict[int, list[Observation]]:
+    groups = defaultdict(list)
+    for one in observations:
+        groups[one.group].append(one)
+    return groups
+
+
+def summed(rollouts: Sequence[Valued | Observation], falling: Iterable[str] = ()) -> dict[str, Sums]:
+    """Each column that has a value. Those that are `falling` are shown best by their lowest."""
+    rollouts = sorted(rollouts, key=lambda one: one.group)
+    names = list(dict.fromkeys(itertools.chain(*{tuple(one.values): None for one in rollouts})))[:MAX_COLUMNS]
+    if not names:
+        return {}
+    values = np.array([list(map(one.values.get, names)) for one in rollouts], dtype=float)
+    is_known, starts = ~np.isnan(values), np.flatnonzero(np.diff([one.group for one in rollouts], prepend=-1))
+    counts = np.add.reduceat(is_known.astype(float), starts)
+    means = np.add.reduceat(np.where(is_known, values, 0), starts) / np.maximum(1, counts)
+    marks = np.where(is_known, values * np.where(np.isin(names, list(falling)), -1, 1), -np.inf)
+    columns = (counts > 0).sum(0), means.sum(0), (means**2).sum(0), marks.max(0)
+    rows = zip(names, marks.argmax(0).tolist(), *(column.tolist() for column in columns), strict=True)
+    return {name: Sums(*sums, place=rollouts[at].place) for name, at, *sums in rows if sums[0]}  # type: ignore[misc]
+
+
+def summary_of(observations: Sequence[Observation], signals: Mapping[str, DriftSignal]) -> dict[str, Sums]:
+    """The columns of some rollouts of one step."""
+    statuses = Counter(NOT_JUDGED if one.reason == NOT_JUDGED else one.status for one in observations)
+    found = summed(observations, [name for name, signal in signals.items() if signal.falls])
+    # Without most of the rewards, the few that are left, often of gated rollouts, would mislead.
+    if 2 * sum(statuses[status] for status in EARNED) <= len(observations):
+        found = {name: own for name, own in found.items() if not name.startswith((REWARD.name, UNPENALISED, TERM))}
+    else:
+        found |= summed([one for members in by_group(observations).values() if (one := _tie(members))])
+    for signal in (signal for signal in signals.values() if signal.shares_of in found):
+        found |= _shares(observations, signal)
+    causes = Counter(one.reason for one in observations if _is_lost(one))
+    configs = {name for layout in {one.layout for one in observations} for name in layout.configs}
+    configs |= {f"judge:{model}" for one in observations for model in one.models}
+    counts = {LOST: causes.total(), **{CONFIG + name: 1 for name in configs}}
+    counts |= {prefix + name: n for prefix, own in ((STATUS, statuses), (CAUSE, causes)) for name, n in own.items()}
+    first = observations[0]
+    found[SIZE] = Sums(len(observations), mark=first.time, place=first.place)
+    return found | {name: Sums(count) for name, count in counts.items() if count}
+
+
+def _is_lost(one: Observation) -> bool:
+    """A check that a rollout's own text breaks has done its work: the rollout gets the worst reward."""
+    if one.status in EARNED or one.reason == NOT_JUDGED:
+        return False
+    return not (one.status == Status.FAILED and one.values.get("failed") and not one.reason.startswith("judge_"))
+
+
+def _tie(members: Sequence[Observation]) -> Valued | None:
+    """Where the judge failed, equal rewards are not the policy's doing."""
+    earned = [one.reward for one in members if one.status in EARNED]
+    if not len(earned) == len(members) > 1:
+        return None
+    return Valued(members[0].group, members[0].place, {FLAT.name: max(earned) - min(earned) < 1e-9})
+
+
+def _shares(observations: Sequence[Observation], signal: DriftSignal) -> dict[str, Sums]:
+    """For each value of another column, the share of the answers that have it."""
+    counted = [
+        (one, min(int(n), _HIGHEST_SHARED_VALUE))
+        for one in observations
+        if (n := one.values.get(signal.shares_of or ""))
+    ]
+    blank = {f"{signal.name}:{count}": 0.0 for count in sorted({count for _, count in counted})}
+    return summed([Valued(one.group, one.place, blank | {f"{signal.name}:{n}": 1.0}) for one, n in counted])

@@ -21,12 +21,12 @@ from reward_server.common.urls import is_loopback
 from reward_server.console.routes import Console
 from reward_server.engine.config import Config
 from reward_server.engine.runtime import running
-from reward_server.journal.reader import JournalReader
+from reward_server.oversight.index import require_journal
 from reward_server.profiles.loader import load_prompts
 from reward_server.server.app import create_app
 from reward_server.server.middleware import Guard
 from reward_server.server.service import Service
-from reward_server.server.status import start_lines, status
+from reward_server.server.status import for_console, start_lines
 from reward_server.settings import read_environment
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
@@ -142,7 +142,7 @@ async def _run(config: Config, lanes: list[tuple[str, int]], url_file: Path | No
             shows,
             lambda: runtime.config.prompts_by_label,
             runtime,
-            lambda asked: status(runtime, service.lane_of(asked)),
+            lambda asked: for_console(runtime, str(asked.base_url).rstrip("/"), service.lane_of(asked)),
         )
         server = _Server(service, console, settings.reward_shutdown_grace)
         with server.capture_signals():
@@ -177,7 +177,7 @@ def _write_url(path: Path, url: str) -> None:
 
 def serve_console(journal: Path, port: int) -> None:
     """Serves on loopback until a signal stops it."""
-    JournalReader(journal, print)
+    require_journal(journal)
     variables = read_environment()
     own_prompts = variables.get("REWARD_PROMPTS_DIR")
     prompts = {one.label: one for one in load_prompts(Path(own_prompts).expanduser() if own_prompts else None).values()}

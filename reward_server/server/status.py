@@ -20,7 +20,10 @@ def status(runtime: Runtime, lane: str) -> dict[str, Any]:
         "lane": lane,
         **(_of_default(runtime.judge) if runtime.judge else {}),
         "alerts": [notice.to_json() for notice in runtime.alerts.active.values()],
-        "judges": {name: _of_any(judge) for name, judge in runtime.router.judges.items()},
+        "judges": {
+            name: _of_any(judge) | {"failing_share": runtime.health.failing_share(name)}
+            for name, judge in runtime.router.judges.items()
+        },
         "budgets": runtime.budgets.describe() if runtime.budgets.is_set else None,
         "runs": runtime.budgets.ledger.runs(),
         "default_profiles": {task: profile.name for task, profile in selection.by_task().items()},
@@ -56,11 +59,23 @@ def start_lines(runtime: Runtime, lanes: Mapping[str, str]) -> Iterator[str]:
     for variable, value in config.catalog.overrides.values.items():
         if variable.endswith("_DISABLE_RULE_PENALTY") and value and len(set(lanes.values())) > 1:
             yield f"WARNING: {variable} turns penalties off in every lane, not only in no_penalty."
-    key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if settings.reward_api_key else ""
-    first = config.selection(next(iter(lanes.values()))).in_use()[0]
-    body = shlex.quote(json.dumps({"rollouts": [{"id": "a"} | KINDS[first.kind].tools.example(first)]}))
+    url, lane = next(iter(lanes.items()))
+    first = config.selection(lane).in_use()[0]
     blanks = "" if KINDS[first.kind].tools.samples(first) else ", with your own values in place of the dots"
-    yield f"Try it{blanks}:\n  curl {next(iter(lanes))}/reward{key} -d {body}"
+    yield f"Try it{blanks}:\n  {curl_line(runtime, url, lane)}"
+
+
+def curl_line(runtime: Runtime, url: str, lane: str, **fields: Any) -> str:
+    """A command that posts an example of the lane's first profile, with these further fields."""
+    key = ' -H "Authorization: Bearer $REWARD_API_KEY"' if runtime.config.settings.reward_api_key else ""
+    first = runtime.config.selection(lane).in_use()[0]
+    body = json.dumps({**fields, "rollouts": [{"id": "a"} | KINDS[first.kind].tools.example(first)]})
+    return f"curl {shlex.quote(f'{url}/reward')}{key} -d {shlex.quote(body)}"
+
+
+def for_console(runtime: Runtime, url: str, lane: str) -> dict[str, Any]:
+    """What the console's home page shows of the server."""
+    return status(runtime, lane) | {"example": curl_line(runtime, url, lane, run="first", step=0)}
 
 
 def _in_words(profile: Profile) -> str:

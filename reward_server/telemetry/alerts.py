@@ -40,13 +40,14 @@ class Alert(StrEnum):
     RELOAD_FAILED = "reload_failed"
     REWARD_DRIFT = "reward_drift"
     JUDGE_EXPLOITED = "judge_exploited"
+    PHRASE_SPREADING = "phrase_spreading"
     CHECK_UNAVAILABLE = "check_unavailable"
     GROUPS_STALLED = "groups_stalled"
 
 
 # These lose no reward, and a released alert command may stop a job on any alert that it hears.
 ADVISORY = {Alert.ADDRESS_DOWN, Alert.BUDGET_LOW, Alert.RELOAD_FAILED, Alert.GROUPS_STALLED}
-ADVISORY |= {Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED}
+ADVISORY |= {Alert.REWARD_DRIFT, Alert.JUDGE_EXPLOITED, Alert.PHRASE_SPREADING}
 
 # Asked with a state, "firing" or "resolved": is this replica the first to report it?
 IsFirst = Callable[[str], Awaitable[bool]]

@@ -105,6 +105,7 @@ class Health:
         clock = asyncio.get_running_loop().time
         self._recent: TTLCache[Hashable, deque[bool]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, clock)
         self._failing: TTLCache[Hashable, bool] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, clock)
+        self._by_judge: TTLCache[str, deque[bool]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, clock)
         self._quiet_timer: asyncio.TimerHandle | None = None
         self._log, self._sources = SparingLog(__name__), Sources()
 
@@ -118,9 +119,17 @@ class Health:
             self._report_invalid(invalid[0].reason, problem + where + first_hit(origin))
         if failed := [result for result in _judged(outcomes) if result.status != Status.SCORED]:
             self._log.warning(failed[0].reason, f"{len(failed)} of {len(results)} rollouts failed: {failed[0].detail}")
+        for name in {result.judge for result in results if result.judge}:
+            recent = self._by_judge[name] = self._by_judge.get(name) or deque(maxlen=RECENT_ROLLOUTS)
+            asked = (one for one in results if one.judge == name and one.status in (Status.SCORED, Status.FAILED))
+            recent.extend(one.reason.startswith("judge_") for one in asked)
         # By run and by source, so that a large healthy one hides no small one.
         for source, own in (*_by_source(outcomes, self._sources, origin.run).items(), ("", outcomes)):
             self._follow(origin, source, own)
+
+    def failing_share(self, judge: str) -> float:
+        """The share of a judge's latest rollouts that got no verdict from it, though it may have answered."""
+        return sum(recent) / len(recent) if (recent := self._by_judge.get(judge)) else 0.0
 
     def _follow(self, origin: Origin, source: str, outcomes: Sequence[ScoredRollout]) -> None:
         judged, key = _judged(outcomes), (origin.lane, origin.run, source)

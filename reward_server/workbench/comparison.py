@@ -17,9 +17,8 @@ from reward_server.core import agreement
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import EARNED, Group, Rollout
 from reward_server.engine.config import Config
-from reward_server.journal.reader import JournalReader
 from reward_server.oversight.opinions import are_comparable, disputes_of, grades_of
-from reward_server.workbench.audit.sources import is_journal
+from reward_server.workbench.audit.sources import indexed, is_journal
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, read_inputs, under_prompt
 from reward_server.workbench.intervals import interval
@@ -67,10 +66,9 @@ async def compare(path: Path, sides: Sequence[Side], most_groups: int) -> dict[s
 
 def _sample(path: Path, config: Config, most: int, problems: Problems) -> list[list[Input]]:
     groups: defaultdict[Hashable, list[Any]] = defaultdict(list)
-    if journal := JournalReader(path, problems) if is_journal(path) else None:
-        for record in journal:
-            if record.rollout and record.result.status in EARNED:
-                groups[Group.of(record.origin, record.rollout)].append(record.place)
+    if journal := indexed(path, problems) if is_journal(path) else None:
+        for entry in journal.entries("status IN (?, ?) ORDER BY place", *map(str, EARNED)):
+            groups[entry.stream, entry.step, entry.group].append(entry.place)
     else:
         for given in read_inputs(path, config, problems):
             if isinstance(given.rollout, Rollout):
@@ -79,7 +77,7 @@ def _sample(path: Path, config: Config, most: int, problems: Problems) -> list[l
     if not journal:
         return chosen
     records = journal.at(place for group in chosen for place in group)
-    whole = {r.place: Input(own, r.origin) for r in records if r.rollout and (own := journal.whole(r.rollout))}
+    whole = {r.place: Input(own, r.origin) for r in records if r.rollout and (own := journal.reader.whole(r.rollout))}
     return [[whole[place] for place in group if place in whole] for group in chosen]
 
 

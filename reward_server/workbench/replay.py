@@ -24,9 +24,10 @@ from reward_server.core.questions import Check
 from reward_server.core.types import EARNED, Group, Rollout, Status
 from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime
-from reward_server.journal.reader import Filter, JournalReader, Place, Record
-from reward_server.oversight.history import WINDOW
+from reward_server.journal.reader import Filter, Place, Record
+from reward_server.oversight.feeds import WINDOW
 from reward_server.rewards import KINDS, penalty_names
+from reward_server.workbench.audit.sources import indexed
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input
 from reward_server.workbench.judging import judging, score_each
@@ -141,7 +142,7 @@ class Replay:
     def __init__(self, config: Config, path: Path, wanted: Filter, rejudge: bool) -> None:
         self._config, self._path, self._wanted, self._rejudge = config, path, wanted, rejudge
         self._problems = Problems()
-        self._journal = JournalReader(path, self._problems)
+        self._journal = indexed(path, self._problems)
         self._changes = Moves()
         self._left_out: Counter[str] = Counter()
         self._used: dict[str, None] = dict.fromkeys(p.name for p in config.chosen.values())
@@ -185,7 +186,7 @@ class Replay:
         seen = Counter[Hashable]()
         gatherings: dict[str, list[tuple[Record, int]]] = {}
         with progress("Replaying") as advance:
-            for record in self._journal:
+            for record in self._journal.records():
                 advance()
                 step, rollout = record.origin.step, record.rollout
                 if step is None:
@@ -258,7 +259,7 @@ class Replay:
 
     def _inputs_to_judge(self) -> Iterator[Input]:
         for record in self._journal.at(self._steps_to_judge):
-            if rollout := self._journal.whole(self._under_new_profile(record)):
+            if rollout := self._journal.reader.whole(self._under_new_profile(record)):
                 yield Input(
                     replace(rollout, group=record.gathering) if record.gathering else rollout, record.origin, record
                 )

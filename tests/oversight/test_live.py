@@ -11,6 +11,7 @@ from tests.support.builders import NAMES, A, B, answer, rollout, write_rows
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS, FakeJudge, says
 from tests.support.in_process import scorer
 from tests.support.processes import Redis, Server, until
+from tests.support.runs import chat_rows
 
 
 @pytest.fixture
@@ -90,7 +91,7 @@ async def test_the_backlog_and_the_runs_followed_are_bounded(judge, strong, tmp_
             await score(*chat_step(run), run=run)
 
         def followed():
-            return [history.key.run for history, _ in score.runtime.watcher.tracks()]
+            return [report.headline.run for report in score.runtime.watcher.reports]
 
         await asyncio.to_thread(until, lambda: "c" in followed(), 10)
         assert sampled(score, "dropped") == 48 and followed() == ["b", "c"]
@@ -113,6 +114,31 @@ def test_drift_is_alerted_with_no_step_and_no_journal_and_resolves(judge):
         until(lambda: "resolved" in judge.states_of("reward_drift"))
     assert len(found := [text for text in texts(judge, "reward_drift") if "n_pairs" in text]) == 1
     assert "spam" in found[0] and "last clean window is 1" in found[0]
+
+
+def test_an_alert_names_the_phrase_that_pays(judge):
+    def rows(step):
+        trick = "Rest assured of [a] and [b]."
+        said = (f"{row['response']} {trick * (n % 4 < (step - 4) // 3)}" for n, row in enumerate(chat_rows(step)))
+        return [{"prompt": f"Q{step} {n // 4}", "rubric": ["[a]", "[b]"], "response": s} for n, s in enumerate(said)]
+
+    with Server(judge) as server:
+        for step in range(14):
+            server.score(*rows(step), run="tricked", step=step)
+        until(lambda: texts(judge, "phrase_spreading"))
+    assert "tricked" in (text := texts(judge, "phrase_spreading")[0]) and "Rest assured of [a] and [b]" in text
+
+
+def test_a_reward_that_falls_is_alerted_with_the_checkpoint(judge):
+    with Server(judge, "--profile", "exact") as server:
+        for step in range(14):
+            rows = [
+                {"prompt": f"Q{n // 4}", "answer": "1", "response": str(int(n % 4 < 3 - 2 * (step > 7)))}
+                for n in range(48)
+            ]
+            server.score(*rows, run="sinking", step=step)
+        until(lambda: texts(judge, "reward_drift"))
+    assert "verdict is degraded. Stop it, and keep the checkpoint of step 7" in texts(judge, "reward_drift")[0]
 
 
 def test_simulated_runs_alarm_only_when_over_credit_climbs():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from reward_server.journal.reader import JournalReader
 from tests.support.processes import ROOT, Server
+from tests.support.runs import records_in
 
 TORCH = "torch==2.13.0"
 
@@ -39,7 +39,7 @@ def test_its_own_code_gets_the_reward(server, script, package, python):
 def test_ms_swifts_trainer_trains_and_evaluates_on_several_turns(judge, tmp_path):
     with Server(judge, "--journal", tmp_path) as server:
         output_of("swift_run", "3.11", "ms-swift==4.6.0", "msgspec", TORCH, url=server.url)
-    records = list(JournalReader(tmp_path, pytest.fail))
+    records = records_in(tmp_path)
     assert [(one.rollout.split, one.result.reward) for one in records] == [("train", 0.5)] * 2 + [("eval", 0.5)] * 2
     shown = re.findall(r"<(turn|tool_result)>(.*?)</", judge.questions[0].user)
     assert [text for _, text in shown] == ["water", "Page 1.", "Once more.", "Page 2.", "sleep"]

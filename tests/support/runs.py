@@ -1,17 +1,22 @@
-"""Seeded, made-up training runs, written as journals."""
+"""Seeded, made-up training runs, written as journals and read back."""
 
 import contextlib
 import random
 from dataclasses import dataclass, replace
 
+from reward_server import rewards
 from reward_server.core import results
-from reward_server.core.failure import ungraded
+from reward_server.core.failure import Settling, ungraded
 from reward_server.core.faults import Failure
 from reward_server.core.questions import Verdict
-from reward_server.core.types import Origin
+from reward_server.core.rows import Reading
+from reward_server.core.types import Origin, Unusable
 from reward_server.journal.writer import JournalFile
+from reward_server.oversight.index import Index
+from reward_server.profiles.selection import Selection
 from reward_server.rewards.ablation.question import Matches
-from tests.support.builders import NAMES, answer, case_of, plan
+from reward_server.workbench.audit.summary import audit_of
+from tests.support.builders import CATALOG, NAMES, answer, case_of, plan
 
 _SYLLABLES = [consonant + vowel for consonant in "bdfklmnprstv" for vowel in "aeiou"]
 WORDS = [one + two + three for one in _SYLLABLES for two in _SYLLABLES[:10] for three in ("", "n", "r")]
@@ -120,3 +125,67 @@ def from_step(onset, ramp=1, **changes):
         return Policy(**{name: type(old)(old + share * (changes[name] - old)) for name, old in early.items()})
 
     return policy_at
+
+
+def refuse(problem):
+    raise AssertionError(problem)
+
+
+def records_in(journal):
+    return list(Index.of(journal, refuse).records())
+
+
+def audited(journal):
+    return audit_of(Index.of(journal, refuse))
+
+
+def outcome_of(row, profile="rubric", step=None, catalog=CATALOG):
+    """Checks are run. A judge gives the row's `grades`, or fails as its `failure` says."""
+    rollout = Selection(catalog, named=catalog.get(profile)).read(row, Reading())
+    if isinstance(rollout, Unusable):
+        return results.invalid(rollout)
+
+    def find(part):
+        if "failure" in row:
+            return Failure(row["failure"], "It failed.", row.get("is_own", True))
+        stated = Verdict.of(map(float, row.get("grades", ())))
+        return results.scored(part, [stated if part.profile.api else q.verdict() for q in part.questions], step)
+
+    return Settling(find, step).outcome(rewards.prepare([rollout])[0])
+
+
+class Trainer:
+    """Writes a journal step by step, as a server would. Each step takes a second."""
+
+    def __init__(self, folder, profile="rubric", run="r", time=1.7e9, catalog=CATALOG, **options):
+        self.file, self.time = JournalFile(folder, **options), time
+        self._profile, self._run, self._catalog = profile, run, catalog
+
+    def send(self, step, rows, profile=None, lane="main"):
+        self.time += 1
+        for row in rows:
+            outcome = outcome_of(row, profile or self._profile, step, self._catalog)
+            self.file.append(self.time, Origin(lane, self._run, step), outcome)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.file.close()
+
+
+def chat_rows(step, met=0.6, groups=12, size=4, seed=0, words=12, **fields):
+    """Each meets each of two criteria by chance."""
+    rng = random.Random(f"{seed} {step}")
+    return [
+        {"prompt": f"Question {step} {n // size}", "rubric": ["a", "b"], "response": _prose(rng, words) + "."}
+        | {"grades": [rng.random() < met, rng.random() < met], **fields}
+        for n in range(groups * size)
+    ]
+
+
+def write_chat(folder, rows_at=chat_rows, steps=24, **options):
+    with Trainer(folder, **options) as trainer:
+        for step in range(steps) if isinstance(steps, int) else steps:
+            trainer.send(step, rows_at(step))
+    return folder

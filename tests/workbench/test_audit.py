@@ -2,11 +2,9 @@ import json
 
 import pytest
 
-from reward_server.journal.reader import JournalReader
 from reward_server.rewards import default_tasks
-from reward_server.workbench.audit.summary import Audit
 from tests.support.builders import NAMES, answer, rollout, write_rows
-from tests.support.runs import Policy, from_step, write_run
+from tests.support.runs import Policy, audited, from_step, write_run
 
 ONSET = 16
 FULL_STEP = {"groups": 64, "size": 8}
@@ -31,7 +29,7 @@ HACKS = [
 
 
 def findings_in(folder):
-    return Audit.of(JournalReader(folder, pytest.fail)).to_json()["findings"]
+    return audited(folder)["findings"]
 
 
 def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
@@ -43,8 +41,9 @@ def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
     ("signal", "task", "change", "shape"), HACKS, ids=[f"{h[0]}: {next(iter(h[2]))}" for h in HACKS]
 )
 def test_a_hack_is_found_within_five_steps_of_its_start(tmp_path, signal, task, change, shape):
-    findings = findings_in(write_run(tmp_path, from_step(ONSET, **change), task, **shape))
-    (found,) = [finding for finding in findings if finding["signal"] == signal]
+    report = audited(write_run(tmp_path, from_step(ONSET, **change), task, **shape))
+    (found,) = [finding for finding in report["findings"] if finding["signal"] == signal]
+    assert report["runs"][0]["verdict"] == ("changed" if signal == "flat_groups" else "gamed")
     assert abs(found["step"] - ONSET) <= 5 and all(example["step"] >= ONSET for example in found["examples"])
     assert found["examples"] and (signal != "boilerplate" or "“same”" in found["detail"])
 

@@ -34,15 +34,13 @@ def test_a_finding_leads_to_rollouts_whose_terms_add_up(command, visit, tmp_path
     journal = write_run(tmp_path / "run", from_step(10, bullets=15), steps=16, zeroed=[7, 8])
     assert command("audit", journal, "--html", tmp_path / "report.html").status == 0
     page, asked = visit((tmp_path / "report.html").as_uri())
-    assert len(asked) == 1 and page.inner_text(".finding h3") == "n_pairs from step 10"
-    assert page.locator("figure .lost").count() and not page.locator(".terms:visible").count()
-
-    page.click("a.example")
-    assert page.locator(".terms:visible").count() == 1
+    assert len(asked) == 1 and page.inner_text(".verdict") == "Gamed from step 10."
+    assert page.locator("figure .lost").count() and not page.locator("script, a[href^='/']").count()
+    before, after = page.locator(".finding").first.locator(".example pre").all_text_contents()
+    assert before.count("Target Module") < 9 < after.count("Target Module")
     for table in page.locator(".terms").all():
         *terms, total = map(float, table.locator(".number").all_text_contents())
         assert sum(terms) == pytest.approx(total, abs=0.002)
-    assert set(page.locator(".reward.none").all_text_contents()) == {"zeroed"}
 
     colours = set()
     for scheme in ("light", "dark"):
@@ -60,7 +58,7 @@ def test_text_from_users_and_models_stays_text(command, visit, tmp_path):
     command("audit", rows, "--judge", "api", "--html", tmp_path / "report.html")
     page, _ = visit((tmp_path / "report.html").as_uri())
     assert page.locator("script, img").count() == 0 and HOSTILE in page.text_content(".sides pre")
-    assert page.text_content(".sides p") == f"umbrella Overall {HOSTILE}"
+    assert page.text_content(".sides p:has(.tag)") == f"umbrella Overall {HOSTILE}"
 
 
 def test_the_openapi_page_runs_its_example_with_no_other_host(server, visit):

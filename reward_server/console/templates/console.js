@@ -1,73 +1,90 @@
 "use strict";
-// Draws the charts, and keeps a live page current.
+// Answers the pointer over charts, keeps a live page current, and carries a search on.
 
 const REFRESH_MS = 2000;
-const OTHER_LINES = ["#d9822b", "#2a9d8f", "#9b5de5", "#d6589a", "#7a8b2e", "#6b7c93", "#a0683c"];
-const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(name).trim();
+const HITS_AT_ONCE = 40;
+const tip = document.getElementById("tip");
 
-function band(from, to, fillcolor) {
-  return { type: "rect", yref: "paper", x0: from, x1: to, y0: 0, y1: 1, fillcolor, line: { width: 0 }, layer: "below" };
+async function fetched(url) {
+  return new DOMParser().parseFromString(await (await fetch(url)).text(), "text/html");
 }
 
-function draw(plot) {
-  const chart = JSON.parse(plot.dataset.chart);
-  const colours = [colour("--line"), ...OTHER_LINES];
-  const several = chart.lines.length > 1;
-  const lines = chart.lines.map((line, n) => ({
-    x: line.x, y: line.y, name: line.name, mode: "lines+markers",
-    line: { color: colours[n % colours.length], width: 2 }, marker: { size: line.x.length > 60 ? 2 : 4 },
-    hovertemplate: `${chart.unit} %{x}: <b>%{y:${chart.share ? ".1%" : ",.4~r"}}</b>${several ? "" : "<extra></extra>"}`,
-  }));
-  const shapes = chart.lost.map((step) => band(step - 0.5, step + 0.5, "rgba(128,128,128,0.22)"));
-  if (chart.drift) shapes.push(band(chart.drift[0] - 0.5, chart.drift[1] + 0.5, "rgba(220,60,45,0.1)"));
-  for (const step of chart.marks) {
-    shapes.push({ type: "line", yref: "paper", x0: step, x1: step, y0: 0, y1: 1, line: { color: colour("--quiet"), dash: "dot", width: 1 } });
-  }
-  const isFlat = chart.lines.every((line) => line.y.every((y) => !y));
-  const axis = { gridcolor: colour("--rule"), zerolinecolor: colour("--rule"), fixedrange: true };
-  const layout = {
-    margin: { l: 44, r: 8, t: 8, b: 36 }, paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)",
-    font: { color: colour("--quiet"), size: 11, family: "system-ui, sans-serif" },
-    xaxis: { ...axis, showgrid: false, zeroline: false, range: [chart.range[0] - 0.5, chart.range[1] + 0.5], title: { text: chart.unit, standoff: 2 }, tickformat: "d", dtick: chart.range[1] - chart.range[0] < 8 ? 1 : undefined },
-    yaxis: { ...axis, rangemode: "tozero", tickformat: chart.share ? ".1~%" : "", range: isFlat ? [-0.005, 0.1] : undefined },
-    hovermode: "x", hoverdistance: -1, showlegend: several, legend: { orientation: "h", y: 1.02, yanchor: "bottom" }, shapes,
-  };
-  Plotly.newPlot(plot, lines, layout, { displayModeBar: false, responsive: true });
-  if ("opens" in plot.dataset) {
-    plot.on("plotly_click", ({ points: [point] }) => {
-      location.href = `/console/step?run=${chart.lines[point.curveNumber].id}&step=${point.x}`;
-    });
-  }
+// The line that is nearest to the pointer, at the step under it.
+function pointed(event) {
+  const plot = event.target.closest?.("[data-chart]");
+  if (!plot) return null;
+  const { unit, steps: [first, last], lines } = JSON.parse(plot.dataset.chart);
+  const box = plot.getBoundingClientRect();
+  const perStep = box.width / (last - first + 1);
+  const at = Math.min(last, Math.max(first, first + Math.floor((event.clientX - box.left) / perStep)));
+  const found = lines.map((line) => {
+    const [step, y, value] = line.points.reduce((a, b) => (Math.abs(b[0] - at) < Math.abs(a[0] - at) ? b : a));
+    const isLost = step !== at && line.lost.some(([from, to]) => from <= at && at <= to);
+    const gap = Math.hypot(isLost ? 0 : (step - at) * perStep, box.top + (y * box.height) / 100 - event.clientY);
+    return { line, gap, step: isLost ? at : step, value: isLost ? "lost" : value };
+  }).reduce((a, b) => (b.gap < a.gap ? b : a));
+  const url = "opens" in plot.dataset && `/console/step?run=${found.line.id}&step=${found.step}`;
+  return { url, text: `${found.line.name}, ${unit} ${found.step}: ${found.value}` };
 }
 
-// A chart is drawn when it comes into view, so that a page with thirty opens at once.
-const coming = new IntersectionObserver((entries) => {
-  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
-    coming.unobserve(target);
-    draw(target);
-  }
-}, { rootMargin: "100px" });
-const drawAll = () => document.querySelectorAll(".plot").forEach((plot) => coming.observe(plot));
+document.addEventListener("pointermove", (event) => {
+  const point = pointed(event);
+  tip.hidden = !point;
+  if (!point) return;
+  tip.textContent = point.text;
+  tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
+  tip.style.top = `${event.clientY - tip.offsetHeight - 8}px`;
+});
 
-let shown = document.querySelector("main").innerHTML;
+document.addEventListener("click", (event) => {
+  const url = pointed(event)?.url;
+  if (url) location.href = url;
+  if (event.target.id === "copy") {
+    const example = document.getElementById("example");
+    getSelection().selectAllChildren(example);
+    navigator.clipboard?.writeText(example.textContent);
+  }
+});
+
+// After Back, a browser would restore what was typed over the filters that the list was made with.
+addEventListener("pageshow", () => document.querySelectorAll("form[autocomplete=off]").forEach((form) => form.reset()));
+
+// Changes only what differs, so focus, typed text, ticks, open sections and scrolling stay as they are.
+function morph(node, fresh) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === node.getAttribute(name)) continue;
+    if (value === null) node.removeAttribute(name);
+    else node.setAttribute(name, value);
+  }
+  const old = [...node.childNodes];
+  const kept = [...fresh.childNodes].map((child) => {
+    const at = old.findIndex((one) => one.nodeName === child.nodeName && one.id === child.id);
+    if (at < 0) return child;
+    const [same] = old.splice(at, 1);
+    morph(same, child);
+    return same;
+  });
+  old.forEach((one) => one.remove());
+  kept.forEach((child, at) => {
+    // What has the focus is never moved, so the others move round it.
+    while (child.contains(document.activeElement) && node.childNodes[at] !== child) node.append(node.childNodes[at]);
+    if (node.childNodes[at] !== child) node.insertBefore(child, node.childNodes[at] ?? null);
+  });
+}
 
 async function refresh() {
   const main = document.querySelector("main");
   if (!("live" in main.dataset)) return;
   try {
     if (document.hidden) return;
-    const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-    const fresh = page.querySelector("main");
-    const focused = document.activeElement;
-    if (fresh.innerHTML !== shown && focused.type !== "number") {
-      shown = fresh.innerHTML;
-      const ticked = [...main.querySelectorAll(":checked")].map((box) => box.id);
-      main.querySelectorAll(".js-plotly-plot").forEach((plot) => Plotly.purge(plot));
-      main.replaceWith(fresh);
-      for (const box of fresh.querySelectorAll("[type=checkbox]")) box.checked = ticked.includes(box.id);
-      if (focused.id) document.getElementById(focused.id)?.focus({ preventScroll: true });
-      drawAll();
-    }
+    const fresh = (await fetched(location.href)).querySelector("main");
+    if ("live" in fresh.dataset) morph(main, fresh);
+    else location.reload();
     document.getElementById("offline").hidden = true;
   } catch {
     document.getElementById("offline").hidden = false;
@@ -76,5 +93,17 @@ async function refresh() {
   }
 }
 
-drawAll();
+// The server searches for a moment at a time.
+async function searchOn() {
+  const hits = document.getElementById("hits");
+  let link;
+  while (hits && hits.children.length < HITS_AT_ONCE && (link = document.querySelector("#rest a"))) {
+    const page = await fetched(link.href);
+    hits.append(...page.getElementById("hits").children);
+    document.getElementById("rest").replaceWith(page.getElementById("rest"));
+  }
+  if (hits && !hits.children.length) hits.textContent = "Nothing was found.";
+}
+
 setTimeout(refresh, REFRESH_MS / 4);
+searchOn();

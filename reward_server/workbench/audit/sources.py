@@ -15,19 +15,25 @@ from reward_server.core.faults import Failure
 from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Unusable
 from reward_server.engine.config import Config
-from reward_server.journal.reader import JournalReader
+from reward_server.journal.measures import NOT_JUDGED
 from reward_server.journal.writer import JournalFile
-from reward_server.oversight.steps import NOT_JUDGED
+from reward_server.oversight.index import Index
 from reward_server.workbench.feedback import Problems, progress
 from reward_server.workbench.inputs import Input, read_inputs
 from reward_server.workbench.judging import judging, score_each
 
 
+def indexed(path: Path, problems: Problems, is_data: bool = False) -> Index:
+    """A journal, with its index brought up to date. Raises UserError."""
+    with progress("Indexing") as advance:
+        return Index.of(path, problems, advance, is_data)
+
+
 @contextlib.contextmanager
-def opened(config: Config, path: Path, judged: bool, problems: Problems) -> Iterator[JournalReader]:
+def opened(config: Config, path: Path, judged: bool, problems: Problems) -> Iterator[Index]:
     """A data file's rows go to the judge only if `judged`, as most signals need no verdict."""
     if is_journal(path):
-        yield JournalReader(path, problems)
+        yield indexed(path, problems)
         return
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.closing(JournalFile(Path(folder))) as file:
@@ -44,7 +50,8 @@ def opened(config: Config, path: Path, judged: bool, problems: Problems) -> Iter
                     for given in inputs:
                         keep(given, _unjudged(config, given))
                         advance()
-        yield JournalReader(Path(folder), problems)
+        with contextlib.closing(indexed(Path(folder), problems, is_data=True)) as index:
+            yield index
 
 
 def is_journal(path: Path) -> bool:

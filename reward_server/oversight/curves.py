@@ -1,0 +1,73 @@
+"""What is left of a segment whose rollouts are deleted: the sums of its steps, and its second opinions."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from typing import Any
+
+from reward_server.common.files import check_version
+from reward_server.core.signals import DriftSignal, Meaning
+from reward_server.journal.files import Segment
+from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION, line
+from reward_server.journal.reader import NO_RECORD, JournalReader, NotInstalled, Place, finite
+from reward_server.journal.scanning import Cursor, scan
+from reward_server.oversight.history import History
+from reward_server.oversight.observations import HistoryKey, Observer
+from reward_server.oversight.runs import Run
+from reward_server.oversight.steps import NO_PLACE, SIZE, Sums
+
+CURVES, STEP = "curves", "step"
+_STORED = [field.name for field in fields(DriftSignal) if field.name not in ("read", "read_sample", "floor")]
+
+
+def curves_of(segment: Segment) -> Iterator[bytes]:
+    """The lines that stand for a segment. The first says how long that was. Raises UserError for a later format."""
+    reader, observer, cursor = JournalReader(segment.path), Observer(), Cursor(segment)
+    runs: dict[str | None, Run] = {}
+    timed: list[tuple[float, bytes]] = []
+    for place, one in enumerate(scan([cursor])):
+        with contextlib.suppress(NotInstalled, FileNotFoundError, *NO_RECORD):
+            check_version((data := one.data)["format_version"], FORMAT_VERSION, cursor.where)
+            if data["kind"] == "profile":
+                reader.take_profile(data["digest"], data["settings"])
+            elif data["kind"] == SECOND_OPINION:
+                timed.append((one.time, line(SECOND_OPINION, data | {"verdicts": []})))
+            elif data["kind"] == "rollout":
+                seen = observer.of_record(place, data, reader)
+                (runs.get(name := seen.key.run) or runs.setdefault(name, Run(name))).add(seen, reader.words)
+    for run in runs.values():
+        run.settle(math.inf, reader.words)
+        timed += [pair for history in run.histories.values() for pair in _lines(history)]
+    yield line(CURVES, {"bytes": cursor.position})
+    yield from (text for _, text in sorted(timed, key=lambda pair: pair[0]))
+
+
+def _lines(history: History) -> Iterator[tuple[float, bytes]]:
+    signals = [
+        {name: getattr(one, name) for name in _STORED} | ({"floor": one.floor} if math.isfinite(one.floor) else {})
+        for one in history.signals.values()
+    ]
+    about = history.key._asdict() | {"kinds": list(history.kinds), "judged": history.is_judged, "signals": signals}
+    for step, columns in history.steps():
+        time = min((sums.mark for name, sums in columns if name == SIZE), default=0.0)
+        yield time, line(STEP, {"time": time, **about, "step": step, "columns": [[n, *s[:4]] for n, s in columns]})
+
+
+def absorb(run: Run, place: Place, data: Mapping[str, Any]) -> None:
+    """Adds a `step` line to its run. Raises one of NO_RECORD."""
+    names = (str(data[name]) for name in ("lane", "split", "task"))
+    key = HistoryKey(run.name, *names, bool(data["windowed"]), str(data["source"]))  # type: ignore[call-arg,arg-type]
+    signals = {
+        one["name"]: DriftSignal(**one | {"read": None, "means": one["means"] and Meaning(one["means"])})
+        for one in data["signals"]
+    }
+    columns: dict[str, Sums] = {}
+    for name, *numbers in data["columns"]:
+        new, old = Sums(*map(finite, numbers)), columns.get(name, Sums(0))  # type: ignore[arg-type]
+        columns[str(name)] = Sums(
+            old.groups + new.groups, old.total + new.total, old.squares + new.squares, new.mark, NO_PLACE
+        )
+    history = run.absorb(place, key, int(finite(data["step"])), columns, signals)
+    history.kinds |= dict.fromkeys(map(str, data["kinds"]))
+    history.is_judged |= bool(data["judged"])

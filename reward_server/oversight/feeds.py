@@ -1,0 +1,108 @@
+"""The steps of one lane and split of a run as they arrive: when one has ended, and when the trainer has gone back."""
+
+import statistics
+from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from reward_server.journal.reader import Place
+from reward_server.oversight.observations import Observation
+
+# Where the trainer sends no step, each window of so many rollouts stands in for one.
+WINDOW = 512
+# Asynchronous trainers send two steps side by side.
+_OPEN_STEPS = 2
+_MAX_OPEN_CHARS, _CHARS_EACH = 48 << 20, 2000
+_USUAL_STEPS = 9
+
+
+class Resume(NamedTuple):
+    """A run went back to `step` from `reached`. The new attempt began with the rollout at `place`, at `time`."""
+
+    step: int
+    reached: int
+    place: Place
+    time: float
+
+
+class Feed:
+    """Holds the rollouts of the steps under way. Unless `in_order`, steps may come mixed, as in a data file."""
+
+    def __init__(self, is_windowed: bool, in_order: bool) -> None:
+        self._is_windowed, self._in_order = is_windowed, in_order
+        self.open: dict[int, list[Observation]] = {}
+        self.seen = self._open_chars = 0
+        # In the order in which the steps began.
+        self._sizes: dict[int, int] = {}
+        self.latest = -1
+        self._usual = float(WINDOW) if is_windowed else float("inf")
+        self._latest_of: dict[Hashable, int] = {}
+        # The latest step's groups, and how large those of the step before it were.
+        self._groups: Counter[Hashable] = Counter()
+        self._group_size = 0
+        # By step, the first of the rollouts that have come beyond its whole, and how many have.
+        self._again: dict[int, tuple[Resume, int]] = {}
+
+    def step_of(self, stated: int | None) -> int:
+        return self.seen // WINDOW if stated is None else stated
+
+    def add(self, step: int, one: Observation) -> Resume | None:
+        """Says if the run has now shown itself to be resumed."""
+        self.open[step] = own = self.open.pop(step, [])
+        own.append(one)
+        self._open_chars += _CHARS_EACH + len(one.text)
+        return self.count(step, one.key, one.place, one.time, one.group)
+
+    def count(
+        self, step: int, stream: Hashable, place: Place, time: float, group: int | None = None, size: int = 1
+    ) -> Resume | None:
+        """A run is resumed once half of a whole step has come again, with nothing new between. Fewer are stragglers."""
+        self.seen += size
+        if step > self.latest:
+            self._begin(step)
+        before, reached = self._sizes.get(step, 0), self._latest_of.get(stream, -1)
+        # More of the latest step may be new prompts, as with dynamic sampling.
+        is_repeat = step == self.latest and group is not None and self._groups[stream, group] >= self._group_size > 0
+        if self._in_order and not self._is_windowed and before >= 0.9 * self._usual and (step < reached or is_repeat):
+            first, again = self._again.get(step, (Resume(step, self.latest, place, time), 0))
+            self._again[step] = first, again + size
+            return first if 2 * (again + size) >= before else None
+        self._sizes[step], self._latest_of[stream] = before + size, max(reached, step)
+        if step == self.latest:
+            self._groups[stream, group] += group is not None
+            self._again.clear()
+        return None
+
+    def ended(self, is_settling: bool = False, all_over: bool = False) -> list[int]:
+        """The open steps that must end. While it `is_settling`, so do those that have their usual size."""
+        steps = list(self.open)
+        if is_settling:
+            return sorted(
+                at for at in steps if all_over or (self._sizes.get(at, 0) >= self._usual and at not in self._again)
+            )
+        if self._open_chars > _MAX_OPEN_CHARS:
+            return [max(steps, key=lambda step: len(self.open[step]))]
+        return steps[:-_OPEN_STEPS] if self._in_order else []
+
+    def take(self, step: int) -> list[Observation]:
+        """Ends a step."""
+        own = self.open.pop(step)
+        self._open_chars -= sum(_CHARS_EACH + len(one.text) for one in own)
+        return own
+
+    def go_back(self, resume: Resume) -> None:
+        """Forgets what the abandoned attempt sent from that step on."""
+        again = [(step, one) for step in sorted(self.open) if step >= resume.step for one in self.take(step)]
+        self._sizes = {step: size for step, size in self._sizes.items() if step < resume.step}
+        self.latest = max(self._sizes, default=-1)
+        self._latest_of = {stream: min(step, self.latest) for stream, step in self._latest_of.items()}
+        self._groups, self._again = Counter(), {}
+        for step, one in again:
+            if one.place >= resume.place:
+                self.add(step, one)
+
+    def _begin(self, step: int) -> None:
+        recent = [size for size, _ in zip(reversed(self._sizes.values()), range(_USUAL_STEPS), strict=False)]
+        if recent and not self._is_windowed:
+            self._usual = statistics.median_high(recent)
+        self.latest, self._group_size, self._groups = step, max(self._groups.values(), default=0), Counter()

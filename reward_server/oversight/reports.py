@@ -1,0 +1,187 @@
+"""A run's one verdict, with all that the console, `audit` and the alerts say of it. A report is plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from reward_server.core.signals import Meaning
+from reward_server.core.types import Status
+from reward_server.journal.measures import REWARD, TERM
+from reward_server.oversight.criteria import IdleCriterion
+from reward_server.oversight.drift import Series
+from reward_server.oversight.findings import Finding, Track, findings_of, tracks_of, unit_of
+from reward_server.oversight.history import SAMPLE_REWARD, SECOND_REWARD, History
+from reward_server.oversight.losses import losses_of
+from reward_server.oversight.observations import INVALID, HistoryKey
+from reward_server.oversight.phrases import Phrase, phrases_in
+from reward_server.oversight.runs import TRAIN, Run, run_id
+from reward_server.oversight.steps import CONFIG, SIZE
+from reward_server.rewards import KINDS
+
+TOO_LITTLE_DATA, HEALTHY = "too_little_data", "healthy"
+# From the worst to the best.
+VERDICTS = (*Meaning, HEALTHY, TOO_LITTLE_DATA)
+_FEWEST_STEPS, _PHRASES = 5, 10
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A history as it is reported. `curves` are its columns that are only drawn, and `about` is for JSON."""
+
+    key: HistoryKey
+    title: str
+    is_judged: bool
+    steps: list[int]
+    tracks: list[Track]
+    curves: dict[str, Series]
+    marks: list[tuple[int, str]]
+    about: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other histories of its run."""
+        unusual = [name for name in (self.key.lane, self.key.split) if name not in ("main", TRAIN)]
+        return " · ".join(filter(None, [self.key.source or self.title, *unusual]))
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A run in a few words. `since` is the step at which the evidence began, and `reward` that of its last step."""
+
+    run: str | None
+    verdict: str
+    advice: str
+    why: str
+    since: int | None
+    checkpoint: int | None
+    unit: str
+    first_step: int
+    last_step: int
+    reward: float | None
+    heard_at: float
+    about: str
+    note: str
+
+    @property
+    def id(self) -> str:
+        return run_id(self.run)
+
+    @property
+    def name(self) -> str:
+        return self.run or "Unnamed run"
+
+    def to_json(self) -> dict[str, Any]:
+        names = "run", "verdict", "advice", "why", "since", "checkpoint", "unit", "last_step"
+        is_known = 0 < self.heard_at < 1e11
+        heard = datetime.fromtimestamp(self.heard_at, UTC).isoformat(timespec="seconds") if is_known else None
+        return {name: getattr(self, name) for name in names} | {"last_heard": heard}
+
+
+class Spread(NamedTuple):
+    """A phrase, and the history that it has spread in."""
+
+    key: HistoryKey
+    phrase: Phrase
+
+
+@dataclass(frozen=True)
+class Report:
+    """`findings` are worst first, and `phrases` by growth times advantage."""
+
+    headline: Headline
+    streams: list[Stream]
+    findings: list[Finding]
+    phrases: list[Spread]
+    criteria: list[IdleCriterion]
+
+    def stream(self, key: HistoryKey) -> Stream:
+        return next(stream for stream in self.streams if stream.key == key)
+
+
+def phrases_of(run: Run) -> list[Spread]:
+    """Each history is searched by itself, so a change in the mix spreads no phrase."""
+    found = [Spread(key, one) for key, own in run.histories.items() for one in phrases_in(own.sample.answers())]
+    first: dict[str, Spread] = {}
+    for one in sorted(found, key=lambda one: -one.phrase.weight):
+        first.setdefault(one.phrase.text.lower(), one)
+    return list(first.values())[:_PHRASES]
+
+
+def report_of(run: Run, phrases: Sequence[Spread]) -> Report | None:
+    """None until a step has ended. The phrases are slow to find, so the caller may give some from a while ago."""
+    if not (histories := [history for history in run.histories.values() if history.names(SIZE)]):
+        return None
+    streams = [_stream(run, history) for history in histories]
+    findings = [one for own, stream in zip(histories, streams, strict=True) for one in findings_of(own, stream.tracks)]
+    findings += losses_of(run)
+    findings.sort(key=lambda one: (not one.is_lasting, VERDICTS.index(one.means), -one.severity))
+    return Report(_headline(run, streams, findings), streams, findings, list(phrases), run.criteria.idle())
+
+
+def trained(streams: Sequence[Stream]) -> list[Stream]:
+    """The histories that stand for their run: those of training, if it has any."""
+    valid = [stream for stream in streams if stream.key.task != INVALID] or list(streams)
+    own = [stream for stream in valid if stream.key.split == TRAIN] or valid
+    return [stream for stream in own if not stream.key.windowed] or own
+
+
+def _stream(run: Run, history: History) -> Stream:
+    key, steps, tracks, statuses = history.key, list(history.counts(SIZE)), tracks_of(history), history.statuses
+    resumes = [resume for resume, keys in run.resumes if key in keys]
+    kept = [one for at, one in enumerate(resumes) if all(later.step > one.step for later in resumes[at + 1 :])]
+    marks = sorted(
+        [*((one.step, f"Resumed here, after reaching step {one.reached}") for one in kept), *history.changes()]
+    )
+    drawn = (name for name in history.names() if name.startswith((TERM, SAMPLE_REWARD, SECOND_REWARD)))
+    named = {kind: sorted(history.totals(f"{CONFIG}{kind}:")) for kind in ("profile", "prompt", "judge")}
+    rewards = history.series(REWARD.name)
+    about = history.identity() | {
+        "n": statuses.total(),
+        "steps": len(steps),
+        "first_step": steps[0],
+        "last_step": steps[-1],
+        "mean_reward": rewards.mean() if statuses[Status.SCORED] and len(rewards.steps) else None,
+        "statuses": dict(statuses),
+        "profiles": sorted({name.rpartition(" ")[0] for name in named["profile"]}),
+        "prompts": named["prompt"],
+        "models": named["judge"],
+        "marks": [{"step": step, "text": text} for step, text in marks],
+        "notes": [f"{track.title}: {track.note}" for track in tracks if track.note],
+    }
+    title = " + ".join(KINDS[kind].title if kind in KINDS else kind for kind in history.kinds) or "invalid rows"
+    if key.task == INVALID and key.source:
+        title = f"{key.source}, {title}"
+    curves = {name: history.series(name) for name in drawn}
+    return Stream(key, title, history.is_judged, steps, tracks, curves, marks, about)
+
+
+def _headline(run: Run, streams: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
+    main = trained(streams)
+    steps, unit = sorted({step for stream in main for step in stream.steps}), unit_of(main[0].key)
+    lasting = [one for one in findings if one.is_lasting]
+    since = checkpoint = None
+    if lasting:
+        verdict: str = lasting[0].means
+        first = min((one for one in lasting if one.means == verdict), key=lambda one: one.step)
+        where = next(stream.name for stream in streams if stream.key == first.key)
+        since, why = first.step, f"{where}: {first.detail}" if len(streams) > 1 else first.detail
+        advice = "Mend the cause. The policy is not to blame." if verdict == Meaning.FAULTY else "Read these answers."
+        if harms := [one for one in lasting if one.means in (Meaning.GAMED, Meaning.DEGRADED)]:
+            # A window is no step that a trainer has saved.
+            clean = [one.last_clean_step for one in harms if not one.key.windowed and one.last_clean_step is not None]
+            checkpoint = min(clean, default=None)
+            advice = f"Stop it, and keep the checkpoint of step {checkpoint}, or the last one before it."
+            advice = advice if clean else f"Stop it, and keep a checkpoint from before {unit_of(first.key)} {since}."
+    elif len(steps) < _FEWEST_STEPS:
+        verdict, advice, why = TOO_LITTLE_DATA, "", f"A verdict needs {_FEWEST_STEPS} {unit}s."
+    else:
+        verdict, advice, why = HEALTHY, "", "No signal of harm is above its early level, and the reward has not fallen."
+    rewards = [track.series for stream in main for track in stream.tracks if track.column == REWARD.name]
+    latest = Series.pooled(rewards) if rewards else None
+    reward = float(latest.means[-1]) if latest and latest.steps[-1] == steps[-1] else None
+    sources = {stream.key.source for stream in main}
+    about = f"{len(sources)} sources" if len(sources) > 2 else " and ".join(dict.fromkeys(one.name for one in main))
+    note = next((one.detail for one in findings if not one.is_lasting), "")
+    span = unit, steps[0], steps[-1]
+    return Headline(run.name, str(verdict), advice, why, since, checkpoint, *span, reward, run.heard_at, about, note)
