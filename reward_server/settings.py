@@ -80,6 +80,7 @@ class Settings(_JudgeVariables, AlertSettings):
     reward_prompts_dir: Path | None = None
     reward_profiles_dir: Path | None = None
     reward_journal: Path | None = None
+    reward_journal_max_bytes: Annotated[int, Field(ge=1_000_000)] | None = None
     reward_max_body_bytes: Positive = 256 << 20
     reward_max_rollouts: Positive = 16_384
     reward_max_depth: Annotated[int, Field(ge=4, le=500)] = 64

@@ -189,7 +189,7 @@ async def running(config: Config, live: bool = False, lanes: Sequence[str | None
         stack.push_async_callback(router.close)
         journal = None
         if live and (folder := settings.reward_journal):
-            limit = None
+            limit = settings.reward_journal_max_bytes
             file = JournalFile(folder, segment_bytes(limit))
             journal = Journal(file, metrics, alerts, partial(tidy, folder, limit, curves_of))
             stack.push_async_callback(journal.close)
