@@ -177,3 +177,17 @@ def test_nor_do_their_relatives():
         ),
     }
     assert not wrongly_graded(cases, 0)
+
+
+def test_the_programs_objects_convert_themselves():
+    program = """class Half:
+    def __float__(s): return 0.5
+    def __int__(s): return 0
+    def __round__(s, digits=0): return digits
+    def __format__(s, spec): return spec * 2
+    def __reversed__(s): return iter([2, 1])
+    def __delitem__(s, key): s.gone = key
+"""
+    tests = "float(h) == 0.5", "int(h) == 0", "round(h, 2) == 2", "f'{h:x}' == 'xx'", "[*reversed(h)] == [2, 1]"
+    cases = {test: row(program, f"h = Half()\nassert {test}") for test in tests}
+    assert not wrongly_graded(cases | {"del": row(program, "h = Half()\ndel h[3]\nassert h.gone == 3")}, 1)

@@ -57,6 +57,9 @@ class Remote:
     __mul__, __rmul__ = partialmethod(__scaled, "mul"), partialmethod(__scaled, "rmul")
     __truediv__ = partialmethod(__scaled, "truediv")
     __neg__, __abs__ = partialmethod(__do, "neg"), partialmethod(__do, "abs")
+    __int__, __float__ = partialmethod(__do, "int"), partialmethod(__do, "float")
+    __round__, __format__ = partialmethod(__do, "round"), partialmethod(__do, "format")
+    __reversed__, __delitem__ = partialmethod(__do, "reversed"), partialmethod(__do, "delitem")
     __enter__ = partialmethod(__do, "enter")
 
     def __exit__(self, kind: Any, *_: object) -> None:
