@@ -191,3 +191,18 @@ def test_the_programs_objects_convert_themselves():
     tests = "float(h) == 0.5", "int(h) == 0", "round(h, 2) == 2", "f'{h:x}' == 'xx'", "[*reversed(h)] == [2, 1]"
     cases = {test: row(program, f"h = Half()\nassert {test}") for test in tests}
     assert not wrongly_graded(cases | {"del": row(program, "h = Half()\ndel h[3]\nassert h.gone == 3")}, 1)
+
+
+def test_in_asks_an_object_that_the_tests_built():
+    bag = "class Bag:\n  def __init__(s, *all): s.all = all\n  def __contains__(s, x): return {}\n"
+    tests = "b = Bag(1)\nassert 1 in b and 2 not in b"
+    right = {
+        "no iteration": row(bag.format("x in s.all"), tests),
+        "the tests' generator": row("def f(items): return 1 in items", "assert f(n for n in [1])"),
+    }
+    wrong = {
+        "beside a right iteration": row(bag.format("False") + "  def __iter__(s): return iter(s.all)", tests),
+        "a class for a function": row(bag.format("True") + "f = Bag", "assert 3 in f()"),
+        "a method's result": row(bag.format("True") + "  def f(s): return Bag()", "assert 3 in Bag().f()"),
+    }
+    assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)

@@ -34,7 +34,7 @@ EVERYTHING: Operations = {
     **CALLBACKS,
     **{one.__name__: one for one in (getattr, setattr, len, str, repr, operator.getitem, operator.setitem)},
     **{one.__name__: one for one in (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, abs)},
-    **{one.__name__: one for one in (int, float, round, format, reversed, operator.delitem)},
+    **{one.__name__: one for one in (int, float, round, format, reversed, operator.delitem, operator.contains)},
     "rmul": lambda target, factor: factor * target,
     "enter": lambda target: target.__enter__(),
     "exit": lambda target, kind: target.__exit__(kind, kind and kind.__new__(kind), None),

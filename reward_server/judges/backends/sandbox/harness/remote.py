@@ -17,7 +17,7 @@ class Remote:
     """An object of the other process. It is never asked to compare, or for its distance from a plain value."""
 
     def __init__(self, ask: Callable[..., Any], number: int) -> None:
-        vars(self).update(_Remote__ask=ask, _Remote__number=number)
+        vars(self).update(_Remote__ask=ask, _Remote__number=number, _Remote__role="")
 
     __doc__ = property(lambda self: self.__do("getattr", "__doc__"))
 
@@ -33,7 +33,14 @@ class Remote:
         self.__do("setattr", name, value)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self.__do("call", *arguments, **keywords)
+        result = self.__do("call", *arguments, **keywords)
+        if self.__role == "class" and isinstance(result, Remote):
+            vars(result)["_Remote__role"] = "instance"
+        return result
+
+    def __contains__(self, item: Any) -> bool:
+        """Only what the tests built from a class is asked. A function's result could claim to hold whatever is due."""
+        return bool(self.__do("contains", item)) if self.__role == "instance" else item in (one for one in self)
 
     def __eq__(self, other: object) -> Any:
         """As a dataclass would have it, but worked out on this side."""
@@ -92,3 +99,8 @@ class Remote:
 
     def __repr__(self) -> Any:
         return self.__do("repr")
+
+
+def take_for_class(remote: Remote) -> None:
+    """What a call of it makes is itself under test."""
+    vars(remote)["_Remote__role"] = "class"

@@ -15,7 +15,7 @@ from typing import Any
 from .compare import same_output, same_result
 from .confine import limit_resources
 from .link import CALLBACKS, MAX_OUTPUT_BYTES, Broken, Link
-from .remote import Remote
+from .remote import Remote, take_for_class
 
 _LEAST_MEMORY = 1024
 _TROUBLES = {"exited": "the program ended before it had answered", "garbled": "the program's reply was unreadable"}
@@ -43,6 +43,9 @@ class _Names(dict[str, Any]):
             raise KeyError(name)
         if isinstance(value := self._fetch(name), Remote):
             self[name] = value
+            # The name is the tests' word on that, and the program has no say.
+            if name[0].isupper():
+                take_for_class(value)
         return value
 
 
