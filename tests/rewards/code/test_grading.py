@@ -206,3 +206,21 @@ def test_in_asks_an_object_that_the_tests_built():
         "a method's result": row(bag.format("True") + "  def f(s): return Bag()", "assert 3 in Bag().f()"),
     }
     assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)
+
+
+def test_containers_keep_their_methods_and_equal_their_contents():
+    stack = "class Stack(list):\n  def push(s, x): s.append(x)"
+    cache = "from collections import OrderedDict\nclass Cache(OrderedDict):\n  def put(s, k, v): s[k] = v"
+    made = "from collections import *\nfrom types import *\ndef f(x): return {}(x)".format
+    right = {
+        "a stack": row(stack, "s = Stack()\ns.push(1)\nassert [1] == s == Stack([1]) != Stack([2]) and s.pop() == 1"),
+        "a cache": row(cache, "c = Cache()\nc.put(1, 2)\nassert c.get(1) == 2 and c == {1: 2} and 1 in c"),
+        "one that no test names": row(f"{stack}\nf = Stack", "assert isinstance(f(), list)"),
+        "a list": row(made("UserList"), "assert f([1]) == [1] != f([2])"),
+        "a call": row(made("UserList"), {"inputs": [[[1, 2]]], "outputs": [[1, 2]], "fn_name": "f"}),
+        **{name: row(made(name), "assert f({1: 2}) == {1: 2} != f({})") for name in ("ChainMap", "MappingProxyType")},
+    }
+    wrong = {
+        "equal to all": row(f"{stack}\n  def __eq__(s, x): return True", "assert Stack() == [1]"),
+    }
+    assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)

@@ -7,6 +7,8 @@ from collections import deque
 from decimal import Decimal
 from typing import Any
 
+from .remote import Remote
+
 _TOLERANCE = 1e-6
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 
@@ -31,6 +33,8 @@ def same_result(given: Any, expected: Any) -> bool:
     """`expected` has been JSON, which has no tuples and only text for keys."""
     if type(given).__module__ == "numpy":
         given = given.tolist()
+    if isinstance(given, Remote):
+        return bool(given == expected)
     if isinstance(expected, list):
         is_row = isinstance(given, list | tuple | deque) and len(given) == len(expected)
         return is_row and all(map(same_result, given, expected))

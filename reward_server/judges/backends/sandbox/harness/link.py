@@ -2,7 +2,8 @@
 
 import json
 import operator
-from collections.abc import Callable, Mapping
+from collections import OrderedDict, UserList, deque
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 from .values import Codec, Parcel
@@ -11,9 +12,25 @@ MAX_OUTPUT_BYTES = 32 << 20
 Operations = Mapping[str, Callable[..., Any]]
 
 
+def _contents(value: Any) -> Any:
+    """A plain copy of a container that equals one, or else None."""
+    for kind, plain in (
+        (OrderedDict, OrderedDict),
+        (Mapping, dict),
+        (list | UserList, list),
+        (Set, set),
+        (deque, deque),
+    ):
+        if isinstance(value, kind):
+            return plain(value)
+    return None
+
+
 def _fields(value: Any) -> tuple[int, dict[str, Any]]:
     """Its class, and what it holds. An object whose class has no equality of its own holds nothing to compare."""
     kind: Any = type(value)
+    if (contents := _contents(value)) is not None:
+        return id(kind), {"": contents}
     names = () if kind.__eq__ is object.__eq__ else getattr(value, "__dict__", None) or getattr(kind, "__slots__", ())
     return id(kind), {name: getattr(value, name) for name in names}
 
@@ -29,6 +46,7 @@ def _name_of(target: Any, name: str) -> Any:
 CALLBACKS: Operations = {
     "call": lambda target, /, *a, **k: target(*a, **k),
     **{"iter": iter, "next": next, "bool": bool, "getattr": _name_of},
+    "contents": lambda *_: None,
 }
 EVERYTHING: Operations = {
     **CALLBACKS,
@@ -39,6 +57,7 @@ EVERYTHING: Operations = {
     "enter": lambda target: target.__enter__(),
     "exit": lambda target, kind: target.__exit__(kind, kind and kind.__new__(kind), None),
     "fields": _fields,
+    "contents": _contents,
     "has_instance": lambda kind, instance: isinstance(instance, kind),
 }
 

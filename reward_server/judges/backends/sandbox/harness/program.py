@@ -34,7 +34,7 @@ def run(fd: int) -> None:
         # As built-ins, so that the tests cannot take `gcd` or `add` for the program's own.
         _PRELUDE.update(stdin=sys.stdin, stdout=sys.stdout, exit=sys.exit, quit=sys.exit)
         vars(module)["__builtins__"] = _PRELUDE
-    link.codec.lent[0] = module
+    link.codec.lent[0], link.codec.under_test = module, names
     link.codec.class_of = partial(_record_class, module)
     random.seed(0)
     try:

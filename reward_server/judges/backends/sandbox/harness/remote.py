@@ -1,5 +1,6 @@
 """What one process may do with an object that stays in the other."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partialmethod
 from typing import Any
@@ -44,6 +45,8 @@ class Remote:
 
     def __eq__(self, other: object) -> Any:
         """As a dataclass would have it, but worked out on this side."""
+        if isinstance(other, dict | list | set | deque):
+            return not isinstance(own := self.__do("contents"), Remote) and own == other
         if self is other or not isinstance(other, Remote):
             return self is other or NotImplemented
         (kind, fields), theirs = self.__do("fields"), other.__do("fields")

@@ -1,6 +1,7 @@
 """Values between the tests and the program. What arrives is rebuilt from JSON, so it brings no behaviour with it.
 
-A subclass of a plain type arrives as that type. Any other object stays where it is, and a `Remote` stands for it.
+A subclass of a plain type arrives as that type, unless it is a container whose class the tests name. That and any other
+object stay where they are, and a `Remote` stands for each.
 """
 
 import builtins
@@ -22,6 +23,7 @@ class Codec:
     def __init__(self, ask: Callable[..., Any]) -> None:
         self._ask = ask
         self.records: list[str] = []
+        self.under_test: list[str] = []
         self.class_of: Callable[[str], Any] = lambda name: None
         self.lent: dict[int, Any] = {}
         self._remotes: dict[int, Remote] = {}
@@ -89,6 +91,8 @@ class Parcel:
             return ["error", [one.__name__ for one in value.__mro__ if issubclass(one, Exception)]]
         for number, (base, parts, fill) in enumerate(MUTABLE):
             if isinstance(value, base):
+                if kind.__module__ == "solution" and kind.__name__ in self._codec.under_test:
+                    return self._lend(value)
                 return self._announce(number, value, parts, fill)
         if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.ndarray | numpy.generic):
             if value.dtype.kind not in "biufcU":
@@ -106,6 +110,9 @@ class Parcel:
             return value
         if kind.__name__ in self._codec.records and hasattr(value, "__dict__"):
             return self._announce(kind.__name__, value, *RECORD)
+        return self._lend(value)
+
+    def _lend(self, value: Any) -> list[Any]:
         self._codec.lent[id(value)] = value
         return ["mine", id(value)]
 
