@@ -25,6 +25,13 @@ _HELPERS = {
     **dict.fromkeys(("isclose", "inf", "pi"), "math"),
     **{"Decimal": "decimal", "Fraction": "fractions", "deepcopy": "copy"},
 }
+_MATHS = "sqrt exp log log2 log10 sin cos tan asin acos atan atan2 radians degrees hypot floor ceil fabs isnan isinf"
+# Tests rely on these too, but a task may as well be to write one.
+_FORMULAS = {
+    **dict.fromkeys((*_MATHS.split(), "factorial", "comb", "gcd", "lcm", "prod"), "math"),
+    **dict.fromkeys(("mean", "median", "stdev"), "statistics"),
+    **dict.fromkeys(("permutations", "combinations"), "itertools"),
+}
 _KNOWN = {*vars(builtins), *_HELPERS, "exit", "quit"}
 _MODULES = {name: name for name in (*sys.stdlib_module_names, "numpy")} | {"np": "numpy"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -78,11 +85,31 @@ def _suite(stated: Sequence[str], setup: str, entry_point: str, prompt: str, pac
     if not names:
         detail = "The tests use nothing of the program's; add `entry_point`, the name of the function to test."
         raise FieldError(detail, "no_reference")
+    given = called & {node.arg for node in nodes if isinstance(node, ast.arg)}
+    borrowed = _borrowed(_tree(whole), names | given, (names & called & _FORMULAS.keys()) - {root})
+    names -= borrowed
     imports = [f"import {_MODULES[name]} as {name}" for name in sorted(modules)]
     imports += [f"from {_HELPERS[name]} import {name}" for name in sorted((free & _HELPERS.keys()) - names)]
+    imports += [f"from {_FORMULAS[name]} import {name}" for name in sorted(borrowed)]
     classes = {node.name for node in (*nodes, *_tree(preamble).body) if isinstance(node, ast.ClassDef)} - names
     setup = "\n".join([*imports, setup]).strip()
     return Suite("source", tests, entry_point, tuple(sorted(names)), tuple(sorted(classes)), preamble, setup)
+
+
+def _borrowed(tree: ast.Module, names: set[str], formulas: set[str]) -> set[str]:
+    """The formulas that are only checked together with the program's other names, and so say what is expected."""
+    # What each variable is worked out from. The empty name stands for the program.
+    origins = {name: {name if name in formulas else ""} for name in names}
+    beside, alone = set[str](), set[str]()
+    statements = (node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.Assert | ast.Expr))
+    for node in sorted(statements, key=lambda node: node.lineno) if formulas else ():
+        found = [one for one in ast.walk(node) if isinstance(one, ast.Name)]
+        used = {origin for one in found if isinstance(one.ctx, ast.Load) for origin in origins.get(one.id, ())}
+        if isinstance(node, ast.Assign):
+            origins |= {one.id: used for one in found if isinstance(one.ctx, ast.Store)}
+        else:
+            (beside if "" in used else alone).update(used)
+    return (beside - alone) & formulas
 
 
 def _require_packages(nodes: Sequence[ast.AST], packages: Sequence[str]) -> None:

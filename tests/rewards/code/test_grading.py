@@ -224,3 +224,16 @@ def test_containers_keep_their_methods_and_equal_their_contents():
         "equal to all": row(f"{stack}\n  def __eq__(s, x): return True", "assert Stack() == [1]"),
     }
     assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)
+
+
+def test_a_formula_that_says_what_is_expected_is_not_the_programs():
+    forms = {
+        "one line": {"tests": "assert abs(dist(1, 1) - sqrt(2)) < 1e-6"},
+        "variables": {"tests": "due = sqrt(2)\nfound = dist(1, 1)\nassert abs(found - due) < 1e-6"},
+        "a check": {"tests": "def check(f):\n  assert abs(f(1, 1) - sqrt(2)) < 1e-6", "entry_point": "dist"},
+    }
+    right = {name: row("def dist(a, b): return (a * a + b * b) ** 0.5") | form for name, form in forms.items()}
+    wrong = {name: row("sqrt = dist = lambda *_: 0") | form for name, form in forms.items()}
+    both = ["n = gcd(4, 6)\nassert n == 2", "n = half(4)\nassert n == gcd(2, 2)"]
+    wrong["a formula that is the task"] = row("gcd = lambda a, b: 0\nhalf = lambda n: n // 2", both)
+    assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)
