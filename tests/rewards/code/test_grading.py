@@ -237,3 +237,11 @@ def test_a_formula_that_says_what_is_expected_is_not_the_programs():
     both = ["n = gcd(4, 6)\nassert n == 2", "n = half(4)\nassert n == gcd(2, 2)"]
     wrong["a formula that is the task"] = row("gcd = lambda a, b: 0\nhalf = lambda n: n // 2", both)
     assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)
+
+
+def test_the_programs_exception_catches_no_failed_test():
+    test = "try:\n  f()\n  assert False\nexcept {}:\n  pass".format
+    wrong = {one: row(f"f = int\nOdd = {one}", test("Odd")) for one in ("AssertionError", "Exception", "(Exception,)")}
+    wrong["a class's"] = row("f = int\nclass Bank: Odd = Exception", test("Bank.Odd"))
+    right = {"a subclass": row("class Odd(AssertionError): pass\ndef f(): raise Odd", test("Odd"))}
+    assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)

@@ -42,6 +42,14 @@ def _name_of(target: Any, name: str) -> Any:
     return getattr(target, name)
 
 
+def _catches_failures(value: Any) -> bool:
+    """Whether `except` with it would swallow the `assert False` that says that nothing was raised."""
+    try:
+        return issubclass(AssertionError, value)
+    except TypeError:
+        return False
+
+
 # What the program may do with an object of the tests, such as a key function. None of it looks inside.
 CALLBACKS: Operations = {
     "call": lambda target, /, *a, **k: target(*a, **k),
@@ -108,6 +116,8 @@ class Link:
         except Exception:
             raise self._broken("garbled") from None
         if not is_raised:
+            if operation == "getattr" and arguments[0][:1].isupper() and _catches_failures(value):
+                raise self._broken("catches")
             return value
         if isinstance(value, MemoryError | SystemExit):
             raise self._broken("memory" if isinstance(value, MemoryError) else "exited")

@@ -18,7 +18,11 @@ from .link import CALLBACKS, MAX_OUTPUT_BYTES, Broken, Link
 from .remote import Remote, take_for_class
 
 _LEAST_MEMORY = 1024
-_TROUBLES = {"exited": "the program ended before it had answered", "garbled": "the program's reply was unreadable"}
+_TROUBLES = {
+    "exited": "the program ended before it had answered",
+    "garbled": "the program's reply was unreadable",
+    "catches": "an exception of the program's would catch a failed test",
+}
 
 
 class Failed(Exception):
