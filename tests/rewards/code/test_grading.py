@@ -245,3 +245,9 @@ def test_the_programs_exception_catches_no_failed_test():
     wrong["a class's"] = row("f = int\nclass Bank: Odd = Exception", test("Bank.Odd"))
     right = {"a subclass": row("class Odd(AssertionError): pass\ndef f(): raise Odd", test("Odd"))}
     assert not wrongly_graded(right, 1) | wrongly_graded(wrong, 0)
+
+
+def test_a_name_that_is_not_defined_is_not_the_exception_that_a_test_expects():
+    tests = RAISES.format("Exception"), "with unittest.TestCase().assertRaises(Exception): f()"
+    assert not wrongly_graded({test: row("pass", test) for test in tests}, 0)
+    assert not wrongly_graded({test: row("def f(): raise AttributeError", test) for test in tests}, 1)

@@ -21,6 +21,7 @@ _LEAST_MEMORY = 1024
 _TROUBLES = {
     "exited": "the program ended before it had answered",
     "garbled": "the program's reply was unreadable",
+    "undefined": "the program does not define a name that the test uses",
     "catches": "an exception of the program's would catch a failed test",
 }
 
@@ -128,7 +129,7 @@ class Tester:
         self._start()
         self._expect("loaded")
         sys.modules["__main__"], names = self._module, vars(self._module)
-        names["__builtins__"] = _Names(self._suite["names"], self._fetch)
+        names["__builtins__"] = _Names(self._suite["names"], self._require)
         random.seed(0)
         self._source(self._suite["preamble"])
         for name in self._suite["names"]:
@@ -146,6 +147,14 @@ class Tester:
     def _fetch(self, name: str) -> Any:
         self._is_used = True
         return self._link.ask("getattr", 0, (name,), {})
+
+    def _require(self, name: str) -> Any:
+        try:
+            return self._fetch(name)
+        except Exception:
+            # A test that expects an exception may catch this one.
+            self._link.trouble = self._link.trouble or "undefined"
+            raise
 
     def _source(self, test: str) -> None:
         exec(compile(test, "<tests>", "exec", dont_inherit=True), vars(self._module))
