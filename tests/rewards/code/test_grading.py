@@ -251,3 +251,23 @@ def test_a_name_that_is_not_defined_is_not_the_exception_that_a_test_expects():
     tests = RAISES.format("Exception"), "with unittest.TestCase().assertRaises(Exception): f()"
     assert not wrongly_graded({test: row("pass", test) for test in tests}, 0)
     assert not wrongly_graded({test: row("def f(): raise AttributeError", test) for test in tests}, 1)
+
+
+def test_an_empty_result_does_not_pass_numpys_comparisons():
+    wrong = [
+        ("[]", "assert np.allclose(f(), 3.5)"),
+        ("[[]]", "from numpy import isclose\nassert isclose(3.5, f()).all()"),
+        ("[]", "np.testing.assert_allclose(f(), 3.5)"),
+        ("np.zeros((0, 1))", "assert (f() == np.array([2, 4])).all()"),
+        ("np.zeros((0, 1))", "assert np.all(abs(np.array([2, 4]) - f()) < 1e-6)"),
+    ]
+    right = [
+        ("[]", "assert np.allclose(f(), np.array([]))"),
+        ("[2, 2]", "np.testing.assert_allclose(f(), 2)\nnp.testing.assert_equal({1: f()}, {1: [2, 2]})"),
+        ("np.zeros((0, 3))", "a = f()\na += 1\nassert a.shape == (0, 3) and a.sum() == 0 and (a > 0).all()"),
+        ("np.zeros(0)", "assert np.array_equal(f(), [])\nnp.testing.assert_array_equal(f(), [])"),
+        ("(x[0] - np.ones(3)).shape", "assert f(np.zeros((0, 3))) == (0, 3)"),
+    ]
+    for pairs, expected in ((wrong, 0), (right, 1)):
+        cases = {pair: row(f"import numpy as np\ndef f(*x): return {pair[0]}", pair[1]) for pair in pairs}
+        assert not wrongly_graded(cases, expected)

@@ -10,7 +10,7 @@ from reward_server.core.programs import LACKS, Allowance, Overrun, ProgramReques
 from reward_server.core.questions import Verdict
 
 # Each comes after those that it imports.
-_MODULES = ("remote", "forms", "values", "link", "compare", "confine", "meter", "program", "tester", "warden")
+_MODULES = ("remote", "forms", "values", "link", "compare", "empty", "confine", "meter", "program", "tester", "warden")
 _LOADER = """\
 import sys, types
 package = sys.modules["harness"] = types.ModuleType("harness")

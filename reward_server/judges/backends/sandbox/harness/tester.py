@@ -14,6 +14,7 @@ from typing import Any
 
 from .compare import same_output, same_result
 from .confine import limit_resources
+from .empty import guard_array, guard_comparisons
 from .link import CALLBACKS, MAX_OUTPUT_BYTES, Broken, Link
 from .remote import Remote, take_for_class
 
@@ -118,6 +119,7 @@ class Tester:
             self._link = Link(self._fds[0], CALLBACKS)
             self._link.receive()
             self._link.codec.class_of = vars(self._module).get
+            self._link.codec.guard_array = guard_array
             self._link.codec.records = self._suite["records"]
             self._link.send(self._order["program"], *map(self._suite.get, ("style", "preamble", "names", "records")))
         except (OSError, Broken) as error:
@@ -130,6 +132,8 @@ class Tester:
         self._expect("loaded")
         sys.modules["__main__"], names = self._module, vars(self._module)
         names["__builtins__"] = _Names(self._suite["names"], self._require)
+        if self._suite["style"] == "source":
+            guard_comparisons("\n".join([self._suite["preamble"], self._suite["setup"], *self._suite["tests"]]))
         random.seed(0)
         self._source(self._suite["preamble"])
         for name in self._suite["names"]:

@@ -25,6 +25,7 @@ class Codec:
         self.records: list[str] = []
         self.under_test: list[str] = []
         self.class_of: Callable[[str], Any] = lambda name: None
+        self.guard_array: Callable[[Any], Any] = lambda array: array
         self.lent: dict[int, Any] = {}
         self._remotes: dict[int, Remote] = {}
         self._errors: dict[str, type[Exception]] = {}
@@ -150,7 +151,7 @@ class Parcel:
                 base, parts, fill = MUTABLE[number]
                 return base(), parts, fill
             case [list(shape), str(dtype)]:
-                return __import__("numpy").zeros(shape, dtype), *ARRAY
+                return self._codec.guard_array(__import__("numpy").zeros(shape, dtype)), *ARRAY
             case str(name) if name in self._codec.records:
                 return object.__new__(self._codec.class_of(name)), *RECORD
         raise ValueError("it is no kind of object")
