@@ -109,6 +109,7 @@ def test_near_misses_fail():
         "more output": printing("1 2", "1"),
         "a long number": printing("10000000000000001", "10000000000000000"),
         "a long number with a point": printing("10000001.0", "10000000"),
+        "a number for a string of digits": printing("11.0", "0011"),
         "too rough": printing("0.333", "0.33333333"),
         "a crash after its output": row(f"{SUM}\n1 / 0", PIPED),
         "a syntax error": row("def add(:"),

@@ -10,7 +10,8 @@ from typing import Any
 from .remote import Remote
 
 _TOLERANCE = 1e-6
-_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+# With a zero in front, such as 0011, it is a string of digits.
+_NUMBER = re.compile(r"[-+]?(?!0\d)(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
 
 
 def same_output(given: str, expected: str) -> bool:
