@@ -16,6 +16,7 @@ from reward_server.core.rows import Row
 from reward_server.core.types import COLUMNS, TOO_LONG, Rollout
 from reward_server.rewards.checks.base import CheckProfile, CheckReward, Mebibytes, kept
 from reward_server.rewards.code.fences import fenced_blocks
+from reward_server.rewards.code.sources import PACKAGES
 from reward_server.rewards.code.suites import MAX_TESTS, read_suite
 
 NO_PROGRAM = "no_program"
@@ -47,6 +48,9 @@ class CodeProfile(CheckProfile):
             raise ValueError("`time_limit` is above `total_time_limit`, which is for all tests together; raise that")
         if self.partial_credit and self.binary_scoring:
             raise ValueError("`partial_credit` and `binary_scoring` contradict each other; remove one")
+        if other := min(set(self.packages) - set(PACKAGES), default=""):
+            why = "as other packages' objects cannot pass between the tests and the program"
+            raise ValueError(f"`packages` may name only {', '.join(PACKAGES)}, {why}; remove {other}")
         return self
 
     @property

@@ -33,6 +33,10 @@ _FORMULAS = {
     **dict.fromkeys(("permutations", "combinations"), "itertools"),
 }
 _KNOWN = {*vars(builtins), *_HELPERS, "exit", "quit"}
+# Tests get plain values and arrays from these. Another package's objects could not pass between the two processes.
+PACKAGES = ("dateutil", "pytest", "scipy", "yaml")
+# As free names, these are packages that the tests rely on the program to have imported.
+_FOREIGN = {name: name for name in (*PACKAGES, "pandas", "sympy", "torch")} | {"pd": "pandas", "nx": "networkx"}
 _MODULES = {name: name for name in (*sys.stdlib_module_names, "numpy")} | {"np": "numpy"}
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom)
@@ -74,10 +78,11 @@ def _suite(stated: Sequence[str], setup: str, entry_point: str, prompt: str, pac
         raise FieldError("The tests check nothing; add `assert` statements that call the program.", "no_reference")
     nodes = [node for source in (setup, *tests) for node in ast.walk(_tree(source))]
     preamble = "\n".join([*_holders(nodes), _preamble(prompt, root) if root else ""]).strip()
-    _require_packages([*nodes, *ast.walk(_tree(preamble))], packages)
     free = _free_names(f"{preamble}\n{whole}")
     called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
-    modules = (free & _MODULES.keys()) - called - {root}
+    importable = _MODULES | _FOREIGN
+    modules = (free & importable.keys()) - called - {root}
+    _require_packages(_imported([*nodes, *ast.walk(_tree(preamble))]) | {importable[one] for one in modules}, packages)
     names = (free - _KNOWN - modules) | ({root} & {node.id for node in nodes if isinstance(node, ast.Name)})
     if not names and len(called & free) == 1:
         # The task is to write a function that has a built-in's name.
@@ -88,7 +93,7 @@ def _suite(stated: Sequence[str], setup: str, entry_point: str, prompt: str, pac
     given = called & {node.arg for node in nodes if isinstance(node, ast.arg)}
     borrowed = _borrowed(_tree(whole), names | given, (names & called & _FORMULAS.keys()) - {root})
     names -= borrowed
-    imports = [f"import {_MODULES[name]} as {name}" for name in sorted(modules)]
+    imports = [f"import {importable[name]} as {name}" for name in sorted(modules)]
     imports += [f"from {_HELPERS[name]} import {name}" for name in sorted((free & _HELPERS.keys()) - names)]
     imports += [f"from {_FORMULAS[name]} import {name}" for name in sorted(borrowed)]
     classes = {node.name for node in (*nodes, *_tree(preamble).body) if isinstance(node, ast.ClassDef)} - names
@@ -112,15 +117,19 @@ def _borrowed(tree: ast.Module, names: set[str], formulas: set[str]) -> set[str]
     return (beside - alone) & formulas
 
 
-def _require_packages(nodes: Sequence[ast.AST], packages: Sequence[str]) -> None:
-    """Known before any program runs, or only those that got as far as the import would lose by it."""
+def _imported(nodes: Sequence[ast.AST]) -> set[str]:
     optional = {one for node in nodes if isinstance(node, ast.Try) for one in node.body}
     imports = [node for node in nodes if node not in optional]
     names = [one.name for node in imports if isinstance(node, ast.Import) for one in node.names]
     names += [node.module for node in imports if isinstance(node, ast.ImportFrom) and node.module]
-    if lacking := {name.partition(".")[0] for name in names} - {*_MODULES.values(), *packages}:
-        fix = "Test without it, or use a SandboxFusion server that has it and name it in the profile's `packages`."
-        raise FieldError(f"{LACKS}{min(lacking)[:60]}. {fix}")
+    return {name.partition(".")[0] for name in names}
+
+
+def _require_packages(needed: set[str], packages: Sequence[str]) -> None:
+    """Known before any program runs, or only those that got as far as the import would lose by it."""
+    if lacking := min(needed - {*_MODULES.values(), *packages}, default=""):
+        other = ", or use a SandboxFusion server that has it and name it in the profile's `packages`"
+        raise FieldError(f"{LACKS}{lacking[:60]}. Test without it{other * (lacking in PACKAGES)}.")
 
 
 def _tree(source: str) -> ast.Module:

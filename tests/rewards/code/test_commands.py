@@ -70,9 +70,14 @@ async def test_programs_go_on_when_the_budget_for_judges_is_spent(judge):
 
 
 @pytest.mark.parametrize(
-    ("keys", "fix"), [("time_limit = 61", "raise that"), ("partial_credit = true\nbinary_scoring = true", "remove one")]
+    ("keys", "fix"),
+    [
+        ("time_limit = 61", "raise that"),
+        ("partial_credit = true\nbinary_scoring = true", "remove one"),
+        ('packages = ["scipy", "pandas"]', "remove pandas"),
+    ],
 )
-def test_keys_that_contradict_each_other_are_refused(keys, fix, tmp_path):
+def test_keys_that_cannot_work_are_refused(keys, fix, tmp_path):
     (tmp_path / "own.toml").write_text(f'check = "code"\n{keys}')
     with pytest.raises(UserError, match=fix):
         load(None, [str(tmp_path / "own.toml")], environment={})

@@ -97,6 +97,8 @@ def test_a_row_that_cannot_be_used_says_what_to_add():
         (HUMAN_EVAL["test"], "Add `entry_point`"),
         ("def verify():\n    assert add(1, 2) == 3", "add the line that calls them"),
         ("import pandas\nassert add(1, 2) == 3", "the sandbox lacks: pandas"),
+        ("assert add(pd.Series([1]), 2).equals(pd.Series([3]))", "the sandbox lacks: pandas"),
+        ("assert add(1, 2) == pytest.approx(3)", "name it in the profile's `packages`"),
         ("def test_a(tmp_path):\n    assert add(1, 2) == 3", "test_a takes fixtures"),
         ("class TestA:\n  async def test_a(self):\n    assert add(1, 2) == 4\nassert add(1, 1)", "test_a is async"),
         ("async def test_a():\n    assert add(1, 2) == 4\nassert add(1, 1)", "test_a is async"),
@@ -122,10 +124,9 @@ def test_a_row_that_cannot_be_used_says_what_to_add():
 
 def test_doctor_finds_tests_that_cannot_run_in_rows_with_no_solution(command, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [{"tests": ASSERTS}, {"tests": ["import pandas", *ASSERTS]}])
-    (tmp_path / "own.toml").write_text('extends = "code"\npackages = ["pandas"]')
-    done = command("doctor", rows, "--profile", tmp_path / "own.toml", "--json")
+    done = command("doctor", rows, "--profile", "code", "--json")
     (source,) = done.json()["sources"]
-    assert done.status == source["failed"] == 1 and "lacks: pandas" in source["problems"][0]["first"]
+    assert done.status == source["unusable"] == 1 and "lacks: pandas" in source["problems"][0]["first"]
 
 
 def test_a_missing_package_makes_a_row_invalid_whatever_the_answer():
