@@ -234,6 +234,11 @@ class Profile(Options):
         return self.api is Api.SANDBOX
 
     @property
+    def needs_packages(self) -> bool:
+        """Whether the programs that it runs need more than the sandbox always has."""
+        return False
+
+    @property
     def blocks(self) -> tuple[str, ...]:
         """The tags of the blocks that it wants a response to be made of."""
         return ()

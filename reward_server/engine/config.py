@@ -76,6 +76,13 @@ class Config:
         """A profile per task: from `--profile`, or else the default."""
         return self.selection().by_task()
 
+    def require_packages(self, profiles: Iterable[Profile]) -> None:
+        """Raises UserError if one of these needs packages under bubblewrap, which has none."""
+        for whole in () if self.settings.reward_sandbox_url else profiles:
+            if any(part.needs_packages for part in whole.with_parts()):
+                fix = "Remove that key, or set REWARD_SANDBOX_URL to a SandboxFusion server that has them."
+                raise UserError(f"The profile {whole.name} names `packages`, which bubblewrap lacks. {fix}")
+
     def judge_of(self, profile: Profile) -> str:
         """The name of the judge that a profile's questions go to. A sole judge takes those of its own API."""
         if profile.api is Api.SANDBOX:

@@ -94,6 +94,7 @@ class Runtime:
         profiles += config.catalog.own if self.router.services.serving else []
         await self.shared.checking.require_loadable(checks_of(profiles), config.catalog.code)
         if runs_programs(profiles):
+            config.require_packages(profiles)
             await self.router.open_sandbox(config.sandbox)
 
     async def reload(self) -> Reloaded:

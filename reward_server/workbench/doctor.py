@@ -65,7 +65,7 @@ async def diagnose(config: Config, path: Path | None, test_alert: bool) -> dict[
         Diagnosis("settings", "ok", f"Profiles: {', '.join(f'{one.name} ({one.about})' for one in in_use)}."),
         *(judges or [Diagnosis("judge", "skipped", "No profile in use needs one.")]),
         *await _checks(config),
-        *([await _sandbox(config)] if runs_programs([*in_use, *lanes, *config.catalog.own]) else []),
+        *await _sandbox(config, [*in_use, *lanes, *config.catalog.own]),
         *await _store(config.settings),
         _journal(config.settings),
         *[found async for found in _alerts(config.settings, test_alert)],
@@ -105,14 +105,17 @@ async def _checks(config: Config) -> list[Diagnosis]:
     return found
 
 
-async def _sandbox(config: Config) -> Diagnosis:
+async def _sandbox(config: Config, profiles: list[Profile]) -> list[Diagnosis]:
+    if not runs_programs(profiles):
+        return []
     try:
+        config.require_packages(profiles)
         async with judging(config.with_settings(redis_url=None, reward_cache_file=None), False) as runtime:
             await runtime.router.open_sandbox(config.sandbox)
             state, detail = await _probe(runtime, config.sandbox.name)
     except UserError as error:
-        return Diagnosis("sandbox", "failed", str(error))
-    return Diagnosis("sandbox", state, f"{config.sandbox.model}: {detail}")
+        return [Diagnosis("sandbox", "failed", str(error))]
+    return [Diagnosis("sandbox", state, f"{config.sandbox.model}: {detail}")]
 
 
 async def _judge(config: Config, name: str, in_use: list[Profile]) -> list[Diagnosis]:

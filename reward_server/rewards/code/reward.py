@@ -60,6 +60,10 @@ class CodeProfile(CheckProfile):
     def score_range(self, rollout: Rollout | None = None) -> Range:
         return Range(lowest_above_zero=1 / MAX_TESTS if self.partial_credit else 1.0)
 
+    @property
+    def needs_packages(self) -> bool:
+        return bool(self.packages)
+
 
 CodeCase = PreparedRollout[CodeProfile, Answer]
 

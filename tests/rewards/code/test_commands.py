@@ -92,3 +92,23 @@ def test_large_tests_are_stored_once_and_still_replay(judge, tmp_path, command):
     assert command("replay", tmp_path, "--json").json().items() >= {"n": 8, "changed": 0}.items()
     max(tmp_path.rglob("*.txt"), key=lambda path: path.stat().st_size).unlink()
     assert "Copy the whole folder" in command("replay", tmp_path).err
+
+
+WITH_PACKAGES = '[[parts]]\nname = "tests"\ncheck = "code"\npackages = ["scipy"]\nweight = 1'
+
+
+@pytest.mark.anyio
+async def test_packages_under_bubblewrap_are_refused_at_a_reload_and_at_the_start(judge, tmp_path):
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        (tmp_path / "own.toml").write_text(WITH_PACKAGES)
+        with pytest.raises(UserError, match="REWARD_SANDBOX_URL"):
+            await score.runtime.reload()
+    with pytest.raises(UserError, match="own names `packages`"):
+        async with scorer(judge, REWARD_PROFILES_DIR=tmp_path):
+            pass
+
+
+def test_doctor_refuses_packages_under_bubblewrap(command, tmp_path):
+    (tmp_path / "own.toml").write_text(WITH_PACKAGES)
+    done = command("doctor", "--profile", tmp_path / "own.toml", "--json")
+    assert done.status == 1 and {one["name"]: one["state"] for one in done.json()["checks"]}["sandbox"] == "failed"
