@@ -82,7 +82,8 @@ def _suite(stated: Sequence[str], setup: str, entry_point: str, prompt: str, pac
     called = {node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
     importable = _MODULES | _FOREIGN
     modules = (free & importable.keys()) - called - {root}
-    _require_packages(_imported([*nodes, *ast.walk(_tree(preamble))]) | {importable[one] for one in modules}, packages)
+    needed = _imported([*nodes, *ast.walk(_tree(preamble))]) | {importable[name] for name in modules}
+    _require_packages(needed, packages)
     names = (free - _KNOWN - modules) | ({root} & {node.id for node in nodes if isinstance(node, ast.Name)})
     if not names and len(called & free) == 1:
         # The task is to write a function that has a built-in's name.
@@ -96,6 +97,8 @@ def _suite(stated: Sequence[str], setup: str, entry_point: str, prompt: str, pac
     imports = [f"import {importable[name]} as {name}" for name in sorted(modules)]
     imports += [f"from {_HELPERS[name]} import {name}" for name in sorted((free & _HELPERS.keys()) - names)]
     imports += [f"from {_FORMULAS[name]} import {name}" for name in sorted(borrowed)]
+    # The harness looks for these lines before it loads the program.
+    imports += [f"__import__({name!r})" for name in sorted(needed & {*packages})]
     classes = {node.name for node in (*nodes, *_tree(preamble).body) if isinstance(node, ast.ClassDef)} - names
     setup = "\n".join([*imports, setup]).strip()
     return Suite("source", tests, entry_point, tuple(sorted(names)), tuple(sorted(classes)), preamble, setup)

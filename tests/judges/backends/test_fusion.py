@@ -77,3 +77,13 @@ async def test_it_has_an_outage_of_its_own(fusion, judge, monkeypatch):
         waiting = asyncio.create_task(score(row(ADD), profile="code", on_outage="wait"))
         fusion.script = lambda body: None
         assert outcomes(await waiting) == [("scored", 1)]
+
+
+def test_a_package_that_the_server_lacks_makes_a_row_invalid_for_a_right_program_too(fusion):
+    tests = "from pytest import approx\nassert add(0.1, 0.2) == approx(0.3)"
+    rows = row(f"import pytest\n{ADD}", tests), row("add = max", tests)
+    options = {"keys": 'packages = ["pytest"]', "REWARD_SANDBOX_URL": fusion.url}
+    assert outcomes(run(*rows, **options)) == [("scored", 1), ("scored", 0)]
+    bare = "import sys\nsys.path = [path for path in sys.path if 'site-packages' not in path]\n"
+    fusion.script = lambda body: body.update(code=bare + body["code"])
+    assert outcomes(run(*rows, **options)) == [("invalid", 0)] * 2

@@ -3,9 +3,11 @@
 import builtins
 import contextlib
 import functools
+import importlib.util
 import json
 import os
 import random
+import re
 import socket
 import sys
 from collections.abc import Callable
@@ -128,6 +130,10 @@ class Tester:
             raise Stopped({"stopped": why}) from None
 
     def _load(self) -> None:
+        # Or a right program, which imports it too, would fail where a wrong one makes the row invalid.
+        for name in re.findall(r"^__import__\('(\w+)'\)$", self._suite["setup"], re.MULTILINE):
+            if not importlib.util.find_spec(name):
+                raise Stopped({"lacks": name})
         self._start()
         self._expect("loaded")
         sys.modules["__main__"], names = self._module, vars(self._module)
