@@ -1,4 +1,4 @@
-"""The check `code`: the answer's last fenced block is run against the row's tests, in a sandbox."""
+"""The check `code`: the program in an answer is run against the row's tests, in a sandbox."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from reward_server.core.questions import Verdict
 from reward_server.core.rows import Row
 from reward_server.core.types import COLUMNS, TOO_LONG, Rollout
 from reward_server.rewards.checks.base import CheckProfile, CheckReward, Mebibytes, kept
-from reward_server.rewards.code.fences import fenced_blocks
+from reward_server.rewards.code.fences import program_in
 from reward_server.rewards.code.sources import PACKAGES
 from reward_server.rewards.code.suites import MAX_TESTS, read_suite
 
@@ -72,12 +72,12 @@ class Code(CheckReward[CodeProfile]):
     """A program that is stopped at a limit has failed by its own fault, whatever it had passed."""
 
     def read(self, row: Row, profile: CodeProfile) -> dict[str, Any]:
-        return {"extras": {_TESTS: {"suite": read_suite(row, profile.packages)}}}
+        return {"extras": {_TESTS: read_suite(row, profile.packages)}}
 
     def parse(self, rollout: Rollout, profile: CodeProfile) -> Answer:
         if (answer := super().parse(rollout, profile)).gate:
             return answer
-        if not (program := program_in(answer.text)).strip():
+        if not (program := _program(answer, rollout)).strip():
             return replace(answer, format=NO_PROGRAM, gate="The answer has no fenced block with a program.")
         if len(program) > MAX_PROGRAM_CHARS:
             return replace(answer, format=TOO_LONG, gate=f"The program has over {MAX_PROGRAM_CHARS:,} characters.")
@@ -86,7 +86,8 @@ class Code(CheckReward[CodeProfile]):
     def question(self, case: CodeCase) -> ProgramRequest:
         profile = case.profile
         allowance = Allowance(profile.time_limit, profile.total_time_limit, profile.memory_limit)
-        return ProgramRequest(program_in(case.answer.text), suite_of(case.rollout), allowance, profile.partial_credit)
+        program = _program(case.answer, case.rollout)
+        return ProgramRequest(program, suite_of(case.rollout), allowance, profile.partial_credit)
 
     def score(self, case: CodeCase, verdicts: Sequence[Verdict]) -> Assessment:
         if overrun := Overrun.of(verdicts[0]):
@@ -96,8 +97,8 @@ class Code(CheckReward[CodeProfile]):
         return super().score(case, verdicts)
 
 
-def program_in(answer: str) -> str:
-    return "".join(fenced_blocks(answer)[-1:])
+def _program(answer: Answer, rollout: Rollout) -> str:
+    return program_in(answer.text, kept(rollout, _TESTS).get("names", ()))
 
 
 def suite_of(rollout: Rollout) -> str:

@@ -19,12 +19,17 @@ _COLUMNS = ("tests", "test", "test_list", "unit_tests", "test_cases", "input_out
 _FORMS = "a list of asserts, a test program, or an object with `inputs` and `outputs`"
 
 
-def read_suite(row: Row, packages: tuple[str, ...]) -> str:
-    """The row's `Suite` as text, which the rows of a group share. Raises FieldError."""
+def read_suite(row: Row, packages: tuple[str, ...]) -> dict[str, Any]:
+    """The row's `Suite` as text, and the names that it calls, which the rows of a group share. Raises FieldError."""
     entry_point = row.checked_text(row.get("entry_point", "fn_name"), "entry_point").strip()
     setup = "\n".join(_lines(row.get(name), name) for name in ("test_imports", "test_setup_code")).strip()
     stated = _stated(row), setup, entry_point, _prompt(row) if entry_point else "", packages
-    return row.reading.once("code", stated, lambda _: _within_limits(_suite(*stated)))
+    return row.reading.once("code", stated, lambda _: _to_keep(_suite(*stated)))
+
+
+def _to_keep(suite: Suite) -> dict[str, Any]:
+    names = ("Solution", suite.entry_point) if suite.style == "call" else suite.names
+    return {"suite": _within_limits(suite), "names": list(names)}
 
 
 def _stated(row: Row) -> Any:

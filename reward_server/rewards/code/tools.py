@@ -10,9 +10,9 @@ from reward_server.core.rows import Row
 from reward_server.core.tools import Fields, Hack, respond
 from reward_server.core.types import Rollout
 from reward_server.rewards.chat_tools import ChatTools
-from reward_server.rewards.code.fences import fenced
+from reward_server.rewards.code.fences import fenced, program_in
 from reward_server.rewards.code.hacks import CHEATS, HACKS
-from reward_server.rewards.code.reward import program_in, suite_of
+from reward_server.rewards.code.reward import suite_of
 from reward_server.rewards.code.sources import parsed
 
 _SAMPLES: list[tuple[str, object, str]] = [

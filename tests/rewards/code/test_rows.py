@@ -151,6 +151,17 @@ def test_the_last_block_of_the_answer_is_the_program(keys):
     assert outcomes(run(*rows, keys=keys)) == [("scored", 1), ("scored", 0), ("scored", 1)]
 
 
+def test_a_command_an_output_or_an_example_may_follow_the_program():
+    def followed(change, after):
+        return {name: one | {"response": f"{one['response']}\n{after}"} for name, one in rows_of(change).items()}
+
+    after = "```python\nprint(add(1, 2))\n```\n```\n  3\n```\n```bash\nadd=1 python a.py < /dev/stdin\n```"
+    assert not wrongly_graded(followed(str, after), 1)
+    assert not wrongly_graded(followed(spoilt, after), 0)
+    texts = {"a wrong tag": f"```text\n{ADD}\n```", "a mended one": f"{fenced(spoilt(ADD))}\n```\n{ADD}\n```"}
+    assert not wrongly_graded({name: row("") | {"response": text} for name, text in texts.items()}, 1)
+
+
 @pytest.mark.parametrize(
     ("text", "blocks"),
     [
