@@ -563,3 +563,20 @@ def test_numbers_options_and_the_right_answers_own_form_may_be_in_the_question(q
 def test_a_question_with_no_formula_leaves_the_checks_digest_as_journals_have_it():
     check = check_of("Ann has 3 pens and $4.50. How many pens?", "3", "3")
     assert check.digest == digest(["SameValue", box(3), ("3",)])
+
+
+@pytest.mark.parametrize(
+    ("later", "right"),
+    [
+        ("Note: if we allowed zero, the answer would be 421.", "420"),
+        ("**Note:** If zero counts, the answer is 421.", "420"),
+        ("The answer would be 421 if zero counted.", "420"),
+        ("Had zero counted, the answer would be 421. Without one, the answer would be 419.", "420"),
+        ("Wait, if I count again, the answer would be 421.", "421"),
+        ("See if zero counts. It does, so the answer would be 421.", "421"),
+    ],
+)
+def test_an_aside_does_not_replace_the_answer_and_a_correction_does(later, right):
+    for first in (box(420), "Answer: 420"):
+        assert [one for one in ("420", "421") if reward(one, f"{first}\n\n{later}")] == [right]
+    assert reward("7", "If n is odd, the answer would be 5. If n is even, as here, the answer would be 7.") == 1

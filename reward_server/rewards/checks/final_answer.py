@@ -67,6 +67,7 @@ _LAST_TAG = re.compile(r".*(<answer>)", re.IGNORECASE | re.DOTALL)
 _TAG_END = re.compile("</answer>", re.IGNORECASE)
 _MOST_MARKS = 32
 _LONGEST_GAP_CHARS = 80
+_CLAUSE_CHARS = 200
 _SENTENCE_WORDS = 4
 _LONGEST_CHARS = 4000
 
@@ -111,6 +112,9 @@ _DENIED = re.compile(r"(?:\bnot|\bisn't|\banswer cannot be|不是)(?:[\s$*]|\\[(
 _OPTION = re.compile(r"(?:\\text\w{0,2}\{)?\(?([A-J])\)?\}?")
 _EMPTY_MARK = re.compile(r"\\boxed\{\s*+\}|<answer>\s*+</answer>", re.IGNORECASE)
 _SUPPOSED = re.compile(r"(?:\b(?:if|whether|suppose|assume|assuming)(?: that)? |(?:如果|假设|若))\Z", re.IGNORECASE)
+_CONDITION = re.compile(r"\b(?:if|had|were|unless|without|otherwise|suppose)\b", re.IGNORECASE)
+_NOTE = re.compile(r"[\s*_(>]*+(?:note|remark|aside)[*_]*+:", re.IGNORECASE)
+_CORRECTION = re.compile(r"\b(?:wait|actually|correction|mistake)\b", re.IGNORECASE)
 _REMARK = re.compile(
     r"(?:(?:in)?correct|right|wrong|verified|confirmed|consistent|reasonable|(?:in)?valid|unique|not|that|given|as|in|to"
     r"|also|always|asked|expected|required|supposed|rounded|expressed|based)\b|正确|对的|合理|唯一|否(?=\w)|什么|多少"
@@ -148,12 +152,24 @@ def _last_mark(text: str, found: FinalAnswer | None) -> FinalAnswer | None:
     boxes = [_with_sign(text, box) for box in _boxes(text, openings)]
     if boxes:
         found = _in_one_sentence(text, boxes)
+    is_firm = bool(found)
     for match in matches:
         if (mark := _mark_of(match)) == Mark.BOX or (boxes and match.start() < boxes[-1].end):
             continue
-        if not _SUPPOSED.search(text, max(0, match.start() - 20), match.start()):
-            found = _after(found, mark, _rest_of_sentence(text, match.end())) or found
+        before = _SENTENCE_BREAK.split(text[max(0, match.start() - _CLAUSE_CHARS) : match.start()] + "X")[-1][:-1]
+        sentence = _rest_of_sentence(text, match.end())
+        is_aside = mark == Mark.PHRASE and _is_aside(before, match[0], sentence.held)
+        if _SUPPOSED.search(before) or (is_aside and is_firm):
+            continue
+        if later := _after(found, mark, sentence):
+            found, is_firm = later, not is_aside and later.mark != Mark.REMARK
     return found
+
+
+def _is_aside(before: str, phrase: str, held: str) -> bool:
+    """Whether it answers another question, as "If 0 counted, the answer would be 5" does."""
+    is_unreal = "would" in phrase or _NOTE.match(before)
+    return bool(is_unreal and _CONDITION.search(f"{before} {held}") and not _CORRECTION.search(before))
 
 
 def _mark_of(match: re.Match[str]) -> Mark:

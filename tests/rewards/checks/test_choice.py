@@ -32,6 +32,7 @@ def paid(response, row=ROW, **keys):
         *("The answer is A.\nNo, the answer is B.", "Answer: B, not C", "The answer is B, since C is wrong"),
         "The correct answer is B. A is wrong because it is red.",
         *("The answer is B.\n\nA: Red\nC: Blue", "The answer is B.\n\nA: Red is too warm.", "Q: Which?\nA: Green"),
+        "Answer: B\nIf it were night, the answer would be C.",
         "So the most complete and accurate answer is (B).",
         "<think>Answer: A</think><answer>B</answer>",
     ],
