@@ -580,3 +580,11 @@ def test_an_aside_does_not_replace_the_answer_and_a_correction_does(later, right
     for first in (box(420), "Answer: 420"):
         assert [one for one in ("420", "421") if reward(one, f"{first}\n\n{later}")] == [right]
     assert reward("7", "If n is odd, the answer would be 5. If n is even, as here, the answer would be 7.") == 1
+
+
+@pytest.mark.parametrize("doubt", ["I don't think", "I do not believe that", "I doubt", "That doesn’t mean"])
+def test_an_answer_that_is_disbelieved_is_not_given(doubt):
+    for said in ("the answer is $420$.", "it is 420.", r"the answer is \boxed{420}."):
+        assert (reward("420", f"{doubt} {said}"), reward("420", f"I have no doubt {said}")) == (0, 1)
+    assert [reward("420", f"{box(420)} {doubt} the answer is {one}.") for one in (420, 421)] == [0, 1]
+    assert reward("421", f"{doubt} the answer is 420. The answer is 421.") == 1

@@ -108,7 +108,11 @@ _BOX_NAME = re.compile(
     r"(?:^|[$,:，\u3400-\u9fff]|\\[(\[]|(?<![\\a-zA-Z])[a-zA-Z]{2,}+ ) *+([a-zA-Z](?:_\{?\w\}?)? ?=)[ $]*+\Z",
     re.MULTILINE,
 )
-_DENIED = re.compile(r"(?:\bnot|\bisn't|\banswer cannot be|不是)(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
+# The words before what the writer does not believe.
+DOUBT = r"(?:(?:\bnot|n['’]t) (?:think|believe|say|mean|true)|\bI doubt)(?: that)? "
+DOUBTED_VALUE = rf"{DOUBT}(?:it['’]s|(?:\w++ ){{1,3}}(?:is|be))"
+_DOUBTED = re.compile(rf"{DOUBT}\Z", re.IGNORECASE)
+_DENIED = re.compile(rf"(?:\bnot|\bisn't|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
 _OPTION = re.compile(r"(?:\\text\w{0,2}\{)?\(?([A-J])\)?\}?")
 _EMPTY_MARK = re.compile(r"\\boxed\{\s*+\}|<answer>\s*+</answer>", re.IGNORECASE)
 _SUPPOSED = re.compile(r"(?:\b(?:if|whether|suppose|assume|assuming)(?: that)? |(?:如果|假设|若))\Z", re.IGNORECASE)
@@ -161,7 +165,11 @@ def _last_mark(text: str, found: FinalAnswer | None) -> FinalAnswer | None:
         is_aside = mark == Mark.PHRASE and _is_aside(before, match[0], sentence.held)
         if _SUPPOSED.search(before) or (is_aside and is_firm):
             continue
-        if later := _after(found, mark, sentence):
+        if _DOUBTED.search(before):
+            # It takes back the same answer, and leaves another standing.
+            is_other = found and not _restates(sentence.held, found)
+            found = found if is_other else FinalAnswer(mark, ())
+        elif later := _after(found, mark, sentence):
             found, is_firm = later, not is_aside and later.mark != Mark.REMARK
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from reward_server.core.calls import blank_calls
-from reward_server.rewards.checks.final_answer import MATHS
+from reward_server.rewards.checks.final_answer import DOUBTED_VALUE, MATHS
 from reward_server.rewards.checks.units import changes_value
 
 _TAIL_CHARS = 2000
@@ -28,7 +28,9 @@ _COUNTER = re.compile(r"(?:\b(?:step|case|part|figure|equation|problem|question|
 _LISTED = re.compile(r"(?<![^\n])[ \t*#]*+\d{1,2}[.)](?= ++\S| *+\Z)")
 _BETWEEN_GUESSES = re.compile(r"[ ,;，、]*+|[\s,]*+and\s++|[^\n=]{0,30}?(?:\bor\b|或)[^\n.]{0,30}|和", re.IGNORECASE)
 _BETWEEN_LINES = re.compile(r"[\s,;.*•-]*+")
-_DENIED = re.compile(r"(?:(?:not|n't|never|than|root of)(?: be| equal| equal to)? |不是|不等于|大于|小于|根号)\Z")
+_DENIED = re.compile(
+    rf"(?:(?:not|n't|never|than|root of)(?: be| equal| equal to)? |{DOUBTED_VALUE} |不是|不等于|大于|小于|根号)\Z"
+)
 _NAME = re.compile(r"\A(?:[^\W\d]++ ?){1,2}=")
 _NEXT_WORDS = re.compile(r"(?: ?(?:[A-Za-z]{2,}+|[\u3400-\u9fff]|%)){0,4}")
 
@@ -55,7 +57,7 @@ def last_value(text: str) -> str:
     first = len(values) - 1
     while first and _are_listed(tail, values[first - 1], values[first]):
         first -= 1
-    if _DENIED.search(before := tail[: values[first].start][-20:]):
+    if _DENIED.search(before := tail[: values[first].start][-60:]):
         return ""
     words = _NEXT_WORDS.match(tail, values[-1].end)
     return (

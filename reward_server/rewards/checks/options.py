@@ -61,7 +61,7 @@ class OptionReader:
         if rest[: len(rest) - len(tail)][1:][-1:] == ("-",) and self._with_text(("-", *tail)):
             # In "B) -1" the dash is a sign.
             tail = ("-", *tail)
-        if label and _folded(tail[:2]) in _REJECTED and not self._with_text(tail):
+        if label and self._rejects(label, tail) and not self._with_text(tail):
             return set()
         if label and not tail and (len(words) > 1 or not words[0].islower()):
             return {label}
@@ -91,6 +91,14 @@ class OptionReader:
         if not self._label_at(words, start) or not set(words[start + 1 : start + 2]) <= _CLOSERS:
             return False
         return is_alone or not words[start].islower() or set(words[start + 1 :]) <= _CLOSERS
+
+    def _rejects(self, label: str, tail: Words) -> bool:
+        """Whether the words after a label call it wrong, with or without its text between."""
+        own, said = _folded(self._words[label]), _folded(tail)
+        said = said[said[:1] == ("(",) :]
+        rest = said[len(own) :] if said[: len(own)] == own else ()
+        rest = rest[_skipped(rest, _CLOSERS) :]
+        return said[:2] in _REJECTED or rest[:2] in _REJECTED or rest[:3] == ("is", "not", "correct")
 
     def _with_text(self, words: Words) -> set[str]:
         """Case decides only between options that differ in nothing else, such as "Aa" and "AA"."""

@@ -50,6 +50,7 @@ def test_a_final_answer_names_one_option(response):
         *(r"\boxed{A, B}", r"\boxed{A} or \boxed{B}", r"\boxed{B} or C", r"C or \boxed{B}"),
         *("The answer is C or the answer is B", "Answer: B or maybe Blue", "Answer: B is wrong"),
         *("Be careful.", "A cell is small.", "Answer: A cell", "The answer is not B.", "Answer: anything but B"),
+        *("I do not think the answer is B.", "B) Green is incorrect, so C.", "Answer: B (Green) is not correct"),
         *("a) First find the mass.\nIt is 3 kg.", "<think>Answer: B</think>", "<think>Answer: B"),
     ],
 )
