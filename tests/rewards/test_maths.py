@@ -588,3 +588,11 @@ def test_an_answer_that_is_disbelieved_is_not_given(doubt):
         assert (reward("420", f"{doubt} {said}"), reward("420", f"I have no doubt {said}")) == (0, 1)
     assert [reward("420", f"{box(420)} {doubt} the answer is {one}.") for one in (420, 421)] == [0, 1]
     assert reward("421", f"{doubt} the answer is 420. The answer is 421.") == 1
+
+
+@pytest.mark.parametrize(
+    "style", [r"\mathbf{%s}", r"\boldsymbol{%s}", r"\color{red}{%s}", r"{\color{red} %s}", r"\color{red}{\bm{%s}}"]
+)
+def test_bold_type_and_colour_change_no_value(style):
+    for answer in (r"\frac{3}{8}", r"2\sqrt{3}", r"198\%", r"\frac{\sqrt{x^{2}+1}}{2}", r"5 \text{ cm}"):
+        assert (reward(answer, box(style % answer)), reward("3", box(style % answer))) == (1, 0), answer

@@ -32,6 +32,10 @@ _FUNCTIONS = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|ln|log|exp|sqrt|pi|infty|ma
 _NUMBER = r"(?:\d++(?:\.\d++)?|\.\d++)"
 _SET_BUILDER = r"\\\{ ?[a-z] ?(?:\\in ?(?:\\mathbb ?\{R\}|R) ?)?(?:\||\\mid|:)"
 _NAMED = r"[a-zA-Z](?:_\{?\w\}?)? ?&? ?="
+_COLOUR = r"\\(?:text)?color\s*+\{\w++\}"
+_STYLE = rf"(?:\\(?:mathbf|boldsymbol|mathit|bm|underline)|{_COLOUR})"
+# Text with braces up to four deep.
+_BRACED = r"(?:[^{}]|\{" * 4 + r"[^{}]*+" + r"\})*+" * 4
 # In this order: what is only a matter of type, then plain spellings of LaTeX, then numbers.
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
@@ -45,7 +49,9 @@ _REWRITES = tuple(
         (r"(?<=\d)(?:\{, ?\}|, ?\\! ?|\\[,; ]\s?)(?=\d{3}(?!\d))", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\\(?:left|right|[bB]igg?[lr]?)(?![a-zA-Z])\.?|\\(?:display|text)style|\\!", ""),
-        (r"\\(?:text)?color\s*+\{\w++\}", ""),
+        # Twice, as one style may be inside another.
+        *[(rf"{_STYLE}\s*+\{{({_BRACED})\}}|\A\{{ ?{_COLOUR}({_BRACED})\}}\Z", r"\1\2")] * 2,
+        (_COLOUR, ""),
         # A system of equations is a list.
         (
             rf"(?:\\\{{ ?)?\\begin\{{(?:cases|array)\}}(?:\{{[lcr]++\}})?(?= ?{_NAMED})(.*?)\\end\{{(?:cases|array)\}}",
@@ -55,7 +61,6 @@ _REWRITES = tuple(
         (r"& ?=", "="),
         (r"\\q?quad\b|(?<!\\)\\[,;: ]|~", " "),
         (r"\\[dtc]frac", r"\\frac"),
-        (r"\\(?:mathbf|boldsymbol|mathit|bm|underline)\s*+\{([^{}]*+)\}", r"\1"),
         (r"\^\s*+(?:\\circ|\{\s*+\\circ\s*+\})|\\degree\b", "°"),
         (r"\\%", "%"),
         (r"\\(le|ge)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
