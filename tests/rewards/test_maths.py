@@ -596,3 +596,9 @@ def test_an_answer_that_is_disbelieved_is_not_given(doubt):
 def test_bold_type_and_colour_change_no_value(style):
     for answer in (r"\frac{3}{8}", r"2\sqrt{3}", r"198\%", r"\frac{\sqrt{x^{2}+1}}{2}", r"5 \text{ cm}"):
         assert (reward(answer, box(style % answer)), reward("3", box(style % answer))) == (1, 0), answer
+
+
+def test_a_sign_that_decorates_an_answer_is_no_part_of_it():
+    for text in ("Answer: 420 ✅", "✅ Answer: 420", "The answer is **420** 🎉", "### ✔️ **Answer: 420 ✔️**"):
+        assert (reward("420", text, Marking.REQUIRED), Exact(text, ("420",)).run()[0]) == (1, 1), text
+    assert (reward("420", "Answer: 420 ❌"), Exact("Answer: ✅", ("✅",)).run()[0]) == (0, 1)

@@ -45,7 +45,9 @@ class FinalAnswer(NamedTuple):
         return ", ".join(self.parts)
 
 
-_LINE_START = r"^[ \t>#*_-]{0,12}+"
+# Signs that only decorate an answer. A cross or a question mark says something of it.
+_CHEERS = "✅✔✓☑🎉🎯👉👍➡⭐✨💡📌🔹😊\ufe0f"
+_LINE_START = rf"^[ \t>#*_{_CHEERS}-]{{0,12}}+"
 _BOLD = r"[*_]{0,3}+"
 _FINAL = r"(?:final|correct|right) "
 _MARKS = (
@@ -327,6 +329,11 @@ def _restates(sentence: str, earlier: FinalAnswer) -> bool:
 
 def _held(text: str) -> tuple[str, ...]:
     """A mark's content without its emphasis."""
-    text = text.strip().removesuffix(".").strip()
-    text = text.removeprefix("**").removesuffix("**").strip()
+    text = _uncheered(text).removesuffix(".").strip()
+    text = _uncheered(text.removeprefix("**").removesuffix("**"))
     return (text,) if text else ()
+
+
+def _uncheered(text: str) -> str:
+    """A sign that stands alone is the answer."""
+    return text.strip().strip(f"{_CHEERS} ") or text.strip()

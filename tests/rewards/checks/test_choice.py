@@ -26,6 +26,7 @@ def paid(response, row=ROW, **keys):
     "response",
     [
         *("B", "b", "(b)", "**B**", "Ｂ", "B) Green", "green.", "Option B", "#### B", "答案：B。", "Answer: [B]"),
+        "✅ Answer: B ✅",
         *("Answer: Green", "The answer is (B) Green.", "The best option is B", "The answer is 12 (B)"),
         *(r"\boxed{\text{Green}}", r"$\boxed{\textbf{(B)}\ \text{Green}}$", "<answer>(B) Green</answer>"),
         *("Grass is green.\nB", "B\n\nBecause grass is green.", "A. Red is wrong\nC. So is blue\nAnswer: B"),
