@@ -1,5 +1,7 @@
 """The check `choice`: the final answer names the right option, and no other."""
 
+import contextlib
+import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +31,8 @@ from reward_server.rewards.checks.final_answer import Mark, final_answer
 from reward_server.rewards.checks.options import OptionReader
 
 _BEST = r"best|closest|most (?:\w{1,20} and )?(?:appropriate|accurate|likely|suitable|fitting|comprehensive)"
+_SURE = r"(?:clearly|obviously|definitely|certainly|most likely|I (?:think|believe)(?: it is| it's)?)"
+_LETTERS = r"[A-Z](?:(?:,? and|,) [A-Z]\b){0,9}+"
 # Marks and hedges that only a question with options has, each rewritten in a form that `final_answer` knows.
 _REWRITTEN = [
     (re.compile(pattern), replacement)
@@ -38,6 +42,8 @@ _REWRITTEN = [
             r"|(?:correct |best )?answer choice)(?=\*{0,2}(?: is\b| ?:))",
             "final answer",
         ),
+        (rf"((?i:answer)(?: is|\*{{0,2}}:\*{{0,2}}) ){_SURE},? (?=[(*$]*+[A-Z]\b)", r"\1"),
+        (rf"(?<=\S) \({_LETTERS} (?:is|are) (?:both |all )?(?:wrong|incorrect)\)", ""),
         (r" or (?:the (?:final |correct )?answer is|[Aa]nswer:) ", " or "),
         (r"(?<=\})((?:\$|\\\))?,? or (?:maybe )?)\(?([A-Z])\b\)?(?! [a-z])", r"\1\\boxed{\2}"),
         (r"\(?\b([A-Z])\)?(,? or (?:\$|\\\()?)(?=\\boxed)", r"\\boxed{\1}\2"),
@@ -46,6 +52,12 @@ _REWRITTEN = [
 _LABELLED = re.compile(r"\**(?:the )?(?:final |correct )?answer(?: is)?\**:?(.+)", re.IGNORECASE)
 _FIRST_LABEL = re.compile(r"(?:^|(?<=<answer>))A:(?=(.{0,80}))", re.MULTILINE)
 _LATER_LABEL = re.compile("^[B-J]:", re.MULTILINE)
+_APPROVED = r"\b([A-Z])[)*]{0,3}+ is (?:also )?(?:correct|the (?:correct|right|best) (?:answer|option|choice))"
+_VERDICT = re.compile(
+    rf"(?:^|[.!] |\b(?:[Ss]o|[Tt]hus|[Tt]herefore|[Hh]ence),? )\*{{0,2}}+(?:[Oo]ption |[Cc]hoice )?[(*]{{0,3}}+"
+    rf"{_APPROVED}\*{{0,2}}+(?:[.!]|$| because\b)",
+    re.MULTILINE,
+)
 _SENTENCE_BREAK = re.compile(r"[.!?。\n]")
 _MOST_MATCHES = 27
 _LONGEST_CHARS = 4000
@@ -127,6 +139,8 @@ def _in_last_sentence(answer: str, matches: Sequence[re.Match[str]]) -> Iterator
 
 def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
     """The options that the final answer names, or None if there is no final answer."""
+    if (field := _in_json(answer)) is not None:
+        return options.named_by(field[:_LONGEST_CHARS])
     # An option's own "because" or full stop would end the mark.
     if (labelled := _LABELLED.fullmatch(answer.strip()[-_LONGEST_CHARS:].rpartition("\n")[2])) and (
         len(labelled[1].split()) > 1 and (named := options.with_text(labelled[1]))
@@ -139,10 +153,25 @@ def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
         rewritten = pattern.sub(replacement, rewritten)
     marked = final_answer(rewritten)
     if not marked or marked.mark == Mark.REMARK:
-        return _by_line(answer, options) or None
+        return _by_line(answer, options) or _by_verdict(answer, options) or None
     if marked.mark == Mark.TAG:
-        return _by_line(marked.text, options)
+        return _by_line(marked.text, options) or _by_verdict(marked.text, options)
     return set().union(*map(options.named_by, marked.parts if len(marked.text) <= _LONGEST_CHARS else ()))
+
+
+def _in_json(answer: str) -> str | None:
+    """The field `answer` of a response that is one JSON object, fenced or not."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(answer.strip().strip("`").removeprefix("json")):
+            case {"answer": str(field)}:
+                return field
+    return None
+
+
+def _by_verdict(answer: str, options: OptionReader) -> set[str]:
+    """The words "B is correct" are no mark, as working says them of several options. All of those count."""
+    labels = set(re.findall(_APPROVED, answer)) if _VERDICT.search(answer) else ()
+    return set().union(*map(options.named_by, labels))
 
 
 def _by_line(answer: str, options: OptionReader) -> set[str]:

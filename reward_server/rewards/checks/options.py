@@ -127,7 +127,8 @@ class OptionReader:
 
     def _others(self, label: str, tail: Words) -> set[str]:
         """The options that the words beside a label name, apart from that option's own text."""
-        if by_text := self._with_text(tail[1:] if tail[:1] == (",",) else tail):
+        inner = tail[1:-1] if (tail[:1], tail[-1:]) == (("(",), (")",)) else ()
+        if by_text := self._with_text(tail[1:] if tail[:1] == (",",) else tail) or self._with_text(inner):
             return set() if label in by_text else by_text
         pairs = zip(_folded(tail), _folded(self._words[label]), strict=False)
         shared = next((n for n, (given, own) in enumerate(pairs) if given != own), len(self._words[label]))

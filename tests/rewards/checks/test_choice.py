@@ -34,6 +34,9 @@ def paid(response, row=ROW, **keys):
         "The correct answer is B. A is wrong because it is red.",
         *("The answer is B.\n\nA: Red\nC: Blue", "The answer is B.\n\nA: Red is too warm.", "Q: Which?\nA: Green"),
         "Answer: B\nIf it were night, the answer would be C.",
+        *("The answer is clearly B.", "Answer: I think B", "Answer: B (A and C are wrong)", "Option B is correct."),
+        *("Grass is green, so **B** is the correct answer.", "Answer: B\nOption A is correct. But only at dusk."),
+        *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
         "So the most complete and accurate answer is (B).",
         "<think>Answer: A</think><answer>B</answer>",
     ],
@@ -52,6 +55,8 @@ def test_a_final_answer_names_one_option(response):
         *("The answer is C or the answer is B", "Answer: B or maybe Blue", "Answer: B is wrong"),
         *("Be careful.", "A cell is small.", "Answer: A cell", "The answer is not B.", "Answer: anything but B"),
         *("I do not think the answer is B.", "B) Green is incorrect, so C.", "Answer: B (Green) is not correct"),
+        *("Option A is correct. Option B is also correct.", "A or B is correct.", "I wonder if B is correct."),
+        *('{"answer": "B or C"}', "Answer: I think B or C", "Answer: clearly not B", "Answer: B (or A is wrong)"),
         *("a) First find the mass.\nIt is 3 kg.", "<think>Answer: B</think>", "<think>Answer: B"),
     ],
 )
@@ -75,6 +80,7 @@ def test_letters_inside_an_options_own_text_name_no_other():
     row = {"choices": ["Vitamin C", "Both A and C", "Aa", "AA"]}
     texts = ["Answer: A. Vitamin C", "Answer: B) Both A and C", "Answer: Aa", "Answer: AA"]
     assert [paid(text, row) for text in texts] == ["A", "B", "C", "D"]
+    assert [paid(f"The answer is {label} (both A and C).", row) for label in "BC"] == ["B", ""]
 
 
 def test_a_sign_belongs_to_the_options_text():
