@@ -270,6 +270,10 @@ def test_a_sum_that_loses_its_precision_passes_for_no_other_value(wildcard):
             for given in ("a + b = 18", "f(3) = 18", r"9 \cdot 2 = 18", "x = 9 + 9 = 18", "a + 2b = 18")
         ),
         *(("18", given, 0) for given in ("2x = 18", "x^2 = 18", "17 = 18")),
+        *((right, f"9871 = {right}", 0) for right in (r"12\frac{3}{5}", r"2\sqrt{3}")),
+        (r"12\frac{3}{5}", r"12.6 = 12\frac{3}{5}", 1),
+        (r"\sqrt{2}", r"1.41 = \sqrt{2}", 1),
+        (r"\frac{\pi}{6}", r"30^\circ = \frac{\pi}{6}", 1),
         ("0", "x^2 - 5x + 6 = 0", 0),
         ("1", r"\frac{x^2}{4} + y^2 = 1", 0),
         ("2x + 4y - 3 = 0", r"y = -\frac12 x + \frac34", 1),

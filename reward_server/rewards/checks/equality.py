@@ -20,7 +20,7 @@ _DIGITS, _MOST_DIGITS = 40, 600
 # Decimals are compared to six places, and a small one to three digits as well.
 _PLACES, _SMALL, _SMALL_TOLERANCE = 1.1e-6, 1e-3, 1e-3
 _DECIMAL_TOLERANCE, _EXACT_TOLERANCE, _ZERO = 1e-12, 1e-30, 1e-300
-_MOST_CANCELLED = 1e9
+_MOST_CANCELLED, _ROUNDING = 1e9, 0.05
 
 
 def are_equal(expected: Any, found: Any) -> bool:
@@ -88,11 +88,21 @@ def _states_a_value(equation: Any) -> bool:
         return True
     unknowns = len(first.free_symbols)
     if not unknowns:
-        return not (first.is_Number and getattr(last, "is_Number", False) and first - last)
+        return not (first.is_Number and _is_another_number(first, last))
     if _is_identity(first, last):
         return True
     has_numbers = bool(first.atoms(sympy.Number) - {-1})
     return not has_numbers or (unknowns > 1 and last not in (0, 1))
+
+
+def _is_another_number(number: Any, value: Any) -> bool:
+    """A root may be rounded, as in 1.41 = √2, and an angle may be in degrees on one side."""
+    if getattr(value, "is_Number", False):
+        return bool(number - value)
+    if not getattr(value, "is_number", False) or value.has(sympy.pi):
+        return False
+    one, other = _number(number), _number(value)
+    return None not in (one, other) and bool(abs(one - other) > abs(other) * _ROUNDING)
 
 
 def _is_identity(first: Any, last: Any) -> bool:
