@@ -76,6 +76,22 @@ def test_it_is_one_user_message_with_no_demand_for_json_and_texts_stay_texts(jud
             (WORDS, reply, "", UnusableVerdict)
             for reply in ("Correct: No", "Partially correct.", "I wonder if it is correct.", "Incorrect\nKey: correct")
         ),
+        *(
+            (WORDS, reply, "", UnusableVerdict)
+            for reply in (
+                *("The response says 5, but 4 is correct.", "The response is wrong. The reference is correct."),
+                *("Neither is correct.", "The reference answer is correct.", "It gives 5 and 4 is correct."),
+                *("The student claims the answer is correct.", "The response is wrong. The answer 4 is correct."),
+            )
+        ),
+        *(
+            (WORDS, reply, "", 1)
+            for reply in (
+                *("The student's final answer is correct.", "Both give 4, so the response is correct."),
+                *("The response matches the reference and is correct.", "The answer 4.5 is correct."),
+                *("I would grade it as correct.", "Both give 4, therefore correct."),
+            )
+        ),
         (WORDS, "Step 1: correct. But the sum is incorrect.", "", UnusableVerdict),
         (PAIR, "[[A]] needs a 4. I looked if it has one and give [[B]]", "", 0),
         (DIGITS, "0 (off by 1)", "", 0),

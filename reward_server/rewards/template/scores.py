@@ -15,6 +15,17 @@ _WORD = re.compile("[A-Za-z0-9]+")
 _SENTENCE_CHARS = 80
 _OPENS = re.compile(r"""(?:^|[!:\n]|(?<!\d)\.|\. )[ *#"']{0,6}\Z""")
 _STATES = re.compile(r"\b(?:is|are|as|be|so|says|therefore),? \**\Z")
+# A sentence on the response or the verdict, and not on the reference or on one step, up to its label.
+_OF_THE_RESPONSE = re.compile(
+    r"(?:(?:^|[.!:\n]|\b(?:so|thus|hence|therefore|overall),?)[ *]*+"
+    r"(?:it|this|I(?: would)? (?:rate|grade|mark|judge|classify|consider)|(?:the|my|their) "
+    r"(?:(?!reference|expected|right|correct|gold|true)[\w'’]++ ){0,2}?"
+    r"(?:response|answer|reply|solution|submission|output|text|content|verdict|grade|label|score|rating))\b"
+    r"(?:(?!\b(?:but|and|while|whereas|only|that|says|claims|states)\b)(?:[^.,;:\n]|\.\d))*?"
+    r"(?:,? and(?: so| thus| it)?)? (?:is|are|as|be|says)|\b(?:so|therefore)),? \**\Z",
+    re.IGNORECASE,
+)
+_FAULTED = re.compile(r"\b(?:response|answer|reply|solution|it) is wrong\b|\Awrong\b", re.IGNORECASE)
 _CLOSES = re.compile(r"""[ *"']{0,6}(?:[-–—.!,:;(}\r\n]|\Z|(?:because|since|as|it|the)\b)""")
 _DENIED = re.compile(r"(?:\bnot|n't) \**\Z", re.IGNORECASE)
 _SUPPOSED = re.compile(r"\b(?:whether|if) [^.,:\n]*\Z", re.IGNORECASE)
@@ -76,6 +87,7 @@ class Scale(NamedTuple):
     def _labels_in(self, reply: str) -> list[str]:
         """A plain word counts where it is a verdict, and not where it is prose, as in "the correct answer is 4"."""
         apart, stated = list[str](), list[str]()
+        lowest, is_faulted = min(self.scores), _FAULTED.search(reply)
         for match in _any_of(self.labels).finditer(reply):
             text, before = match[0], reply[max(0, match.start() - _SENTENCE_CHARS) : match.start()]
             is_exact = text in dict(self.labels)
@@ -92,7 +104,8 @@ class Scale(NamedTuple):
             elif is_exact and _STATES.search(before) and _CLOSES.match(reply, match.end()):
                 if apart and (self._value(text) or 0) < (self._value(apart[-1]) or 0):
                     raise UnusableVerdict(_SEVERAL)
-                stated += [text] * (not _SUPPOSED.search(before))
+                is_clear = self._value(text) == lowest or (_OF_THE_RESPONSE.search(before) and not is_faulted)
+                stated += [text] * bool(is_clear and not _SUPPOSED.search(before))
         return apart or stated
 
     def _value(self, text: str) -> float | None:
