@@ -31,7 +31,9 @@ _DENIED = re.compile(r"(?:\bnot|n't) \**\Z", re.IGNORECASE)
 _SUPPOSED = re.compile(r"\b(?:whether|if) [^.,:\n]*\Z", re.IGNORECASE)
 # The start of a number, or the name of a field.
 _NO_VERDICT = re.compile(r"""[./]\d|[*"']{0,2}:[ *"']{0,4}(?:yes|no|true|false|\d+)\b""", re.IGNORECASE)
-_ONE_WORD = re.compile(r"\W{0,4}([\w.]+?)\W{0,4}")
+_ONE_WORD = re.compile(r"(?:(?![-−]\d)\W){0,4}([-−]?[\w.]+?)\W{0,4}")
+_FIRST_ITEM = re.compile(r"^[ *#]{0,6}+1[.)]\*{0,2}+ ++\S", re.MULTILINE)
+_ITEM_NUMBER = re.compile(r"^[ *#]{0,6}+\d{1,3}+[.)](?=\*{0,2}+ )", re.MULTILINE)
 _SEVERAL = "it has several of the `labels`; give a `pattern` that finds the verdict"
 _QUOTED = "its last score also stands in the response, so it may be quoted"
 
@@ -88,6 +90,8 @@ class Scale(NamedTuple):
         """A plain word counts where it is a verdict, and not where it is prose, as in "the correct answer is 4"."""
         apart, stated = list[str](), list[str]()
         lowest, is_faulted = min(self.scores), _FAULTED.search(reply)
+        # The numbers of a list are no labels.
+        reply = _ITEM_NUMBER.sub("", reply) if _FIRST_ITEM.search(reply) else reply
         for match in _any_of(self.labels).finditer(reply):
             text, before = match[0], reply[max(0, match.start() - _SENTENCE_CHARS) : match.start()]
             is_exact = text in dict(self.labels)
@@ -130,7 +134,8 @@ def _any_of(labels: tuple[tuple[str, float], ...]) -> re.Pattern[str]:
 
     def whole(label: str) -> str:
         before, after = (end.isascii() and end.isalnum() for end in (label[0], label[-1]))
-        return "(?<![A-Za-z0-9])" * before + re.escape(label) + "(?![A-Za-z0-9])" * after
+        unsigned = "(?<![-−])" * label[0].isdigit()
+        return unsigned + "(?<![A-Za-z0-9])" * before + re.escape(label) + "(?![A-Za-z0-9])" * after
 
     return re.compile("|".join(map(whole, sorted(dict(labels), key=len, reverse=True))), re.IGNORECASE)
 
