@@ -23,7 +23,7 @@ _GENERIC_METHOD_WORDS = """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split() + _GENERIC_METHOD_WORDS.split())
 _STEM_CHARS = 5
 _PARENTHESES = re.compile("([(（]+|[)）])")
-_ASCII_WORD = re.compile("[a-z0-9]+")
+_ASCII_WORDS = bytes(ord(char.lower() if char.isalnum() else " ") for char in map(chr, range(128))).ljust(256)
 _NOT_ALPHANUMERIC = re.compile(r"[^\w ]|_")
 
 
@@ -35,7 +35,7 @@ def _keep_marks(found: re.Match[str]) -> str:
 def words(text: str) -> list[str]:
     """Lower-cased words in any script, without punctuation."""
     if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
+        return text.encode().translate(_ASCII_WORDS).decode().split()
     return _NOT_ALPHANUMERIC.sub(_keep_marks, unicodedata.normalize("NFC", text.lower())).split()
 
 

@@ -12,6 +12,7 @@ from reward_server.common.errors import refuse
 from reward_server.common.files import encoding_of, files_in, numbered_lines
 
 TEXTS_FOLDER, CURVES_FOLDER = "papers", "curves"
+_BUFFER_BYTES = 1 << 17
 _NUMBERED = re.compile(r"(.+)\.\d{6,}\.jsonl")
 
 
@@ -58,10 +59,13 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
     """A segment's lines as UTF-8, at the same offsets whether or not it has been compressed since."""
     with contextlib.ExitStack() as stack:
         try:
-            file = stack.enter_context(path.open("rb"))
+            file = stack.enter_context(io.BufferedReader(io.FileIO(path), _BUFFER_BYTES))
         except FileNotFoundError:
-            file = stack.enter_context((path := compressed(path)).open("rb"))
-        stream = stack.enter_context(gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            file = stack.enter_context(io.BufferedReader(io.FileIO(path := compressed(path)), _BUFFER_BYTES))
+        is_packed = file.peek(2)[:2] == b"\x1f\x8b"
+        stream = (
+            stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=file), _BUFFER_BYTES)) if is_packed else file
+        )
         if encoding_of(head := stream.peek(4)).startswith("utf-8") and b"\r{" not in head:
             yield cast(IO[bytes], stream)
         else:

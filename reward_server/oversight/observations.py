@@ -1,8 +1,10 @@
 """A rollout reduced to what its run's history needs, from a live outcome or from a journal's record."""
 
+import operator
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
@@ -79,6 +81,7 @@ class Observation:
 
 
 _NO_LAYOUT = Layout()
+_is_known = partial(operator.is_not, None)
 
 
 def group_number(profile_name: str, prompt: str) -> int:
@@ -141,7 +144,7 @@ def _observation(
         return Observation(*said, kin, layout, {})
     measures = data["measures"]
     answer, values = measures["answer"], measures["values"]
-    finite(sum([abs(value) for value in values.values() if value is not None]))
+    finite(sum(map(abs, filter(_is_known, values.values()))))
     text = answer if isinstance(answer, str) else clipped(str(data["response"])[answer[0] : answer[1]], KEPT_CHARS)
     grades = [(str(item["text"]), float(item["weight"]), float(item["grade"])) for item in result["items"]]
     group, models = group_number(layout.profile, measures["group"]), list(map(str, measures["models"]))

@@ -59,7 +59,9 @@ def _pairs(answer: BulletList, _: ScoredRollout) -> float | None:
 
 def _invented(plan: str, background: str) -> int:
     """The numbers and names in a plan that neither the paper nor the goal has."""
-    given, tokens = background.lower(), _TOKEN.findall(_LIST_NUMBER.sub("", plan))
+    # Most words are plain, and dropping those first is several times quicker.
+    odd = [word for word in set(_LIST_NUMBER.sub("", plan).split()) if not (word.islower() and word.isalpha())]
+    given, tokens = background.lower(), _TOKEN.findall(" ".join(odd))
     return sum(not _is_in(detail, given) for detail in {t.lower() for t in set(tokens) if _DETAIL.search(t)})
 
 
