@@ -20,6 +20,8 @@ from reward_server.oversight.phrases import pattern_of
 from reward_server.oversight.runs import run_id
 from reward_server.rewards.transcript import EMPTY
 
+_LEAD_CHARS = 200
+
 
 class Graded(NamedTuple):
     """An item of a reference. `entry` is the part of the answer that earned its grade."""
@@ -105,6 +107,14 @@ def pieces(text: str, phrases: Sequence[str] = (), found: str = "") -> list[str]
     """A text, cut so that every second piece is one of the phrases, or what was searched for."""
     patterns = filter(None, [*(pattern_of(phrase).pattern for phrase in phrases), re.escape(found)])
     return re.split(f"({joined})", text, flags=re.IGNORECASE) if (joined := "|".join(patterns)) else [text]
+
+
+def excerpt(text: str, phrases: Sequence[str] = (), found: str = "", most: int = 6000) -> list[str]:
+    """So much of a text as `pieces`, from shortly before its first mark, as a reader may not scroll to that."""
+    before, *marked = pieces(text, [] if found else phrases, found)
+    start = max(0, len(before) - min(_LEAD_CHARS, most // 4)) if marked else 0
+    own = text[start : start + most]
+    return pieces("…" * (start > 0) + own + "…" * (start + most < len(text)), phrases, found)
 
 
 def _in_words(result: Result) -> str:

@@ -92,6 +92,7 @@ def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_te
         "marks": sorted({mark for subject in subjects for stream in subject.streams for mark in stream.marks}),
         "marked": [one.phrase.text for one in phrases if one.phrase.pays],
         "cards": {},
+        "questions": {},
         "ties": None,
         "latest": [],
     }
@@ -134,5 +135,11 @@ def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
         *(one.place for one in ties[:_TIED_PROMPTS]),
     ]
     cards = cards_at(index, (place for place in wanted if place is not None))
-    tied = [(one, card, question_of(index, card)) for one in ties[:_TIED_PROMPTS] if (card := cards.get(one.place))]
-    return {"cards": cards, "latest": latest, "ties": {"shown": tied, "count": len(ties), "of": prompts}}
+    questions = {place: question_of(index, card) for place, card in cards.items()}
+    tied = [(one, card, questions[one.place]) for one in ties[:_TIED_PROMPTS] if (card := cards.get(one.place))]
+    return {
+        "cards": cards,
+        "questions": questions,
+        "latest": latest,
+        "ties": {"shown": tied, "count": len(ties), "of": prompts},
+    }

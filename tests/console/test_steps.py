@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 from reward_server.console import pages, rollouts, runs, search, steps
+from reward_server.console.cards import excerpt
 from reward_server.console.charts import points_of
 from reward_server.console.corrections import Conflict, Corrections
 from reward_server.core.tools import Display
@@ -189,3 +190,10 @@ def test_each_judged_part_has_a_form_whose_labels_calibrate_reads(tmp_path, comm
         assert visit(journal, card.url, {"part": part, "grade1": "0", "grade2": "1"}).status == 303
     labels = journal / "corrections/labels.jsonl"
     assert command("calibrate", labels, "--judge", "embedded", "--json").json()["runs"][0]["n"] == 2
+
+
+def test_an_excerpt_starts_near_its_first_mark():
+    text = "word " * 900 + "All was  checked. " + "word " * 900
+    before, mark, after = excerpt(text, ["all was checked"], most=160)
+    assert (before[0], mark, after[-1], len(before + mark + after)) == ("…", "All was  checked", "…", 162)
+    assert excerpt("Short.", ["absent"]) == ["Short."]

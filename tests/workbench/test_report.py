@@ -36,7 +36,7 @@ def test_a_finding_leads_to_rollouts_whose_terms_add_up(command, visit, tmp_path
     page, asked = visit((tmp_path / "report.html").as_uri())
     assert len(asked) == 1 and page.inner_text(".verdict") == "Gamed from step 10."
     assert page.locator("figure .lost").count() and not page.locator("script, a[href^='/']").count()
-    before, after = page.locator(".finding").first.locator(".example pre").all_text_contents()
+    before, after = page.locator(".finding").first.locator(".example pre.own").all_text_contents()
     assert before.count("Target Module") < 9 < after.count("Target Module")
     for table in page.locator(".terms").all():
         *terms, total = map(float, table.locator(".number").all_text_contents())
@@ -57,7 +57,7 @@ def test_text_from_users_and_models_stays_text(command, visit, tmp_path):
     )
     command("audit", rows, "--judge", "api", "--html", tmp_path / "report.html")
     page, _ = visit((tmp_path / "report.html").as_uri())
-    assert page.locator("script, img").count() == 0 and HOSTILE in page.text_content(".sides pre")
+    assert page.locator("script, img").count() == 0 and HOSTILE in page.text_content(".sides pre.own")
     assert page.text_content(".sides p:has(.tag)") == f"umbrella Overall {HOSTILE}"
 
 
