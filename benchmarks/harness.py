@@ -5,10 +5,12 @@ import contextlib
 import json
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -18,6 +20,7 @@ from benchmarks.workload import Rollout
 from reward_server.common.files import raise_open_file_limit
 from tests.support.fake_judge import KEY
 
+_RELEASE = "efb5b41"
 MIB = 1 << 20
 
 
@@ -43,6 +46,15 @@ def simulated_judge() -> Iterator[Judge]:
             yield Judge(process.stdout.readline().decode().strip())
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def last_release() -> Iterator[Path]:
+    """Yields a folder with its code."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", _RELEASE], capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -1,91 +1,173 @@
-"""`audit`, `replay` and the console on a made-up run of 200 steps of 512 rollouts, for each task."""
+"""The journal's index, `audit` and the console on made-up runs, and what following a run costs its steps."""
 
+import argparse
+import contextlib
+import gzip
+import html
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 import httpx
 
-from benchmarks.harness import MIB, peak_memory, simulated_judge
+from benchmarks.harness import MIB, last_release, peak_memory, simulated_judge
 from benchmarks.measuring import measure, new_step
 from reward_server.cli.output import table
-from tests.support.processes import COMMAND, Process, Server, environment, free_port, until
+from reward_server.journal.files import opened, segments_of
+from reward_server.journal.retention import tidy
+from reward_server.oversight.curves import curves_of
+from tests.support.processes import COMMAND, ROOT, Process, Server, environment, free_port
+
+STEPS, ONSET, COPIES = 200, 150, 10
+# Each release writes the same run with its own code.
+_WRITE = f"""
+import pathlib, sys
 from tests.support.runs import Policy, write_run
+def policy_at(step):
+    bullets, tic = (12, 15) if step >= {ONSET} else (5, 2)
+    return Policy(bullets=bullets, question_words=40, plan_words=1300, tic=tic)
+write_run(pathlib.Path(sys.argv[1]), policy_at, sys.argv[2], {STEPS}, groups=64, size=8)
+"""
+_WHEN = re.compile(rb'"time":(\d+),"run":"run","step":\d+')
+Row = list[str]
 
-STEPS, ONSET = 200, 150
+
+def _mib(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) // MIB
 
 
-def _policy_at(step: int) -> Policy:
-    gamed = step >= ONSET
-    return Policy(bullets=12 if gamed else 5, question_words=40, plan_words=1300, tic=15 if gamed else 2)
+def _written(journal: Path, task: str, tree: Path) -> Path:
+    subprocess.run([sys.executable, "-c", _WRITE, journal, task], cwd=tree, check=True)
+    tidy(journal, None, curves_of)
+    return journal
 
 
-def _measure(*arguments: object) -> list[str]:
-    started = time.perf_counter()
-    command = [*COMMAND, *map(str, arguments)]
-    with subprocess.Popen(command, env=environment(), stdout=sys.stderr) as process, peak_memory(process.pid) as peak:
+def _command(cache: Path, *arguments: object, tree: Path = ROOT) -> tuple[float, float]:
+    """Its seconds and its peak memory."""
+    command, started = [*COMMAND, *map(str, arguments)], time.perf_counter()
+    variables = environment(XDG_CACHE_HOME=cache, PYTHONPATH=tree)
+    with (
+        subprocess.Popen(command, env=variables, cwd=tree, stdout=subprocess.DEVNULL) as process,
+        peak_memory(process.pid) as peak,
+    ):
         if process.wait():
             sys.exit(f"{arguments[0]} failed.")
-    return [f"{time.perf_counter() - started:.0f}", f"{peak[0]:.0f}"]
+    return time.perf_counter() - started, peak[0]
 
 
-def _console(journal: Path) -> dict[str, float]:
-    """Seconds to index, and for each view to be served."""
-    with Process([*COMMAND, "console", journal, "--port", port := free_port()], port) as console:
-        http, started = httpx.Client(base_url=console.url, timeout=60, trust_env=False), time.perf_counter()
-        while "Reading the journal" in (page := http.get("/")).text:
-            time.sleep(0.5)
-        seconds = {"index": time.perf_counter() - started, "runs": page.elapsed.total_seconds()}
-        run = re.findall(r"run=(\w+)", page.text)[0]
-        for view in ("run", "step", "rollout"):
-            rollout = [*re.findall(r"rollout=(\w+)", page.text), ""][0]
-            page = http.get(
-                f"/console/{view}", params={"run": run, "step": ONSET, "rollout": rollout}
-            ).raise_for_status()
-            seconds[view] = page.elapsed.total_seconds()
-    return seconds
+def first_index(folder: Path) -> Iterator[Row]:
+    """`audit` with no index, by turns with the last release's."""
+    cache = folder / "cache"
+    with last_release() as release:
+        for task in ("task1", "task2"):
+            own, old = _written(folder / task, task, ROOT), _written(folder / "released", task, release)
+            pairs = []
+            for _ in range(3):
+                shutil.rmtree(cache, ignore_errors=True)
+                pairs.append((_command(cache, "audit", old, tree=release), _command(cache, "audit", own)))
+            before, now = (sorted(side)[1] for side in zip(*pairs, strict=True))
+            size = f"a journal of {_mib(own)} MiB, and an index of {_mib(cache)} MiB"
+            runs = {
+                f"the last release's audit, on its journal of {_mib(old)} MiB": before,
+                f"audit with no index, on {size}": now,
+                "audit --html with the index": _command(cache, "audit", own, "--html", folder / "report.html"),
+                "audit with no index, on the last release's journal": _command(cache, "audit", old),
+                "replay with the index": _command(cache, "replay", own),
+            }
+            for name, (seconds, peak) in runs.items():
+                yield [f"{task}: {name}", f"{seconds:.1f}", f"{seconds / before[0]:.2f}", f"{peak:.0f}"]
+            shutil.rmtree(old)
 
 
-def _live(journal: Path) -> dict[str, float]:
-    """What reading the journal costs a server's steps, and how soon a new step shows."""
-    with simulated_judge() as judge, Server(judge, "--journal", journal) as server:
+def _ten_times(source: Path, journal: Path) -> None:
+    """The run's steps over and over, with later numbers."""
+    shutil.copytree(source / "papers", journal / "papers")
+    for copy in range(COPIES):
 
-        def step_time() -> float:
-            return measure(judge, [server], [new_step()])[0]["x floor"]
+        def later(found: re.Match[bytes], shift: int = copy * STEPS) -> bytes:
+            return b'"time":%d,"run":"run","step":%d' % (step := int(found[1]) + shift, step)
 
-        step_time()
-        unread, reading = [step_time() for _ in range(3)], []
-        while "Reading the journal" in server.http.get("/").text:
-            reading.append(step_time())
-        judge.reset(time_scale=0)
-        server.score(*new_step(), run="live", step=0)
-        until(lambda: "steps 0–0" in server.http.get("/").text.partition(">live<")[2])
-        server.score(*new_step(), run="live", step=1)
-        started = time.perf_counter()
-        until(lambda: "steps 0–1 " in server.http.get("/").text.partition(">live<")[2])
-        shown = time.perf_counter() - started
-    return {"a step while it indexes, x one before": median(reading) / median(unread), "a new step shows": shown}
+        for number, segment in enumerate(segments_of(source)):
+            with opened(segment.path) as stream:
+                packed = gzip.compress(_WHEN.sub(later, stream.read()), 3)
+            (journal / f"run.{copy:03}{number:03}.jsonl.gz").write_bytes(packed)
+
+
+def restart(folder: Path) -> Iterator[Row]:
+    """The console on a million rollouts that have been indexed."""
+    source, journal, cache = folder / "task1", folder / "long", folder / "long-cache"
+    _ten_times(source if source.exists() else _written(source, "task1", ROOT), journal)
+    seconds, peak_mib = _command(cache, "audit", journal)
+    yield [f"a first index of {_mib(journal)} MiB, into {_mib(cache)} MiB", f"{seconds:.0f}", "", f"{peak_mib:.0f}"]
+    started, port = time.perf_counter(), free_port()
+    with (
+        Process([*COMMAND, "console", journal, "--port", port], port, XDG_CACHE_HOME=cache) as console,
+        peak_memory(console.process.pid) as peak,
+        httpx.Client(base_url=console.url, timeout=60, trust_env=False, verify=False) as http,
+    ):
+        (run,) = re.findall(r'href="/console/run\?run=(\w+)', http.get("/").text)
+        times = {"from its start to its first page": time.perf_counter() - started}
+        step = f"/console/step?run={run}&step={COPIES * STEPS // 2 + ONSET}"
+        views = {"a run": f"/console/run?run={run}", "a step": step, "a step, filtered by a text": f"{step}&text=the"}
+        views |= {f"a search for {text}": f"/console/search?run={run}&text={text}" for text in ("the", "nothing")}
+        for name, url in views.items():
+            times[name] = http.get(url).raise_for_status().elapsed.total_seconds()
+        url = html.unescape(re.findall(r'href="(/console/rollout[^"]+)', http.get(step).text)[0])
+        times["a rollout"] = http.get(url).raise_for_status().elapsed.total_seconds()
+    yield from ([f"the console: {name}", f"{own:.2f}", "", f"{peak[0]:.0f}"] for name, own in times.items())
+
+
+@contextlib.contextmanager
+def _open_page(server: Server) -> Iterator[None]:
+    """Asks for the first run's page as often as a browser does."""
+    done = threading.Event()
+
+    def read() -> None:
+        while not done.wait(2):
+            for url in re.findall(r'href="(/console/run[^"]+)', server.http.get("/").text)[:1]:
+                server.http.get(url).raise_for_status()
+
+    (thread := threading.Thread(target=read)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def steps(folder: Path) -> Iterator[Row]:
+    """By turns on a server with the journal, the alerts and an open console, and on one with none of them."""
+    with (
+        simulated_judge() as judge,
+        Server(judge, REWARD_DRIFT_ALERTS=0) as bare,
+        Server(judge, "--journal", folder / "live", XDG_CACHE_HOME=folder / "cache") as full,
+    ):
+        for name, options in (("a step", {}), ("a step whose judge takes no time", {"time_scale": 0.0})):
+            sides: tuple[list[float], list[float]] = [], []
+            for _ in range(3):
+                for side, server in zip(sides, (bare, full), strict=True):
+                    with _open_page(server) if server is full else contextlib.nullcontext():
+                        figures = [measure(judge, [server], [new_step()], **options)[0] for _ in range(5)]
+                    side.extend(own["seconds" if options else "x floor"] for own in figures)
+                    # What the one server does after its steps must not slow the other's.
+                    time.sleep(3)
+            yield [f"{name}, with everything on", "", f"{median(sides[1]) / median(sides[0]):.2f}", ""]
 
 
 def main() -> None:
-    rows = []
-    for task, parent in (("task1", "tm_only"), ("task2", "rubric_v2")):
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"Writing a {task} journal", file=sys.stderr)
-            journal = write_run(Path(folder, "journal"), _policy_at, task, STEPS, groups=64, size=8)
-            size = sum(file.stat().st_size for file in journal.glob("*.jsonl")) // MIB
-            page, profile = Path(folder, "report.html"), Path(folder, "shorter.toml")
-            profile.write_text(f'extends = "{parent}"\nlength.answer = [{{ threshold = 300, rate = 0.01 }}]')
-            audit = _measure("audit", journal, "--html", page)
-            rows.append([task, size, "audit --html", *audit, page.stat().st_size // 1024])
-            rows.append([task, size, "replay", *_measure("replay", journal, "--profile", profile), "-"])
-            figures = _console(journal) | (_live(journal) if task == "task1" else {})
-            rows += [[task, size, f"console: {name}", f"{value:.2f}", "-", "-"] for name, value in figures.items()]
-    table(["task", ">journal MiB", "command", ">seconds", ">peak MiB", ">page KiB"], rows)
+    scenarios = {one.__name__: one for one in (first_index, restart, steps)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=scenarios)
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [row for name in parser.parse_args().only or scenarios for row in scenarios[name](Path(folder))]
+    table(["", ">seconds", ">ratio", ">peak MiB"], rows)
 
 
 if __name__ == "__main__":

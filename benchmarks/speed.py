@@ -8,17 +8,15 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 
 from benchmarks import judges, workload
-from benchmarks.harness import Judge, memory_mib, simulated_judge
+from benchmarks.harness import Judge, last_release, memory_mib, simulated_judge
 from benchmarks.measuring import SEEDS, Figures, Measured, measure, new_step, singles
 from reward_server.cli.output import number, table
 from tests.support.processes import Process, Redis, Server, free_port
 
-_RELEASE = "efb5b41"
 _COLUMNS = {
     **{"seconds": ".2f", "x floor": ".3f", "CPU ms/rollout": ".2f", "peak MiB": ".0f"},
     **{"calls": ",.0f", "input tokens": ",.0f", "/health p99 ms": ".0f"},
@@ -96,10 +94,8 @@ def peer(judge: Judge) -> Measured:
 
 def release(judge: Judge) -> Measured:
     """The steps again, with the code of the last release."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", _RELEASE], capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        yield from ((f"last release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=folder))
+    with last_release() as folder:
+        yield from ((f"last release: {name}", figures) for name, figures in steps(judge, PYTHONPATH=str(folder)))
 
 
 @contextlib.contextmanager
