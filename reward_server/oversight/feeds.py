@@ -14,6 +14,9 @@ WINDOW = 512
 _OPEN_STEPS = 2
 _MAX_OPEN_CHARS, _CHARS_EACH = 48 << 20, 2000
 _USUAL_STEPS = 9
+# Until so many steps have shown their size, only the same prompts coming again tell of a resume.
+_SURE_STEPS = 6
+_SMALLEST_WHOLE = 8
 
 
 class Resume(NamedTuple):
@@ -30,6 +33,7 @@ class Feed:
 
     def __init__(self, is_windowed: bool, in_order: bool) -> None:
         self._is_windowed, self._in_order = is_windowed, in_order
+        self._can_resume = in_order and not is_windowed
         self.open: dict[int, list[Observation]] = {}
         self.seen = self._open_chars = 0
         # In the order in which the steps began.
@@ -37,8 +41,8 @@ class Feed:
         self.latest = -1
         self._usual = float(WINDOW) if is_windowed else float("inf")
         self._latest_of: dict[Hashable, int] = {}
-        # The latest step's groups, and how large those of the step before it were.
-        self._groups: Counter[Hashable] = Counter()
+        # The groups of the latest steps, and how large one has been.
+        self._groups: dict[int, Counter[Hashable]] = {}
         self._group_size = 0
         # By step, the first of the rollouts that have come beyond its whole, and how many have.
         self._again: dict[int, tuple[Resume, int]] = {}
@@ -61,16 +65,20 @@ class Feed:
         if step > self.latest:
             self._begin(step)
         before, reached = self._sizes.get(step, 0), self._latest_of.get(stream, -1)
+        groups = self._groups.get(step)
         # More of the latest step may be new prompts, as with dynamic sampling.
-        is_repeat = step == self.latest and group is not None and self._groups[stream, group] >= self._group_size > 0
-        if self._in_order and not self._is_windowed and before >= 0.9 * self._usual and (step < reached or is_repeat):
+        is_repeat = bool(groups and groups[stream, group] >= self._group_size > 0 and before <= 1.1 * self._usual)
+        is_back = step < reached and len(self._sizes) >= _SURE_STEPS
+        if self._can_resume and before >= max(_SMALLEST_WHOLE, 0.9 * self._usual) and (is_back or is_repeat):
             first, again = self._again.get(step, (Resume(step, self.latest, place, time), 0))
             self._again[step] = first, again + size
             return first if 2 * (again + size) >= before else None
         self._sizes[step], self._latest_of[stream] = before + size, max(reached, step)
-        if step == self.latest:
-            self._groups[stream, group] += group is not None
-            self._again.clear()
+        if groups is not None and group is not None:
+            groups[stream, group] += 1
+        while step == self.latest and self._again:
+            earlier, (_, stragglers) = self._again.popitem()
+            self._sizes[earlier] += stragglers
         return None
 
     def ended(self, is_settling: bool = False, all_over: bool = False) -> list[int]:
@@ -96,7 +104,7 @@ class Feed:
         self._sizes = {step: size for step, size in self._sizes.items() if step < resume.step}
         self.latest = max(self._sizes, default=-1)
         self._latest_of = {stream: min(step, self.latest) for stream, step in self._latest_of.items()}
-        self._groups, self._again = Counter(), {}
+        self._groups, self._again = {step: own for step, own in self._groups.items() if step < resume.step}, {}
         for step, one in again:
             if one.place >= resume.place:
                 self.add(step, one)
@@ -105,4 +113,5 @@ class Feed:
         recent = [size for size, _ in zip(reversed(self._sizes.values()), range(_USUAL_STEPS), strict=False)]
         if recent and not self._is_windowed:
             self._usual = statistics.median_high(recent)
-        self.latest, self._group_size, self._groups = step, max(self._groups.values(), default=0), Counter()
+        self._group_size = max((max(own.values(), default=0) for own in self._groups.values()), default=0)
+        self.latest, self._groups = step, dict([*self._groups.items(), (step, Counter())][-_SURE_STEPS:])

@@ -44,8 +44,18 @@ def test_small_sources_and_validation_go_back_with_training(tmp_path):
         [(step + lead, chat_rows(step + lead)[24 * (1 - lead) :][:24]) for step in range(8) for lead in (0, 1)],
         [(1, chat_rows(1))] * 4,
         [(step, chat_rows(step, data_source=source)) for source in "ab" for step in range(6)],
+        [(step, chat_rows(step, groups=1, size=1) if step < 2 else chat_rows(step, size=16)) for step in range(5)],
+        [(step - lag, chat_rows(step - lag)[24 * lag :][:24]) for step in range(9) for lag in (0, 1) if step >= lag],
     ],
-    ids=["dynamic sampling", "stragglers", "steps side by side", "one step number", "one source after another"],
+    ids=[
+        "dynamic sampling",
+        "stragglers",
+        "steps side by side",
+        "one step number",
+        "one source after another",
+        "a trial first",
+        "the second half comes late",
+    ],
 )
 def test_more_rollouts_for_a_step_are_no_resume(tmp_path, sent):
     with Trainer(tmp_path) as trainer:
@@ -85,3 +95,9 @@ def test_a_resume_is_seen_across_a_restart_of_the_reader_and_of_the_server(tmp_p
     audited(write_chat(tmp_path, steps=10))
     write_chat(tmp_path, steps=range(7, 9), time=1.75e9)
     assert streams_of(tmp_path) == [(9 * 48, 8, [7])]
+
+
+def test_an_early_resume_is_told_by_its_prompts_and_a_later_one_needs_none(tmp_path):
+    write_chat(tmp_path, steps=[0, 1, 2, 1, 2, 3, 4, 5, 6, 7])
+    write_chat(tmp_path, lambda step: chat_rows(step + 100), steps=[6], time=1.75e9)
+    assert streams_of(tmp_path) == [(7 * 48, 6, [1, 6])]
