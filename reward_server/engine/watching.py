@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
@@ -35,7 +35,6 @@ _ALERTED_GROWTH = 0.15
 class _Watched:
     run: Run
     report: Report | None = None
-    phrases: list[Spread] = field(default_factory=list)
     # When the phrases may be searched again, and whether steps have ended since they were.
     phrases_at: float = 0.0
     has_old_phrases: bool = False
@@ -125,18 +124,18 @@ class Watcher:
 
     def _test(self, watched: _Watched) -> dict[tuple[Alert, str], str]:
         """Returns the alerts that should be firing, with their texts."""
-        watched.run.is_changed, watched.has_old_phrases = False, True
-        due = self._report(watched)
-        if due.keys() - watched.firing or time.monotonic() > watched.phrases_at:
-            started = time.monotonic()
-            watched.phrases, watched.has_old_phrases = phrases_of(watched.run), False
+        watched.run.is_changed = watched.has_old_phrases = False
+        if not (report := report_of(watched.run, watched.report.phrases if watched.report else [])):
+            return {}
+        watched.has_old_phrases, started = True, time.monotonic()
+        if started > watched.phrases_at or self._due(report, watched).keys() - watched.firing:
+            report, watched.has_old_phrases = replace(report, phrases=phrases_of(watched.run)), False
             watched.phrases_at = started + _PHRASES_REST * (time.monotonic() - started)
-            due = self._report(watched)
-        return due
+        watched.report = report
+        return self._due(report, watched)
 
-    def _report(self, watched: _Watched) -> dict[tuple[Alert, str], str]:
-        watched.report = report_of(watched.run, watched.phrases)
-        due = _alerts_of(watched.report, watched.disputes) if watched.report else ()
+    def _due(self, report: Report, watched: _Watched) -> dict[tuple[Alert, str], str]:
+        due = _alerts_of(report, watched.disputes)
         return {(a, subject): text for a, subject, text in due if self._drift_alerts or a is Alert.JUDGE_EXPLOITED}
 
     def _tell(self, watched: _Watched, due: dict[tuple[Alert, str], str]) -> None:
