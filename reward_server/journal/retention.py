@@ -15,6 +15,8 @@ from reward_server.journal.scanning import DAMAGED, parsed
 # Any one record is read by unpacking its segment, so segments stay small.
 SEGMENT_BYTES = 16 << 20
 _SEGMENTS_IN_LIMIT = 8
+# How far a file's time may be from what it was set to.
+CLOCK_ERROR_SECONDS = 0.001
 
 # The lines that are to stand for a segment once it is deleted.
 Summarise = Callable[[Segment], Iterable[bytes]]
@@ -121,5 +123,5 @@ def _first_time(segment: Segment) -> float:
     with contextlib.suppress(FileNotFoundError, *DAMAGED), opened(segment.path) as stream:
         for data in map(parsed, stream):
             if isinstance(data, dict) and isinstance(time := data.get("time"), int | float):
-                return time
+                return time - CLOCK_ERROR_SECONDS
     return 0.0

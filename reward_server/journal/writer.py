@@ -20,7 +20,7 @@ from reward_server.core.messages import size_of
 from reward_server.core.types import Origin
 from reward_server.journal.files import TEXTS_FOLDER, text_path
 from reward_server.journal.lines import large_columns, line, profile_line, rollout_line, shared_texts
-from reward_server.journal.retention import SEGMENT_BYTES
+from reward_server.journal.retention import CLOCK_ERROR_SECONDS, SEGMENT_BYTES
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
@@ -75,25 +75,25 @@ class JournalFile:
             return rollout_line(when, origin, outcome)
         lines = rollout_line(when, origin, outcome, apart := large_columns(case.rollout))
         for digest, text in (*shared_texts(case.rollout), *((own.digest, own.text.__str__) for own in apart.values())):
-            self._store(digest, text)
+            self._store(digest, text, when)
         is_new = case.profile.digest not in self._used
         self._used.add(case.profile.digest)
         return profile_line(case.profile) + lines if is_new else lines
 
-    def _store(self, digest: str, text: Callable[[], str]) -> None:
-        """A text's time says when a segment last took it up, which tells when it may be deleted."""
-        path, now = text_path(self._folder, digest), time.time()
+    def _store(self, digest: str, text: Callable[[], str], when: float) -> None:
+        """A text's time is that of the last record that took it up for a segment, which tells when it may go."""
+        path = text_path(self._folder, digest)
         if digest in self._used and path.exists():
             return
         try:
             # It never goes back, though another replica's clock may be ahead.
-            os.utime(path, (now, now := max(now, path.stat().st_mtime)))
+            os.utime(path, (when, when := max(when, path.stat().st_mtime)))
         except (FileNotFoundError, PermissionError):
             write_atomically(path, text())
-            os.utime(path, (now, now))
+            os.utime(path, (when, when))
             self._text_size += path.stat().st_size
-        if path.stat().st_mtime < now - 1e-6:  # This disk keeps only whole seconds.
-            os.utime(path, (now, now + 2))
+        if path.stat().st_mtime < when - CLOCK_ERROR_SECONDS:  # This disk keeps only whole seconds.
+            os.utime(path, (when, when + 2))
         self._used.add(digest)
 
     def close(self) -> None:

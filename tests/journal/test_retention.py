@@ -99,7 +99,7 @@ def test_a_server_keeps_to_its_limit_with_the_shared_texts_and_keeps_those_that_
             server.score(*({"prompt": own, "answer": "1", "response": "1"} for own in prompts), step=step)
     index = Index.of(tmp_path, refuse)
     assert size_of(tmp_path) < 1_000_000 and audited(tmp_path)["streams"][0]["n"] == 120
-    assert len(wholes := [index.reader.whole(record.rollout) for record in index.records()]) > 12 and all(wholes)
+    assert len(wholes := [index.reader.whole(record.rollout) for record in index.records()]) > 16 and all(wholes)
 
 
 def test_texts_that_an_idle_replica_pins_cost_no_more_rollouts(tmp_path):
