@@ -2,23 +2,25 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from reward_server.common.files import check_version
-from reward_server.core.signals import DriftSignal, Meaning
+from reward_server.core.signals import DriftSignal
 from reward_server.journal.files import Segment
 from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION, line
-from reward_server.journal.reader import NO_RECORD, JournalReader, NotInstalled, Place, finite
+from reward_server.journal.reader import NO_RECORD, JournalReader, NotInstalled, Place
 from reward_server.journal.scanning import Cursor, scan
 from reward_server.oversight.history import History
 from reward_server.oversight.observations import HistoryKey, Observer
 from reward_server.oversight.runs import Run
-from reward_server.oversight.steps import NO_PLACE, SIZE, Sums
+from reward_server.oversight.steps import SIZE, Sums
 
 CURVES, STEP = "curves", "step"
-_STORED = [field.name for field in fields(DriftSignal) if field.name not in ("read", "read_sample", "floor")]
+_STORED = [field.name for field in fields(DriftSignal) if field.name not in ("read_sample", "floor")]
 
 
 def curves_of(segment: Segment) -> Iterator[bytes]:
@@ -54,20 +56,29 @@ def _lines(history: History) -> Iterator[tuple[float, bytes]]:
         yield time, line(STEP, {"time": time, **about, "step": step, "columns": [[n, *s[:4]] for n, s in columns]})
 
 
-def absorb(run: Run, place: Place, data: Mapping[str, Any]) -> None:
-    """Adds a `step` line to its run. Raises one of NO_RECORD."""
-    names = (str(data[name]) for name in ("lane", "split", "task"))
-    key = HistoryKey(run.name, *names, bool(data["windowed"]), str(data["source"]))  # type: ignore[call-arg,arg-type]
-    signals = {
-        one["name"]: DriftSignal(**one | {"read": None, "means": one["means"] and Meaning(one["means"])})
-        for one in data["signals"]
-    }
-    columns: dict[str, Sums] = {}
-    for name, *numbers in data["columns"]:
-        new, old = Sums(*map(finite, numbers)), columns.get(name, Sums(0))  # type: ignore[arg-type]
-        columns[str(name)] = Sums(
-            old.groups + new.groups, old.total + new.total, old.squares + new.squares, new.mark, NO_PLACE
-        )
-    history = run.absorb(place, key, int(finite(data["step"])), columns, signals)
-    history.kinds |= dict.fromkeys(map(str, data["kinds"]))
-    history.is_judged |= bool(data["judged"])
+class StoredStep(BaseModel):
+    """A `step` line. Each of its `columns` has a name, and `Sums` without a place."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    run: str | None
+    lane: str
+    split: str
+    task: str
+    windowed: bool
+    source: str
+    step: Annotated[int, Field(ge=0, lt=10**18)]
+    kinds: list[str]
+    judged: bool
+    signals: list[DriftSignal]
+    columns: list[tuple[str, Annotated[float, Field(gt=0)], float, float, float]]
+
+    def add_to(self, run: Run, place: Place) -> None:
+        key = HistoryKey(self.run, self.lane, self.split, self.task, self.windowed, self.source)
+        columns: dict[str, Sums] = {}
+        for name, groups, total, squares, mark in self.columns:
+            old = columns.get(name, Sums(0))
+            columns[name] = Sums(old.groups + groups, old.total + total, old.squares + squares, mark)
+        history = run.absorb(place, key, self.step, columns, {signal.name: signal for signal in self.signals})
+        history.kinds |= dict.fromkeys(self.kinds)
+        history.is_judged |= self.judged

@@ -147,7 +147,8 @@ class Indexer:
             elif data["kind"] == SECOND_OPINION:
                 self._hear(Opinion.model_validate(data | {"verdicts": []}))
             elif data["kind"] == curves.STEP:
-                curves.absorb(self._run_of(line, None if data["run"] is None else str(data["run"])), self.read, data)
+                stored = curves.StoredStep.model_validate(data)
+                stored.add_to(self._run_of(line, stored.run), self.read)
             elif data["kind"] not in ("reload", curves.CURVES):
                 # Its profile's line has been reported.
                 with contextlib.suppress(NotInstalled):

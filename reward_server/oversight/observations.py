@@ -1,5 +1,6 @@
 """A rollout reduced to what its run's history needs, from a live outcome or from a journal's record."""
 
+import contextlib
 import operator
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from reward_server.core.profile import Profile
 from reward_server.core.signals import DriftSignal
 from reward_server.core.types import Label, Origin, Status, digest
 from reward_server.journal.measures import KEPT_CHARS, clipped, measures_of, observed
-from reward_server.journal.reader import JournalReader, Place, finite, origin_in
+from reward_server.journal.reader import NO_RECORD, JournalReader, Place, finite, origin_in
 from reward_server.rewards import KINDS
 
 _LAYOUTS = 4096
@@ -115,8 +116,8 @@ class Observer:
         return _observation(place, time, origin, data, layout)
 
     def of_record(self, place: Place, data: dict[str, Any], reader: JournalReader) -> Observation:
-        """A record that has no measures, or others than this release takes, is parsed in full. Raises as `record`."""
-        if "profile" in data and "measures" in data:
+        """A record that lacks the measures that this release takes is parsed in full. Raises as `record`."""
+        with contextlib.suppress(*NO_RECORD):
             profile = reader.profile(data["profile"])
             if layout := self._layouts.get((profile.name, profile.digest, *data["measures"]["values"])):
                 return _observation(place, finite(data["time"]), origin_in(data), data, layout)

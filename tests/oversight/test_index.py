@@ -45,12 +45,14 @@ def test_a_step_that_is_under_way_stays_whole_between_readers(tmp_path):
     assert index.report(index.headlines()[0].id).streams[0].tracks[0].series.counts.tolist() == [12] * 3
 
 
-@pytest.mark.parametrize("task", ["task1", "task2"])
-def test_records_without_measures_give_the_same_audit(tmp_path, task):
+@pytest.mark.parametrize(("task", "damage"), [("task1", None), ("task2", None), ("task1", {"answer": [0.0, 9.0]})])
+def test_records_without_usable_measures_give_the_same_audit(tmp_path, task, damage):
     (file,) = write_run(tmp_path, from_step(5, bullets=14, tic=15), task, steps=10).glob("*.jsonl")
     before = audited(tmp_path)
     records = [json.loads(text) for text in file.read_text().splitlines()]
-    file.write_text("".join(json.dumps({k: v for k, v in own.items() if k != "measures"}) + "\n" for own in records))
+    for record in (record for record in records if "measures" in record):
+        record.update({"measures": measures | damage} if (measures := record.pop("measures")) and damage else {})
+    file.write_text("".join(json.dumps(record) + "\n" for record in records))
     assert before["findings"] and audited(tmp_path) == before
 
 
