@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
 
 import httpx
+from cachetools import LRUCache
 
 from reward_server.common.errors import UserError
 from reward_server.common.tasks import Changes
@@ -43,6 +44,7 @@ log = logging.getLogger(__name__)
 
 
 _WATCH_SECONDS = 0.5
+_KNOWN_REQUESTS = 65_536
 
 
 class Runtime:
@@ -59,6 +61,7 @@ class Runtime:
         self.pipeline = Pipeline(self.shared)
         self.health = Health(self.metrics, self.alerts)
         self.watcher = Watcher(services, self.shared.background, config.settings.reward_drift_alerts)
+        self._recorded: LRUCache[int, bool] = LRUCache(_KNOWN_REQUESTS)
         self.second_opinion = SecondOpinion(self.pipeline, self.shared, self._hear)
 
     @property
@@ -134,11 +137,24 @@ class Runtime:
         self.reward_metrics.observe(origin, batch.status, outcomes, seconds)
         self._count_groups(batch)
         self.health.observe(origin, outcomes)
+        if self._is_retry(job, batch):
+            return
         if self._journal:
             self._journal.submit(origin, outcomes, now)
         if self.router.services.serving and (settings.reward_drift_alerts or settings.second_opinion):
             self.watcher.observe(origin, outcomes, now)
             self.second_opinion.offer(self.config, origin, outcomes, now)
+
+    def _is_retry(self, job: Job, batch: Batch) -> bool:
+        """A request that came again with its key, and got the same, would make its step look like a resumed one."""
+        if job.key is None:
+            return False
+        said = (
+            (one.case and one.case.rollout.response, one.result.status, one.result.reward) for one in batch.outcomes
+        )
+        is_known = (name := hash((job.key, job.origin, *said))) in self._recorded
+        self._recorded[name] = True
+        return is_known
 
     def _count_groups(self, batch: Batch) -> None:
         """A group that comes one rollout at a time is counted when the registry forgets it."""

@@ -3,6 +3,8 @@ import json
 import shutil
 import threading
 
+import pytest
+
 from reward_server.core.failure import ungraded
 from reward_server.core.types import Origin
 from reward_server.journal import writer
@@ -10,7 +12,7 @@ from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
 from tests.support.builders import METRICS, case_of
 from tests.support.fake_judge import says
-from tests.support.in_process import score_once
+from tests.support.in_process import score_once, scorer
 from tests.support.processes import ROOT
 from tests.support.runs import records_in
 
@@ -59,3 +61,11 @@ def test_a_reply_that_was_no_verdict_is_kept(judge, tmp_path):
     score_once(judge, *rows, REWARD_JOURNAL=tmp_path)
     failures = [[own.reply for own in record.failures.values()] for record in records_in(tmp_path)]
     assert failures == [["I would rather chat."], [], []]
+
+
+@pytest.mark.anyio
+async def test_a_request_that_is_retried_with_its_key_is_kept_once(judge, tmp_path):
+    async with scorer(judge, REWARD_JOURNAL=tmp_path) as score:
+        for key, text in (("a", "One"), ("a", "One"), ("b", "One"), ("a", "Two"), (None, "Three"), (None, "Three")):
+            await score({"prompt": "Q", "response": text, "rubric": ["[a]"]}, key=key)
+    assert [record.rollout.response for record in records_in(tmp_path)] == ["One", "One", "Two", "Three", "Three"]
