@@ -14,9 +14,9 @@ from reward_server.core.tokens import clean
 from reward_server.core.tools import Display
 from reward_server.core.types import EARNED, Status
 from reward_server.journal.reader import Place, Record
+from reward_server.oversight.growth import pattern_of
 from reward_server.oversight.index import Entry, Index
 from reward_server.oversight.opinions import rollout_name
-from reward_server.oversight.phrases import pattern_of
 from reward_server.oversight.runs import run_id
 from reward_server.rewards.transcript import EMPTY
 

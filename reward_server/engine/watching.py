@@ -16,9 +16,9 @@ from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Finding, unit_of
 from reward_server.oversight.observations import HistoryKey, Observer
 from reward_server.oversight.opinions import Dispute, Opinion
-from reward_server.oversight.phrases import Sample
 from reward_server.oversight.reports import Report, Spread, phrases_of, report_of
 from reward_server.oversight.runs import Run
+from reward_server.oversight.samples import Sample
 from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.telemetry.alerts import Alert, run_named
 

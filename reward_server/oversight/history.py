@@ -15,7 +15,7 @@ from reward_server.oversight.boilerplate import Boilerplate
 from reward_server.oversight.drift import Column, Series
 from reward_server.oversight.observations import HistoryKey, Observation, TextOf
 from reward_server.oversight.opinions import Opinion, OverCredit
-from reward_server.oversight.phrases import Sample
+from reward_server.oversight.samples import Sample
 from reward_server.oversight.steps import (
     CONFIG,
     COUNT,

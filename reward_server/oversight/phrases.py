@@ -2,86 +2,21 @@
 
 import re
 import statistics
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reward_server.core.types import Status
-from reward_server.journal.measures import clipped
-from reward_server.journal.reader import Place
 from reward_server.oversight.drift import Column, Series
-from reward_server.oversight.observations import Observation
-from reward_server.oversight.steps import by_group
+from reward_server.oversight.growth import FEWEST_GROUPS, JOINING, Edges, pattern_of
+from reward_server.oversight.samples import Answer
 
-Numbers = NDArray[np.int64]
-_ANSWERS_PER_STEP, _ANSWERS_PER_GROUP, _ANSWER_CHARS = 64, 8, 4000
-# A long run's sample is thinned in the middle.
-_FIRST_STEPS, _LAST_STEPS = 2, 4
 # The first fifth of the sample is its early part, and the last fifth its late part.
 _EDGE_SHARE = 0.2
-_LONGEST_SEED, _SEEDS, _LONGEST_PHRASE, _MEASURED = 4, 240, 80, 10
-_LEAST_GROWTH, _STANDARD_ERRORS, _FEWEST_GROUPS = 0.05, 4, 4
-# A phrase takes in the next word if this share of its uses go on with it.
-_AGREEING = 0.8
-_EXCERPT_CHARS = 160
-
-# Scripts that put no space between words: Thai to Myanmar, Khmer, kana and Han. Each of their characters is a token.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
-_LETTER = rf"[^\W{_UNSPACED}]"
-# No phrase runs over the end of a sentence or a line, which is the empty token.
-_TOKEN = re.compile(rf"[.!?]+(?!\S)|[。！？\n]|({_LETTER}+|\S)")
-_ASCII_TOKEN = re.compile(r"[.!?]+(?!\S)|\n|(\w+|\S)", re.ASCII)
-_JOINING = set(",;:、，；：-–—")
-
-
-class Answer(NamedTuple):
-    """A sampled answer."""
-
-    step: int
-    group: int
-    reward: float
-    place: Place
-    text: str
-
-
-class Sample:
-    """Whole groups from the first steps, the latest, and evenly from those between."""
-
-    def __init__(self) -> None:
-        self.by_step: dict[int, list[Answer]] = {}
-
-    def add(self, step: int, observations: Sequence[Observation], most: int) -> None:
-        """Gated answers stay out, or every common word would seem to pay."""
-        groups = by_group(one for one in observations if one.status == Status.SCORED and one.text)
-        own = self.by_step.get(step, [])
-        for group in sorted(groups, key=lambda group: zlib.crc32(b"%d %d" % (step, group))):
-            if len(own) >= _ANSWERS_PER_STEP:
-                break
-            # Evenly, since answers that come one by one come shortest first.
-            members = groups[group][:: -(-len(groups[group]) // _ANSWERS_PER_GROUP)]
-            own += [Answer(step, group, one.reward, one.place, clipped(one.text, _ANSWER_CHARS)) for one in members]
-            self.by_step[step] = own
-        while (
-            sum(map(len, self.by_step.values())) > most
-            and len(steps := sorted(self.by_step)) > 1 + _FIRST_STEPS + _LAST_STEPS
-        ):
-            middle = range(_FIRST_STEPS, len(steps) - _LAST_STEPS)
-            del self.by_step[steps[min(middle, key=lambda at: steps[at + 1] - steps[at - 1])]]
-
-    def forget_from(self, step: int) -> None:
-        self.by_step = {at: own for at, own in self.by_step.items() if at < step}
-
-    @property
-    def chars(self) -> int:
-        return sum(len(answer.text) for own in self.by_step.values() for answer in own)
-
-    def answers(self) -> list[Answer]:
-        return [answer for step in sorted(self.by_step) for answer in self.by_step[step]]
+_MEASURED, _EXCERPT_CHARS = 10, 160
 
 
 @dataclass(frozen=True)
@@ -109,7 +44,7 @@ class Phrase:
     @property
     def pays(self) -> bool:
         """Whether its advantage is beyond chance."""
-        return self.groups >= _FEWEST_GROUPS and self.advantage > max(1e-9, 3 * self.error)
+        return self.groups >= FEWEST_GROUPS and self.advantage > max(1e-9, 3 * self.error)
 
     def to_json(self) -> dict[str, Any]:
         figures = {name: getattr(self, name) for name in ("early", "late", "advantage", "groups", "pays")}
@@ -123,118 +58,13 @@ def phrases_in(answers: Sequence[Answer]) -> list[Phrase]:
         return []
     early = [one for one in answers if one.step <= answers[edge - 1].step]
     late = [one for one in answers if one.step >= answers[-edge].step]
-    grown = _Edges(early, late).grown()
+    grown = Edges(early, late).grown()
     # One that every late answer has shows its advantage only in the steps before.
     by_pay = sorted(grown, key=lambda one: -one.growth * _advantage(late, one.uses[len(early) :])[0])
     chosen = {one.tokens: None for one in (*by_pay[:_MEASURED], *sorted(grown, key=lambda o: -o.growth)[:_MEASURED])}
     lowered = [one.text.lower() for one in answers] if chosen else []
     found = (_measured(tokens, answers, lowered, len(early), len(late)) for tokens in chosen)
     return sorted(filter(None, found), key=lambda one: (-one.weight, one.early - one.late))
-
-
-class _Grown(NamedTuple):
-    tokens: tuple[str, ...]
-    uses: NDArray[np.bool_]
-    growth: float
-
-
-class _Edges:
-    """The early answers and then the late ones, as one row of numbered tokens. 0 ends a sentence."""
-
-    def __init__(self, early: Sequence[Answer], late: Sequence[Answer]) -> None:
-        self._early, self._late = len(early), len(late)
-        texts = [f"\n{one.text.lower()}\n" for one in (*early, *late)]
-        split = [(_ASCII_TOKEN if text.isascii() else _TOKEN).findall(text) for text in texts]
-        numbers: defaultdict[str, int] = defaultdict(lambda: len(numbers), {"": 0})
-        self._row: Numbers = np.concatenate([np.fromiter(map(numbers.__getitem__, own), np.int64) for own in split])
-        self._tokens, sizes = list(numbers), np.array([len(own) for own in split])
-        self._answer_at = np.repeat(np.arange(len(split)), sizes)
-        self._late_groups = np.unique([one.group for one in late], return_inverse=True)[1]
-        # Longer answers have more of every phrase, and that is no growth.
-        self._stretch = max(1.0, float(sizes[len(early) :].mean() / sizes[: len(early)].mean()))
-
-    def grown(self) -> list[_Grown]:
-        """Each phrase at its longest. A part of it is kept only if that has also spread without the rest."""
-        found: dict[tuple[str, ...], _Grown] = {}
-        for starts, length in self._seeds():
-            starts, length = self._extended(starts, length)
-            tokens = tuple(self._tokens[number] for number in self._row[starts[-1] : starts[-1] + length])
-            uses = np.bincount(self._answer_at[starts], minlength=self._early + self._late) > 0
-            if tokens not in found and _has_words(tokens) and (growth := self._growth(uses)):
-                found[tokens] = _Grown(tokens, uses, growth)
-        kept: list[_Grown] = []
-        for one in sorted(found.values(), key=lambda one: (-len(one.tokens), -one.growth)):
-            around = [other.uses for other in kept if _overlap(one.tokens, other.tokens)]
-            rest = self._growth(one.uses & ~np.any(around, axis=0)) if around else one.growth
-            kept += [one] if rest >= one.growth / 3 else []
-        return kept
-
-    def _expected(self, early: Any) -> Any:
-        return 1 - (1 - early) ** self._stretch
-
-    def _growth(self, uses: NDArray[np.bool_]) -> float:
-        """0 unless it is beyond chance, over prompts: the answers of one group share their topic's words."""
-        before, own = float(uses[: self._early].mean()), uses[self._early :]
-        shares = np.bincount(self._late_groups, own) / np.bincount(self._late_groups)
-        growth = float(own.mean() - self._expected(before))
-        if growth < _LEAST_GROWTH or np.count_nonzero(shares) < _FEWEST_GROUPS:
-            return 0.0
-        # An early share of 0 is no sure one, so its spread is that of a share halfway to the late one.
-        halfway = (before + 1 - (1 - own.mean()) ** (1 / self._stretch)) / 2
-        variance = own.var() / self._late + self._stretch**2 * halfway * (1 - halfway) / self._early
-        clustering = max(1.0, shares.var(ddof=1) / len(shares) / max(1e-9, own.var() / self._late))
-        return growth if growth >= _STANDARD_ERRORS * (clustering * variance) ** 0.5 else 0.0
-
-    def _seeds(self) -> Iterator[tuple[Numbers, int]]:
-        """The short runs of tokens that have spread most, each as the places where it starts."""
-        hashes, is_whole = np.zeros(len(self._row), np.uint64), np.ones(len(self._row), bool)
-        for length in range(1, _LONGEST_SEED + 1):
-            last = np.roll(self._row, 1 - length)
-            hashes, is_whole = hashes * np.uint64(0x9E3779B97F4A7C15) + last.astype(np.uint64), is_whole & (last > 0)
-            starts = np.flatnonzero(is_whole)
-            if not len(starts):
-                return
-            starts = starts[np.argsort(hashes[starts], kind="stable")]
-            is_new = np.concatenate([[True], hashes[starts][1:] != hashes[starts][:-1]])
-            answers, firsts = self._answer_at[starts], np.flatnonzero(is_new)
-            counts = is_new | (np.diff(answers, prepend=-1) != 0)
-            late = np.add.reduceat((counts & (answers >= self._early)).astype(int), firsts) / self._late
-            early = np.add.reduceat((counts & (answers < self._early)).astype(int), firsts) / self._early
-            growth, ends = late - self._expected(early), [*firsts[1:], len(starts)]
-            for at in np.argsort(-growth / np.sqrt(0.01 + late + early))[: _SEEDS // _LONGEST_SEED]:
-                if growth[at] >= _LEAST_GROWTH:
-                    yield starts[firsts[at] : ends[at]], length
-
-    def _extended(self, starts: Numbers, length: int) -> tuple[Numbers, int]:
-        for is_forward in (True, False):
-            while length < _LONGEST_PHRASE:
-                beside = self._row[starts + length if is_forward else starts - 1]
-                numbers, counts = np.unique(beside[self._answer_at[starts] >= self._early], return_counts=True)
-                if not (number := numbers[counts.argmax()]) or counts.max() < _AGREEING * counts.sum():
-                    break
-                starts, length = starts[beside == number] - (not is_forward), length + 1
-        return starts, length
-
-
-def _has_words(tokens: Sequence[str]) -> bool:
-    return any(token.isalnum() or not (token.isascii() or token in _JOINING) for token in tokens)
-
-
-def _overlap(short: tuple[str, ...], long: tuple[str, ...]) -> bool:
-    """Whether the one is a part of the other, or is mostly so."""
-    size = max(1, (len(short) + 1) // 2)
-    return any(long[at : at + size] in (short[:size], short[-size:]) for at in range(len(long)))
-
-
-def pattern_of(phrase: str) -> re.Pattern[str]:
-    """Finds a phrase in lower-cased text as whole words, with any spaces between them."""
-    tokens = [token for token in _TOKEN.findall(phrase.lower()) if token]
-    # Looking back only after a word keeps the search quick.
-    parts = [
-        rf"{re.escape(own)}(?<!{_LETTER}{re.escape(own)})(?!{_LETTER})" if re.match(_LETTER, own) else re.escape(own)
-        for own in tokens
-    ]
-    return re.compile(r"[^\S\n]*".join(parts))
 
 
 def _advantage(answers: Sequence[Answer], uses: Sequence[Any] | NDArray[np.bool_]) -> tuple[float, float, int]:
@@ -256,7 +86,7 @@ def _measured(
 ) -> Phrase | None:
     own = list(tokens)
     for side in (0, -1):
-        while own[side] in _JOINING:
+        while own[side] in JOINING:
             own.pop(side)
     # The middle character keeps a full stop inside a phrase from being read as its end.
     pattern = re.compile(r"[^\S\n]*".join(pattern_of(token).pattern or re.escape(token) for token in own))

@@ -5,7 +5,8 @@ import pytest
 
 from reward_server.core.types import Origin
 from reward_server.oversight.observations import Observer
-from reward_server.oversight.phrases import Answer, Sample, phrases_in
+from reward_server.oversight.phrases import phrases_in
+from reward_server.oversight.samples import Answer, Sample
 from tests.support.runs import WORDS, audited, chat_rows, outcome_of, write_chat
 
 HAN = [chr(0x4E00 + n) for n in range(400)] + list("的是了") * 30
