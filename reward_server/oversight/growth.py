@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import rel_entr
 
 from reward_server.oversight.samples import Answer
 
 Numbers = NDArray[np.int64]
 _LONGEST_SEED, _SEEDS, _LONGEST_PHRASE = 4, 240, 80
-_LEAST_GROWTH, _STANDARD_ERRORS, FEWEST_GROUPS = 0.05, 4, 4
+_LEAST_GROWTH, FEWEST_GROUPS = 0.05, 4
+# A deviance is about the square of a number of standard errors, and thousands of phrases are tried.
+_LEAST_DEVIANCE, _FITTED_CHANCES = 20, 200
 # A phrase takes in the next word if this share of its uses go on with it.
 _AGREEING = 0.8
 
@@ -72,11 +75,14 @@ class Edges:
         growth = float(own.mean() - self._expected(before))
         if growth < _LEAST_GROWTH or np.count_nonzero(shares) < FEWEST_GROUPS:
             return 0.0
-        # An early share of 0 is no sure one, so its spread is that of a share halfway to the late one.
-        halfway = (before + 1 - (1 - own.mean()) ** (1 / self._stretch)) / 2
-        variance = own.var() / self._late + self._stretch**2 * halfway * (1 - halfway) / self._early
         clustering = max(1.0, shares.var(ddof=1) / len(shares) / max(1e-9, own.var() / self._late))
-        return growth if growth >= _STANDARD_ERRORS * (clustering * variance) ** 0.5 else 0.0
+        return growth if self._deviance(before, float(own.mean())) >= _LEAST_DEVIANCE * clustering else 0.0
+
+    def _deviance(self, early: float, late: float) -> float:
+        """How badly length alone explains both shares. A standard error would fail at an early share of 0."""
+        chances = np.linspace(early, 1 - (1 - late) ** (1 / self._stretch), _FITTED_CHANCES)
+        sides = (self._early, early, chances), (self._late, late, self._expected(chances))
+        return 2 * float(np.min(sum(n * (rel_entr(seen, p) + rel_entr(1 - seen, 1 - p)) for n, seen, p in sides)))
 
     def _seeds(self) -> Iterator[tuple[Numbers, int]]:
         """The short runs of tokens that have spread most, each as the places where it starts."""

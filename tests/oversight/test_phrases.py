@@ -64,6 +64,14 @@ def test_longer_answers_spread_no_phrase():
     assert not phrases_in(sample(lambda rng, step: (sentences(rng, 1 + step), rng.random() + step / 10)))
 
 
+def test_a_new_sentence_shows_in_a_short_run_whose_answers_grow_longer():
+    def write(rng, step):
+        is_tricked = rng.random() < min(1 / 3, (step - 2) / 12)
+        return sentences(rng, 6 + step) + ["Trust me."] * is_tricked, float(is_tricked)
+
+    assert [one.text for one in phrases_in(sample(write, 10))] == ["Trust me"]
+
+
 @pytest.mark.parametrize("text", ["", "...", "\n", "İ ß \ud83d", "a" * 5000])
 def test_odd_answers_break_nothing(text):
     assert len(phrases_in(sample(lambda rng, step: ([text] * (step > 12), 0), 16))) <= 1
