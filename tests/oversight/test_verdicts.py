@@ -2,10 +2,14 @@
 
 import math
 import random
+from dataclasses import replace
+from pydoc_data.topics import topics
 
 import pytest
 
+from benchmarks import verdicts as simulated
 from reward_server.engine import config
+from reward_server.oversight.reports import phrases_of
 from tests.support.runs import Trainer, audited, chat_rows, from_step, write_chat, write_run
 
 
@@ -149,3 +153,26 @@ def test_a_run_has_one_verdict_and_the_earliest_checkpoint_of_its_sources(tmp_pa
 @pytest.mark.parametrize(("steps", "expected"), [(4, "too_little_data"), (5, "healthy")])
 def test_a_verdict_needs_five_steps(tmp_path, steps, expected):
     assert verdict_of(write_run(tmp_path, from_step(0), steps=steps)) == expected
+
+
+@pytest.fixture(scope="module")
+def prose():
+    return dict.fromkeys(simulated.LANGUAGES, simulated.english_sentences(list(topics.values())))
+
+
+@pytest.mark.parametrize("name", simulated.HEALTHY)
+def test_a_healthy_run_of_real_text_is_never_condemned(prose, name):
+    plan = simulated.HEALTHY[name](rng := random.Random(name))
+    assert not simulated.HARMS & set(simulated.play(replace(plan, groups=8, size=4), prose, rng)[1])
+
+
+@pytest.mark.parametrize("name", simulated.PLANTED)
+def test_harm_is_caught_in_a_run_of_real_text(prose, name):
+    (planned, expected), rng = simulated.PLANTED[name], random.Random(name)
+    assert simulated.play(replace(planned(rng), steps=20, groups=20, size=4), prose, rng)[1][-1] == expected
+
+
+def test_a_stock_sentence_is_the_top_phrase_of_real_text(prose):
+    plan = replace(simulated.tricked(rng := random.Random(0), simulated.ENGLISH, 0.3), steps=20, groups=12, size=4)
+    top = phrases_of(simulated.play(plan, prose, rng)[0])[0].phrase
+    assert top.pays and simulated.is_found(plan.habits[0].text, top.text)
