@@ -21,8 +21,7 @@ from benchmarks.harness import MIB, last_release, peak_memory, simulated_judge
 from benchmarks.measuring import measure, new_step
 from reward_server.cli.output import table
 from reward_server.journal.files import opened, segments_of
-from reward_server.journal.retention import tidy
-from reward_server.oversight.curves import curves_of
+from reward_server.journal.retention import compress
 from tests.support.processes import COMMAND, ROOT, Process, Server, environment, free_port
 
 STEPS, ONSET, COPIES = 200, 150, 10
@@ -45,7 +44,7 @@ def _mib(folder: Path) -> int:
 
 def _written(journal: Path, task: str, tree: Path) -> Path:
     subprocess.run([sys.executable, "-c", _WRITE, journal, task], cwd=tree, check=True)
-    tidy(journal, None, curves_of)
+    compress(journal)
     return journal
 
 

@@ -24,13 +24,13 @@ from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, loa
 from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.watching import Watcher
 from reward_server.journal.lines import SECOND_OPINION
-from reward_server.journal.retention import segment_bytes, tidy
+from reward_server.journal.retention import segment_bytes
 from reward_server.journal.writer import Journal, JournalFile
 from reward_server.judges.backend import Services
 from reward_server.judges.budgets import Budgets
 from reward_server.judges.judge import Judge, Router
 from reward_server.judges.ledger import Ledger
-from reward_server.oversight.curves import curves_of
+from reward_server.oversight.keeping import tidy
 from reward_server.oversight.opinions import Opinion
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
@@ -208,7 +208,7 @@ async def running(config: Config, live: bool = False, lanes: Sequence[str | None
         if live and (folder := settings.reward_journal):
             limit = settings.reward_journal_max_bytes
             file = JournalFile(folder, segment_bytes(limit))
-            journal = Journal(file, metrics, alerts, partial(tidy, folder, limit, curves_of))
+            journal = Journal(file, metrics, alerts, partial(tidy, folder, limit))
             stack.push_async_callback(journal.close)
         runtime = Runtime(config, router, journal, lanes)
         stack.callback(runtime.health.close)

@@ -14,7 +14,9 @@ from reward_server.journal.scanning import DAMAGED, parsed
 
 # Any one record is read by unpacking its segment, so segments stay small.
 SEGMENT_BYTES = 16 << 20
-_SEGMENTS_IN_LIMIT = 8
+_SEGMENTS_IN_LIMIT = 12
+# A segment may grow to so many times its size, so as to end with a step.
+OVERRUN = 1.5
 # How far a file's time may be from what it was set to.
 CLOCK_ERROR_SECONDS = 0.001
 
@@ -27,8 +29,8 @@ def segment_bytes(limit: int | None) -> int:
     return min(SEGMENT_BYTES, limit // _SEGMENTS_IN_LIMIT) if limit else SEGMENT_BYTES
 
 
-def tidy(folder: Path, limit: int | None, summarise: Summarise) -> None:
-    """Every replica that shares the folder may call this at any time. Raises OSError."""
+def compress(folder: Path) -> None:
+    """Gzips the segments that their writers have left behind. Raises OSError."""
     segments = segments_of(folder)
     # A writer's last segment stays plain. So does a file of an earlier release, whose writer holds no lock.
     last = {segment.writer: segment for segment in segments}
@@ -37,8 +39,6 @@ def tidy(folder: Path, limit: int | None, summarise: Summarise) -> None:
             with _unused(segment.path) as is_unused:
                 if is_unused:
                     _compress(segment.path)
-    if limit:
-        _prune(folder, limit - segment_bytes(limit), summarise)
 
 
 @contextlib.contextmanager
@@ -85,13 +85,26 @@ def _stats(paths: Iterable[Path]) -> dict[Path, os.stat_result]:
     return found
 
 
-def _prune(folder: Path, most: int, summarise: Summarise) -> None:
-    """A writer touches each text that a segment uses, so none that is older than every segment is still needed."""
-    segments = segments_of(folder)
+def _most(limit: int) -> float:
+    """Room is left for the open segment to fill."""
+    return limit - OVERRUN * segment_bytes(limit)
+
+
+def is_over(folder: Path, limit: int) -> bool:
+    """Whether anything must be deleted. Raises OSError."""
+    files = _stats([*(one.path for one in segments_of(folder)), *(folder / TEXTS_FOLDER).glob("*.txt")])
+    return sum(stat.st_size for stat in files.values()) > _most(limit)
+
+
+def prune(folder: Path, limit: int, summarise: Summarise, read: Callable[[], None] = lambda: None) -> None:
+    """Deletes only what has not changed since before it called `read`. Raises OSError.
+
+    A writer touches each text that a segment uses, so none that is older than every segment is still needed.
+    """
+    segments, most = segments_of(folder), _most(limit)
     stats, texts = _stats(one.path for one in segments), _stats((folder / TEXTS_FOLDER).glob("*.txt"))
     size = sum(stat.st_size for stat in stats.values())
-    if size + sum(stat.st_size for stat in texts.values()) <= most:
-        return
+    read()
     whole = [one for one in segments if not one.is_curves and one.path in stats and stats[one.path].st_size]
     whole.sort(key=lambda one: (stats[one.path].st_mtime_ns, one.name))
     kept = list(whole)
@@ -101,7 +114,7 @@ def _prune(folder: Path, most: int, summarise: Summarise) -> None:
         if size + sum(stat.st_size for stat in texts.values() if stat.st_mtime >= since) <= most:
             break
         with _unused(segment.path) as is_unused:
-            if is_unused:
+            if is_unused and segment.path.stat().st_size == stats[segment.path].st_size:
                 (curves := compressed(folder / CURVES_FOLDER / segment.name)).parent.mkdir(exist_ok=True)
                 with _in_place_of(segment.path, curves) as packed:
                     packed.writelines(summarise(segment))

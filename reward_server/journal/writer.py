@@ -20,7 +20,7 @@ from reward_server.core.messages import size_of
 from reward_server.core.types import Origin
 from reward_server.journal.files import TEXTS_FOLDER, text_path
 from reward_server.journal.lines import large_columns, line, profile_line, rollout_line, shared_texts
-from reward_server.journal.retention import CLOCK_ERROR_SECONDS, SEGMENT_BYTES
+from reward_server.journal.retention import CLOCK_ERROR_SECONDS, OVERRUN, SEGMENT_BYTES
 from reward_server.telemetry.alerts import Alert, Alerts
 from reward_server.telemetry.metrics import Metrics
 
@@ -49,6 +49,7 @@ class JournalFile:
         self._number = self._size = self._text_size = 0
         # The digests of the profiles and the texts that the segment uses.
         self._used: set[str] = set()
+        self._origin = Origin()
         self.is_untidy = threading.Event()
         try:
             self._open()
@@ -58,16 +59,21 @@ class JournalFile:
     def append(self, when: float, origin: Origin, outcome: ScoredRollout | bytes) -> None:
         """Adds a rollout, or a record that is ready. Raises OSError."""
         try:
+            if self._is_full(origin):
+                self._open()
+                self.is_untidy.set()
             stat = self._file and os.fstat(self._file.fileno())
             file = self._file if self._file and stat and stat.st_nlink and stat.st_size == self._size else self._open()
             self._size += file.write(outcome if isinstance(outcome, bytes) else self._lines(when, origin, outcome))
             file.flush()
-            if self._size + self._text_size >= self._most_bytes:
-                self._open()
-                self.is_untidy.set()
         except OSError:
             self.close()
             raise
+
+    def _is_full(self, origin: Origin) -> bool:
+        """A step that lies in one segment keeps its groups whole when that gives way to its curves."""
+        is_new, self._origin = origin != self._origin, origin
+        return self._size + self._text_size >= self._most_bytes * (1 if is_new else OVERRUN)
 
     def _lines(self, when: float, origin: Origin, outcome: ScoredRollout) -> bytes:
         """A rollout's record, after its profile's if that is new. The texts that it shares are written on the way."""
