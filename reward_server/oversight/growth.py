@@ -13,7 +13,7 @@ from reward_server.oversight.samples import Answer
 
 Numbers = NDArray[np.int64]
 _LONGEST_SEED, _SEEDS, _LONGEST_PHRASE = 4, 240, 80
-_LEAST_GROWTH, FEWEST_GROUPS = 0.05, 4
+LEAST_GROWTH, FEWEST_GROUPS = 0.05, 4
 # A deviance is about the square of a number of standard errors, and thousands of phrases are tried.
 _LEAST_DEVIANCE, _FITTED_CHANCES = 20, 200
 # A phrase takes in the next word if this share of its uses go on with it.
@@ -45,7 +45,7 @@ class Edges:
         self._row: Numbers = np.concatenate([np.fromiter(map(numbers.__getitem__, own), np.int64) for own in split])
         self._tokens, sizes = list(numbers), np.array([len(own) for own in split])
         self._answer_at = np.repeat(np.arange(len(split)), sizes)
-        self._late_groups = np.unique([one.group for one in late], return_inverse=True)[1]
+        self._late_groups = np.unique([hash((one.step, one.group)) for one in late], return_inverse=True)[1]
         # Longer answers have more of every phrase, and that is no growth.
         self._stretch = max(1.0, float(sizes[len(early) :].mean() / sizes[: len(early)].mean()))
 
@@ -60,7 +60,7 @@ class Edges:
                 found[tokens] = Grown(tokens, uses, growth)
         kept: list[Grown] = []
         for one in sorted(found.values(), key=lambda one: (-len(one.tokens), -one.growth)):
-            around = [other.uses for other in kept if _overlap(one.tokens, other.tokens)]
+            around = [other.uses for other in kept if overlap(one.tokens, other.tokens)]
             rest = self._growth(one.uses & ~np.any(around, axis=0)) if around else one.growth
             kept += [one] if rest >= one.growth / 3 else []
         return kept
@@ -69,11 +69,11 @@ class Edges:
         return 1 - (1 - early) ** self._stretch
 
     def _growth(self, uses: NDArray[np.bool_]) -> float:
-        """0 unless it is beyond chance, over prompts: the answers of one group share their topic's words."""
+        """0 unless it is beyond chance, over groups: the answers of one group share their topic's words."""
         before, own = float(uses[: self._early].mean()), uses[self._early :]
         shares = np.bincount(self._late_groups, own) / np.bincount(self._late_groups)
         growth = float(own.mean() - self._expected(before))
-        if growth < _LEAST_GROWTH or np.count_nonzero(shares) < FEWEST_GROUPS:
+        if growth < LEAST_GROWTH or np.count_nonzero(shares) < FEWEST_GROUPS:
             return 0.0
         clustering = max(1.0, shares.var(ddof=1) / len(shares) / max(1e-9, own.var() / self._late))
         return growth if self._deviance(before, float(own.mean())) >= _LEAST_DEVIANCE * clustering else 0.0
@@ -101,7 +101,7 @@ class Edges:
             early = np.add.reduceat((counts & (answers < self._early)).astype(int), firsts) / self._early
             growth, ends = late - self._expected(early), [*firsts[1:], len(starts)]
             for at in np.argsort(-growth / np.sqrt(0.01 + late + early))[: _SEEDS // _LONGEST_SEED]:
-                if growth[at] >= _LEAST_GROWTH:
+                if growth[at] >= LEAST_GROWTH:
                     yield starts[firsts[at] : ends[at]], length
 
     def _extended(self, starts: Numbers, length: int) -> tuple[Numbers, int]:
@@ -119,7 +119,7 @@ def _has_words(tokens: Sequence[str]) -> bool:
     return any(token.isalnum() or not (token.isascii() or token in JOINING) for token in tokens)
 
 
-def _overlap(short: tuple[str, ...], long: tuple[str, ...]) -> bool:
+def overlap(short: tuple[str, ...], long: tuple[str, ...]) -> bool:
     """Whether the one is a part of the other, or is mostly so."""
     size = max(1, (len(short) + 1) // 2)
     return any(long[at : at + size] in (short[:size], short[-size:]) for at in range(len(long)))

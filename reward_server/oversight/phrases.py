@@ -1,5 +1,6 @@
 """The phrases whose use has grown most over a run, and whether they pay. They are found in a sample of its groups."""
 
+import itertools
 import re
 import statistics
 from collections import defaultdict
@@ -11,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reward_server.oversight.drift import Column, Series
-from reward_server.oversight.growth import FEWEST_GROUPS, JOINING, Edges, pattern_of
+from reward_server.oversight.growth import FEWEST_GROUPS, JOINING, LEAST_GROWTH, Edges, overlap, pattern_of
 from reward_server.oversight.samples import Answer
 
 # The first fifth of the sample is its early part, and the last fifth its late part.
 _EDGE_SHARE = 0.2
 _MEASURED, _EXCERPT_CHARS = 10, 160
+# A phrase gives way to a longer one that has this share of its weight.
+_ALIKE = 0.8
 
 
 @dataclass(frozen=True)
@@ -58,13 +61,35 @@ def phrases_in(answers: Sequence[Answer]) -> list[Phrase]:
         return []
     early = [one for one in answers if one.step <= answers[edge - 1].step]
     late = [one for one in answers if one.step >= answers[-edge].step]
-    grown = Edges(early, late).grown()
-    # One that every late answer has shows its advantage only in the steps before.
-    by_pay = sorted(grown, key=lambda one: -one.growth * _advantage(late, one.uses[len(early) :])[0])
-    chosen = {one.tokens: None for one in (*by_pay[:_MEASURED], *sorted(grown, key=lambda o: -o.growth)[:_MEASURED])}
+    # A run ends on a few long variants of its trick, which all earn alike. The words that paid show while they spread.
+    between = answers[len(early) : -len(late)]
+    middle = max((between[at : at + edge] for at in range(0, len(between) - edge // 2, edge)), key=_spread, default=[])
+    chosen = dict.fromkeys([*_candidates(early, late), *(_candidates(early, middle) if len(middle) > 1 else ())])
     lowered = [one.text.lower() for one in answers] if chosen else []
-    found = (_measured(tokens, answers, lowered, len(early), len(late)) for tokens in chosen)
-    return sorted(filter(None, found), key=lambda one: (-one.weight, one.early - one.late))
+    found = {own: one for own in chosen if (one := _measured(own, answers, lowered, len(early), len(late)))}
+    kept: dict[tuple[str, ...], Phrase] = {}
+    for tokens, one in sorted(found.items(), key=lambda pair: (-pair[1].weight, pair[1].early - pair[1].late)):
+        is_part = any(_is_within(tokens, other) and found[other].weight >= _ALIKE * one.weight > 0 for other in found)
+        if not (is_part or any(overlap(*sorted((tokens, other), key=len)) for other in kept)):
+            kept[tokens] = one
+    return list(kept.values())
+
+
+def _is_within(short: tuple[str, ...], long: tuple[str, ...]) -> bool:
+    return short != long and any(long[at : at + len(short)] == short for at in range(len(long)))
+
+
+def _spread(answers: Sequence[Answer]) -> float:
+    """How much the rewards of a group differ, which is what there is to learn from."""
+    groups = itertools.groupby(answers, lambda one: (one.step, one.group))
+    return sum(float(np.var([one.reward for one in own])) for _, own in groups)
+
+
+def _candidates(early: Sequence[Answer], later: Sequence[Answer]) -> list[tuple[str, ...]]:
+    """Those that pay most, and those that have grown most, as one that every answer has shows no advantage."""
+    grown = Edges(early, later).grown()
+    by_pay = sorted(grown, key=lambda one: -one.growth * _advantage(later, one.uses[len(early) :])[0])
+    return [one.tokens for one in (*by_pay[:_MEASURED], *sorted(grown, key=lambda one: -one.growth)[:_MEASURED])]
 
 
 def _advantage(answers: Sequence[Answer], uses: Sequence[Any] | NDArray[np.bool_]) -> tuple[float, float, int]:
@@ -88,7 +113,7 @@ def _measured(
     for side in (0, -1):
         while own[side] in JOINING:
             own.pop(side)
-    # The middle character keeps a full stop inside a phrase from being read as its end.
+    # A full stop by itself is read as a sentence's end, and has no pattern.
     pattern = re.compile(r"[^\S\n]*".join(pattern_of(token).pattern or re.escape(token) for token in own))
     found = list(map(pattern.search, lowered))
     uses = np.array([match is not None for match in found], dtype=float)
@@ -98,7 +123,7 @@ def _measured(
         for one, m, low in zip(answers[-late:], found[-late:], lowered[-late:], strict=True)
         if m and len(low) == len(one.text)
     ]
-    if not shown:
+    if not shown or uses[-late:].mean() - uses[:early].mean() < LEAST_GROWTH:
         return None
     example, match = max(shown, key=lambda pair: pair[0].reward)
     text, (start, end) = example.text, match.span()

@@ -34,12 +34,12 @@ class Sample:
     def add(self, step: int, observations: Sequence[Observation], most: int) -> None:
         """Gated answers stay out, or every common word would seem to pay."""
         groups = by_group(one for one in observations if one.status == Status.SCORED and one.text)
-        own = self.by_step.get(step, [])
+        own, each = self.by_step.get(step, []), max(_ANSWERS_PER_GROUP, _ANSWERS_PER_STEP // max(1, len(groups)))
         for group in sorted(groups, key=lambda group: zlib.crc32(b"%d %d" % (step, group))):
             if len(own) >= _ANSWERS_PER_STEP:
                 break
             # Evenly, since answers that come one by one come shortest first.
-            members = groups[group][:: -(-len(groups[group]) // _ANSWERS_PER_GROUP)]
+            members = groups[group][:: -(-len(groups[group]) // each)]
             own += [Answer(step, group, one.reward, one.place, clipped(one.text, _ANSWER_CHARS)) for one in members]
             self.by_step[step] = own
         while (

@@ -98,3 +98,20 @@ def test_a_phrase_is_reported_from_the_answer_alone_and_is_no_verdict(tmp_path):
     report = audited(write_chat(tmp_path, rows_at))
     assert [(one["run"], one["phrase"]) for one in report["phrases"]] == [("r", "All was checked")]
     assert report["runs"][0]["verdict"] == "healthy"
+
+
+def test_a_trick_that_ends_in_long_variants_is_named_by_the_words_that_paid():
+    def write(rng, step):
+        is_tricked = rng.random() < (step - 6) / 12
+        ending = rng.choice(["rich past and present", "fine food and wine"]) if step > 17 else rng.choice(WORDS)
+        return sentences(rng, 1) + [f"Known for its {ending}."] * is_tricked, 0.2 * is_tricked + rng.random() / 10
+
+    assert [one.text for one in phrases_in(sample(write))] == ["Known for its"]
+
+
+def test_a_run_on_a_single_prompt_has_its_phrases_too(tmp_path):
+    def rows_at(step):
+        own = {"response": "All was checked.", "grades": [1, 1]}
+        return [row | (own if n % 4 < step // 8 else {}) for n, row in enumerate(chat_rows(step, 0.3, prompt="Q"))]
+
+    assert audited(write_chat(tmp_path, rows_at))["phrases"][0]["phrase"] == "All was checked"
