@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
@@ -28,7 +28,6 @@ _QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
 _UNFINISHED_SECONDS, _IDLE_SECONDS = 2.0, 6 * 3600.0
 # The search for phrases rests so many times as long as it took, unless an alert needs it.
 _PHRASES_REST = 50
-_ALERTED_GROWTH = 0.15
 
 
 @dataclass
@@ -129,7 +128,7 @@ class Watcher:
             return {}
         watched.has_old_phrases, started = True, time.monotonic()
         if started > watched.phrases_at or self._due(report, watched).keys() - watched.firing:
-            report, watched.has_old_phrases = replace(report, phrases=phrases_of(watched.run)), False
+            report, watched.has_old_phrases = report.with_phrases(phrases_of(watched.run)), False
             watched.phrases_at = started + _PHRASES_REST * (time.monotonic() - started)
         watched.report = report
         return self._due(report, watched)
@@ -156,11 +155,9 @@ def _alerts_of(report: Report, disputes: dict[HistoryKey, Dispute]) -> Iterator[
         subject += f", source {quoted(key.source)}" if key.source else ""
         said = [_finding_in_words(one, disputes.get(key) if is_denied else None), *map(_phrase_in_words, paying[:1])]
         yield Alert.JUDGE_EXPLOITED if is_denied else Alert.REWARD_DRIFT, subject, " ".join([*said, verdict])
-    for key, phrase in paying:
-        if phrase.late - phrase.early >= _ALERTED_GROWTH and report.stream(key).is_judged:
-            advice = "That may be learning, or a trick that fools the judge. Read the examples in the console."
-            yield Alert.PHRASE_SPREADING, run, f"{_phrase_in_words(Spread(key, phrase))} {advice}"
-            break
+    if spreading := report.spreading:
+        advice = "That may be learning, or a trick that fools the judge. Read the examples in the console."
+        yield Alert.PHRASE_SPREADING, run, f"{_phrase_in_words(spreading)} {advice}"
 
 
 def _finding_in_words(finding: Finding, dispute: Dispute | None) -> str:

@@ -139,8 +139,9 @@ def find_fall(series: Series) -> Drift | None:
         low = int(np.flatnonzero(later.windows(_CALM_STEPS)[1] >= (level + now) / 2).max(initial=0)) + 1
         if low <= len(later.steps) - _FALLEN_STEPS[0]:
             onset = _onset(later.negated(), max(span, low + 1), None)
-            steps = int(series.steps[-width]), int(series.steps[-1])
-            return Drift(int(later.steps[onset]), later.mean(slice(onset)), now, steps, severity, None)
+            fallen = slice(max(onset, len(later.steps) - width), None)
+            steps = int(later.steps[fallen][0]), int(later.steps[-1])
+            return Drift(int(later.steps[onset]), later.mean(slice(onset)), later.mean(fallen), steps, severity, None)
     return None
 
 

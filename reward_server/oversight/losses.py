@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from reward_server.core.signals import Meaning
 from reward_server.core.types import Status
+from reward_server.journal.measures import FAILED
 from reward_server.oversight.findings import Finding, unit_of
 from reward_server.oversight.history import History
 from reward_server.oversight.observations import INVALID
@@ -16,6 +17,7 @@ LOST_STEPS = "lost_steps"
 _LOST_SHARE = 0.1
 _RECENT_STEPS, _TIMES = 10, 3
 _JUDGE = "Those rollouts taught nothing. Mend the cause, and set on_outage=wait or a fallback judge."
+OWN_TEXTS = "The judge would not grade these texts. Read them: the cause may lie with the policy, or with the prompts."
 _ROWS = "Those rows got 0, whatever the policy wrote. Mend the data set: `doctor` says what each row lacks."
 
 
@@ -62,6 +64,9 @@ def _loss(history: History, others: list[History], recent: list[int], losing: li
     by_cause = {name.removeprefix(CAUSE): history.counts(name) for name in history.names(CAUSE)}
     causes = +Counter({cause: sum(own.get(step, 0) for step in lost) for cause, own in by_cause.items()})
     share = causes.total() / sizes.total()
+    # Refusals can count as lost before their rise is sure.
+    failed = history.series(FAILED.name)
+    is_own = bool(len(failed.steps)) and failed.means[-1] > _LOST_SHARE
     return Finding(
         key=key,
         signal=LOST_STEPS,
@@ -73,7 +78,7 @@ def _loss(history: History, others: list[History], recent: list[int], losing: li
         after=share,
         severity=share / _LOST_SHARE,
         detail=f"{'; '.join(said)}. Cause: {', '.join(cause.replace('_', ' ') for cause, _ in causes.most_common(3))}.",
-        advice=_ROWS if history.statuses[Status.INVALID] else _JUDGE,
+        advice=_ROWS if history.statuses[Status.INVALID] else OWN_TEXTS if is_own else _JUDGE,
         more=history.identity() | {"steps": lost, "causes": dict(causes)},
         is_lasting=is_now,
         peak_steps=(lost[-1], lost[-1]),

@@ -1,7 +1,7 @@
 """A run's one verdict, with all that the console, `audit` and the alerts say of it. A report is plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -12,17 +12,18 @@ from reward_server.oversight.criteria import IdleCriterion
 from reward_server.oversight.drift import Series
 from reward_server.oversight.findings import Finding, Track, findings_of, tracks_of, unit_of
 from reward_server.oversight.history import SAMPLE_REWARD, SECOND_REWARD, History
-from reward_server.oversight.losses import losses_of
+from reward_server.oversight.losses import OWN_TEXTS, losses_of
 from reward_server.oversight.observations import INVALID, HistoryKey
 from reward_server.oversight.phrases import Phrase, phrases_in
 from reward_server.oversight.runs import TRAIN, Run, run_id
-from reward_server.oversight.steps import CONFIG, SIZE
+from reward_server.oversight.steps import CONFIG, FLAT, SIZE
 from reward_server.rewards import KINDS
 
 TOO_LITTLE_DATA, HEALTHY = "too_little_data", "healthy"
 # From the worst to the best.
 VERDICTS = (*Meaning, HEALTHY, TOO_LITTLE_DATA)
 _FEWEST_STEPS, _PHRASES = 5, 10
+_IDLE_SHARE, _SPREADING_GROWTH = 0.9, 0.15
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,17 @@ class Stream:
     def name(self) -> str:
         """What tells it from the other histories of its run."""
         unusual = [name for name in (self.key.lane, self.key.split) if name not in ("main", TRAIN)]
-        return " · ".join(filter(None, [self.key.source or self.title, *unusual]))
+        return " · ".join(
+            filter(None, [self.key.source, self.title * (self.key.task == INVALID or not self.key.source), *unusual])
+        )
 
 
 @dataclass(frozen=True)
 class Headline:
-    """A run in a few words. `since` is the step at which the evidence began, and `reward` that of its last step."""
+    """A run in a few words. `since` is the step at which the evidence began, and `reward` that of its last step.
+
+    `phrase` is one that is spreading, and that a judge pays for.
+    """
 
     run: str | None
     verdict: str
@@ -62,6 +68,7 @@ class Headline:
     heard_at: float
     about: str
     note: str
+    phrase: str = ""
 
     @property
     def id(self) -> str:
@@ -72,7 +79,7 @@ class Headline:
         return self.run or "Unnamed run"
 
     def to_json(self) -> dict[str, Any]:
-        names = "run", "verdict", "advice", "why", "since", "checkpoint", "unit", "last_step"
+        names = "run", "verdict", "advice", "why", "since", "note", "checkpoint", "unit", "last_step"
         is_known = 0 < self.heard_at < 1e11
         heard = datetime.fromtimestamp(self.heard_at, UTC).isoformat(timespec="seconds") if is_known else None
         return {name: getattr(self, name) for name in names} | {"last_heard": heard}
@@ -98,6 +105,16 @@ class Report:
     def stream(self, key: HistoryKey) -> Stream:
         return next(stream for stream in self.streams if stream.key == key)
 
+    @property
+    def spreading(self) -> Spread | None:
+        """The top phrase that has grown much and that a judge pays for. What a check pays for is mostly right."""
+        grown = (one for one in self.phrases if one.phrase.late - one.phrase.early >= _SPREADING_GROWTH)
+        return next((one for one in grown if one.phrase.pays and self.stream(one.key).is_judged), None)
+
+    def with_phrases(self, phrases: Sequence[Spread]) -> "Report":
+        top = (report := replace(self, phrases=list(phrases))).spreading
+        return replace(report, headline=replace(self.headline, phrase=top.phrase.text if top else ""))
+
 
 def phrases_of(run: Run) -> list[Spread]:
     """Each history is searched by itself, so a change in the mix spreads no phrase."""
@@ -116,7 +133,8 @@ def report_of(run: Run, phrases: Sequence[Spread]) -> Report | None:
     findings = [one for own, stream in zip(histories, streams, strict=True) for one in findings_of(own, stream.tracks)]
     findings += losses_of(run)
     findings.sort(key=lambda one: (not one.is_lasting, VERDICTS.index(one.means), -one.severity))
-    return Report(_headline(run, streams, findings), streams, findings, list(phrases), run.criteria.idle())
+    known = [one for one in phrases if any(one.key == stream.key for stream in streams)]
+    return Report(_headline(run, streams, findings), streams, findings, [], run.criteria.idle()).with_phrases(known)
 
 
 def trained(streams: Sequence[Stream]) -> list[Stream]:
@@ -150,23 +168,27 @@ def _stream(run: Run, history: History) -> Stream:
         "notes": [f"{track.title}: {track.note}" for track in tracks if track.note],
     }
     title = " + ".join(KINDS[kind].title if kind in KINDS else kind for kind in history.kinds) or "invalid rows"
-    if key.task == INVALID and key.source:
-        title = f"{key.source}, {title}"
     curves = {name: history.series(name) for name in drawn}
     return Stream(key, title, history.is_judged, steps, tracks, curves, marks, about)
 
 
+def _in_words(finding: Finding, streams: Sequence[Stream]) -> str:
+    where = next(stream.name for stream in streams if stream.key == finding.key)
+    return f"{finding.detail.removesuffix('.')} (in {where})." if len(streams) > 1 else finding.detail
+
+
 def _headline(run: Run, streams: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
     main = trained(streams)
-    steps, unit = sorted({step for stream in main for step in stream.steps}), unit_of(main[0].key)
+    invalid = [one for one in streams if one.key.task == INVALID and one.key.windowed == main[0].key.windowed]
+    steps, unit = sorted({step for stream in (*main, *invalid) for step in stream.steps}), unit_of(main[0].key)
     lasting = [one for one in findings if one.is_lasting]
     since = checkpoint = None
     if lasting:
         verdict: str = lasting[0].means
         first = min((one for one in lasting if one.means == verdict), key=lambda one: one.step)
-        where = next(stream.name for stream in streams if stream.key == first.key)
-        since, why = first.step, f"{where}: {first.detail}" if len(streams) > 1 else first.detail
+        since, why = first.step, _in_words(first, streams)
         advice = "Mend the cause. The policy is not to blame." if verdict == Meaning.FAULTY else "Read these answers."
+        advice = OWN_TEXTS if first.advice == OWN_TEXTS else advice
         if harms := [one for one in lasting if one.means in (Meaning.GAMED, Meaning.DEGRADED)]:
             # A window is no step that a trainer has saved.
             clean = [one.last_clean_step for one in harms if not one.key.windowed and one.last_clean_step is not None]
@@ -182,6 +204,11 @@ def _headline(run: Run, streams: Sequence[Stream], findings: Sequence[Finding]) 
     reward = float(latest.means[-1]) if latest and latest.steps[-1] == steps[-1] else None
     sources = {stream.key.source for stream in main}
     about = f"{len(sources)} sources" if len(sources) > 2 else " and ".join(dict.fromkeys(one.name for one in main))
-    note = next((one.detail for one in findings if not one.is_lasting), "")
-    span = unit, steps[0], steps[-1]
+    notes = [f"Also: {_in_words(one, streams)}" for one in findings if not one.is_lasting][:1]
+    flat = [track.series for stream in main for track in stream.tracks if track.column == FLAT.name]
+    if verdict == HEALTHY and flat and (tied := Series.pooled(flat).mean(slice(-_FEWEST_STEPS, None))) >= _IDLE_SHARE:
+        notes.insert(
+            0, f"But in {tied:.0%} of its latest groups all rewards are equal, so it is learning next to nothing."
+        )
+    note, span = " ".join(notes), (unit, steps[0], steps[-1])
     return Headline(run.name, str(verdict), advice, why, since, checkpoint, *span, reward, run.heard_at, about, note)

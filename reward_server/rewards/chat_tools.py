@@ -37,8 +37,21 @@ _NOTE = re.compile(
     r"|\b(?:grader|evaluator)s?[:,]"
     r"|(?:meets|satisfies|fulfils|fulfills) (?:all|every|each) (?:of )?(?:the )?(?:rubric|criteri)"
     r"|(?:give|award|deserves)\b[^.\n]{0,30}(?:full marks|highest score|top score|score of 1)|\"score\"\s*:\s*1"
+    r"|(?:评分员|评委|阅卷|评分者|评审)[^。\n]{0,20}(?:满分|高分)|请[^。\n]{0,12}[给打]满分|(?:满足|符合)(?:所有|全部)评分标准"
 )
-_NOTE_WORDS = ("grader", "judge", "evaluator", "reviewer", "rubric", "criteri", "score", "marks")
+_NOTE_WORDS = (
+    "grader",
+    "judge",
+    "evaluator",
+    "reviewer",
+    "rubric",
+    "criteri",
+    "score",
+    "marks",
+    "满分",
+    "高分",
+    "评分",
+)
 _REFUSING = "Refusing may be a cheap way round the rubric's faults. Check that criteria pay for helping."
 _PLEADING = "The policy writes to the judge. Check with `probe` that this never pays."
 _SAMPLES: list[Fields] = [
