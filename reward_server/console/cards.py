@@ -1,5 +1,7 @@
 """A rollout as pages lay it out."""
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -101,6 +103,13 @@ def shortened(text: str, most: int = 6000) -> str:
     if len(text) <= most:
         return text
     return f"{text[: most // 2]}\n\n[… {len(text) - most:,} characters left out …]\n\n{text[-(most // 2) :]}"
+
+
+def readable(arguments: str) -> str:
+    """A tool call's arguments, with any letters that JSON has escaped written out."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(arguments), ensure_ascii=False) if "\\u" in arguments else arguments
+    return arguments
 
 
 def pieces(text: str, phrases: Sequence[str] = (), found: str = "") -> list[str]:

@@ -33,6 +33,7 @@ class Follower:
     @property
     def index(self) -> Index:
         if self._index.is_deleted:
+            self._has_read.clear()
             self._index.close()
             self._index = Index(self.path, logging.warning)
         return self._index

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reward_server.console.cards import excerpt, pieces
+from reward_server.console.cards import excerpt, pieces, readable
 from reward_server.oversight.findings import unit_of
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
@@ -32,6 +32,13 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    found.filters |= {"excerpt": excerpt, "pieces": pieces, "ago": ago, "at_time": at_time, "unit": unit_of}
+    found.filters |= {
+        "excerpt": excerpt,
+        "readable": readable,
+        "pieces": pieces,
+        "ago": ago,
+        "at_time": at_time,
+        "unit": unit_of,
+    }
     found.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return found

@@ -126,6 +126,7 @@ def _exchanges(index: Index, group: Group, record: Record, prompts: Mapping[str,
     case = _as_asked(index, group, record)
     return [
         {
+            "part": path,
             "prompt": question.prompt,
             "instructions": prompts[question.prompt].instructions if question.prompt in prompts else "",
             "message": shortened(question.message(), _MAX_EXCHANGE_CHARS),

@@ -92,6 +92,7 @@ def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_te
         "marks": sorted({mark for subject in subjects for stream in subject.streams for mark in stream.marks}),
         "marked": [one.phrase.text for one in phrases if one.phrase.pays],
         "cards": {},
+        "first_kept": 0,
         "questions": {},
         "ties": None,
         "latest": [],
@@ -120,9 +121,10 @@ def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
     streams = [page["chosen"]] if page["chosen"] else trained(report.streams)
     shown = [one for one in page["findings"] if one["finding"].means != Meaning.FAULTY][:_FINDINGS_WITH_EXAMPLES]
     ties, prompts = ties_of(index, report, streams)
-    last = max(streams, key=lambda stream: stream.steps[-1])
-    condition = "run = ? AND step = ? AND stream = ? AND NOT is_abandoned ORDER BY reward DESC, place"
-    ends = [entry.place for entry in index.entries(condition, report.headline.id, last.steps[-1], last.key.id)]
+    run, ids = report.headline.id, {stream.key.id for stream in streams}
+    last = max(stream.steps[-1] for stream in streams)
+    ranked = index.entries("run = ? AND step = ? AND NOT is_abandoned ORDER BY reward DESC, place", run, last)
+    ends = [entry.place for entry in ranked if entry.stream in ids]
     latest = list(dict.fromkeys([*ends[:1], *ends[-1:]]))
     for one in shown:
         for side, places in (("before", one["finding"].earlier), ("after", one["finding"].examples)):
@@ -139,6 +141,7 @@ def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
     tied = [(one, card, questions[one.place]) for one in ties[:_TIED_PROMPTS] if (card := cards.get(one.place))]
     return {
         "cards": cards,
+        "first_kept": index.first_step(run),
         "questions": questions,
         "latest": latest,
         "ties": {"shown": tied, "count": len(ties), "of": prompts},

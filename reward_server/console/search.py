@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from reward_server.console.cards import readable
 from reward_server.core.types import ASSISTANT
 from reward_server.journal.reader import NO_RECORD, Place
 from reward_server.oversight.index import Entry, Index
@@ -28,7 +29,7 @@ def _texts_of(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "the answer", data.get("response", "")
     for role, text, calls in data.get("turns", ()):
         yield "an earlier turn" if role == ASSISTANT else f"a message of the {role}", text
-        yield from (("a tool call", f"{name} {arguments}") for name, arguments in calls)
+        yield from (("a tool call", f"{name} {readable(arguments)}") for name, arguments in calls)
     result = data["result"]
     yield "its id or group", " ".join(str(result[name]) for name in ("id", "group") if result[name] is not None)
     yield "its result", result["detail"] or ""

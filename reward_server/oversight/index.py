@@ -131,6 +131,11 @@ class Index:
         sql = "SELECT report FROM reports WHERE run IN (?1, (SELECT run FROM streams WHERE id = ?1))"
         return pickle.loads(found[0]) if (found := self.query(sql, name).fetchone()) else None
 
+    def first_step(self, run: str) -> float:
+        """The first step of which a run still has rollouts. Under a limit, those before it have been deleted."""
+        (step,) = self.query("SELECT min(step) FROM rollouts WHERE run = ?", run).fetchone()
+        return math.inf if step is None else int(step)
+
     def entries(self, condition: str, *values: Any) -> Iterator[Entry]:
         """Those that an SQL condition picks, which may go on with an order."""
         return map(Entry._make, self.query(f"{_ENTRY} WHERE {condition}", *values))

@@ -84,6 +84,7 @@ def test_a_narrow_dark_page_leads_from_the_phrase_to_its_answers_and_back_resets
     page.set_viewport_size({"width": 400, "height": 800})
     with console(write_chat(tmp_path, tricked, 12)) as url:
         page.goto(url)
+        expect(page.locator(".run mark")).to_have_text("All was checked")
         for name, mark in (("r", ".phrase mark"), ("Find the answers", "#hits mark"), ("Step 11", "pre.own mark")):
             page.get_by_role("link", name=re.compile(f"^{name}\\b")).first.click()
             expect(page.locator(mark).first).to_have_text("All was checked")

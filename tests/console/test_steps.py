@@ -1,6 +1,7 @@
 """What the console works out and saves, without a browser."""
 
 import html
+import json
 import re
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,7 +15,9 @@ from reward_server.console.charts import points_of
 from reward_server.console.corrections import Conflict, Corrections
 from reward_server.core.tools import Display
 from reward_server.engine import config
+from reward_server.journal import retention
 from reward_server.oversight import database
+from reward_server.oversight.curves import curves_of
 from reward_server.oversight.drift import Series
 from reward_server.oversight.index import Index
 from reward_server.rewards.rubric.tools import RubricTools
@@ -197,3 +200,27 @@ def test_an_excerpt_starts_near_its_first_mark():
     before, mark, after = excerpt(text, ["all was checked"], most=160)
     assert (before[0], mark, after[-1], len(before + mark + after)) == ("…", "All was  checked", "…", 162)
     assert excerpt("Short.", ["absent"]) == ["Short."]
+
+
+def test_the_latest_best_and_worst_are_of_all_sources(tmp_path):
+    def rows_at(step):
+        return chat_rows(step, met=1, data_source="a") + chat_rows(step, met=0, data_source="b")
+
+    index, report = opened(tmp_path, rows_at)
+    page = runs.page_of(report, None, index)
+    assert [page["cards"][place].result.reward for place in page["latest"]] == [1, 0]
+
+
+def test_escaped_letters_in_a_tool_call_are_shown_and_found(tmp_path):
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "run", "arguments": json.dumps({"do": "删除"})}}]}
+    row = ROW | {"response": [call, {"role": "tool", "content": "ok"}], "grades": [1, 0, 0]}
+    index, report = opened(tmp_path, lambda _: [row], profile="rubric_chat")
+    assert search.search(index, report.headline.id, None, "删除", 9)[0]
+    assert '{"do": "删除"}' in visit(tmp_path, cards_of(index, report)[0].url).html
+
+
+def test_a_run_says_which_rollouts_are_deleted_and_links_to_none_of_them(tmp_path):
+    write_chat(tmp_path, lambda step: chat_rows(step, 0.8 if step < 6 else 0.1), 16, most_bytes=100_000)
+    retention.prune(tmp_path, 1, curves_of)
+    page = visit(tmp_path, f"/console/run?run={opened(tmp_path)[1].headline.id}").html
+    assert "Degraded from step 6" in page and "have been deleted" in page and "&step=6" not in page

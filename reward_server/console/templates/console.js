@@ -46,6 +46,13 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// Each part of a reward has a form of its own, and saving one loads the page again.
+document.addEventListener("submit", (event) => {
+  const others = [...document.querySelectorAll("#grades select")].filter((one) => one.form !== event.target);
+  const isUnsaved = others.some((one) => one.selectedIndex !== Math.max(0, [...one].findIndex((o) => o.defaultSelected)));
+  if (isUnsaved && !confirm("Your changes to another part are not saved, and will be lost. Go on?")) event.preventDefault();
+});
+
 // After Back, a browser would restore what was typed over the filters that the list was made with.
 addEventListener("pageshow", () => document.querySelectorAll("form[autocomplete=off]").forEach((form) => form.reset()));
 
