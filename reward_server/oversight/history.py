@@ -4,6 +4,7 @@ import itertools
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -101,14 +102,9 @@ class History:
         if not (base := colon and signal in self.signals and self.signals[signal].shares_of):
             return own
         # At a step where no answer had this value, its share was 0.
-        every, zeros = self.series(base), np.zeros(len(self.series(base).steps))
+        zeros = np.zeros(len((every := self.series(base)).steps))
         filled = Series.pooled([own, Series(every.steps, zeros, zeros, zeros)])
-        return Series(
-            filled.steps,
-            np.maximum(filled.counts, np.interp(filled.steps, every.steps, every.counts)),
-            filled.sums,
-            filled.squares,
-        )
+        return replace(filled, counts=np.interp(filled.steps, every.steps, every.counts))
 
     def counts(self, name: str) -> dict[int, int]:
         """A column that counts rollouts, in the order of its steps."""

@@ -11,26 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from reward_server.common.files import check_version
-from reward_server.journal.files import Segment, opened, segments_of
 from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION
 from reward_server.journal.reader import NO_RECORD, JournalReader, NotInstalled
-from reward_server.journal.retention import SEGMENT_BYTES
-from reward_server.journal.scanning import Cursor, Line, parsed, scan, stamp_of
+from reward_server.journal.scanning import Line, scan
 from reward_server.oversight import curves, database
 from reward_server.oversight.observations import HistoryKey, Observer
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.reports import phrases_of, report_of
 from reward_server.oversight.runs import Run, run_id
+from reward_server.oversight.unread import Stale, Unread
 from reward_server.rewards import KINDS
 
 _LINES_AT_ONCE = 16_384
 # A writer whose records are this much older than a run's latest has been copied in late.
 _LATE_SECONDS = 30.0
-_TEXT_ERRORS = "surrogatepass"
-
-
-class _Stale(Exception):
-    """What was indexed no longer matches the journal."""
 
 
 class Indexer:
@@ -45,9 +39,7 @@ class Indexer:
         self._touched: dict[str | None, None] = {}
         self._ids: dict[HistoryKey, tuple[str, str]] = {}
         self._rows: list[tuple[Any, ...]] = []
-        # By name, each segment that is being read: its id, its cursor, and its first and last places.
-        self._reading: dict[str, list[Any]] = {}
-        self._new_writers: set[str] = set()
+        self._unread: Unread
 
     def update(self, now: float, advance: Callable[[], None]) -> None:
         """Reads what is new, and reports on the runs that have changed. Raises UserError, OSError or sqlite3.Error."""
@@ -76,11 +68,12 @@ class Indexer:
         """Says whether there may be more."""
         with self._writing():
             try:
-                self._lines, count = self._lines or scan(self._unread()), 0
-                for count, line in enumerate(itertools.islice(self._lines, _LINES_AT_ONCE), 1):  # noqa: B007
+                self._lines, count = self._lines or self._begin(), 0
+                for line in itertools.islice(self._lines, _LINES_AT_ONCE):
                     self._take(line)
+                    count += 1
                     advance()
-            except _Stale:
+            except Stale:
                 database.clear(self._database)
                 self._forget()
                 return True
@@ -88,54 +81,10 @@ class Indexer:
         self._lines = self._lines if count == _LINES_AT_ONCE else None
         return bool(self._lines)
 
-    def _unread(self) -> list[Cursor]:
-        """The cursors of the segments that have more to read. Raises _Stale."""
-        execute, present = self._database.execute, {one.name: one for one in segments_of(self._path)}
-        if any(os.path.exists(path) for (path,) in execute("SELECT DISTINCT missing FROM problems WHERE missing > ''")):  # noqa: PTH110
-            raise _Stale
-        self.read = (execute("SELECT value FROM state WHERE name = 'places'").fetchone() or [0])[0]
-        self._reading, writers = {}, set()
-        for number, stored, first, last in execute("SELECT * FROM segments").fetchall():
-            cursor: Cursor = pickle.loads(stored)
-            segment = present.pop(cursor.segment.name, None)
-            writers |= {cursor.segment.writer} if cursor.position else set()
-            if not cursor.position and segment != cursor.segment:
-                execute("DELETE FROM segments WHERE id = ?", [number])
-                present |= {segment.name: segment} if segment else {}
-            elif not segment:
-                raise _Stale
-            elif self._has_more(number, cursor, segment, first, last):
-                self._reading[segment.name] = [number, cursor, first, last]
-        for segment in present.values():
-            number = execute(
-                "INSERT INTO segments VALUES (NULL, ?, NULL, NULL)", [pickle.dumps(Cursor(segment))]
-            ).lastrowid
-            self._reading[segment.name] = [number, Cursor(segment), None, None]
-        self._new_writers = {own[1].segment.writer for own in self._reading.values()} - writers if self.read else set()
-        return [self._reading[name][1] for name in sorted(self._reading)]
-
-    def _has_more(self, number: int, cursor: Cursor, segment: Segment, first: int, last: int) -> bool:
-        """Follows a segment that has been compressed, or has given way to its curves. Raises _Stale."""
-        before, stamp = cursor.segment, stamp_of(segment)
-        if (segment, stamp) == (before, cursor.stamp):
-            return False
-        cursor.segment = segment
-        if segment.is_curves and not before.is_curves:
-            with opened(segment.path) as stream:
-                if (parsed(stream.readline()) or {}).get("bytes") != cursor.position:
-                    raise _Stale
-            cursor.stamp, cursor.trouble = stamp, ""
-            self._database.execute(
-                "DELETE FROM rollouts WHERE place BETWEEN ? AND ? AND segment = ?", [first, last, number]
-            )
-            self._database.execute("DELETE FROM problems WHERE segment = ?", [number])
-            self._database.execute("UPDATE segments SET cursor = ? WHERE id = ?", [pickle.dumps(cursor), number])
-            return False
-        # An earlier release's one file is too large to compare each time that it grows.
-        is_trusted = segment == before and cursor.stamp and stamp[0] > cursor.stamp[0] > 2 * SEGMENT_BYTES
-        if before.is_curves != segment.is_curves or not (is_trusted or cursor.is_intact()):
-            raise _Stale
-        return True
+    def _begin(self) -> Iterator[Line]:
+        self.read = (self._database.execute("SELECT value FROM state WHERE name = 'places'").fetchone() or [0])[0]
+        self._unread = Unread(self._path, self._database)
+        return scan(self._unread.cursors())
 
     def _take(self, line: Line) -> None:
         data, cursor, missing = line.data, line.cursor, b""
@@ -162,7 +111,8 @@ class Indexer:
         except NO_RECORD:
             is_text = line.raw.decode(errors="ignore").encode() == line.raw
             problem = "not a journal record." if is_text else "the text is not UTF-8. Save the file as UTF-8."
-        row = self._reading[cursor.segment.name][0], f"{cursor.where}: {problem}".encode(errors=_TEXT_ERRORS), missing
+        text = f"{cursor.where}: {problem}".encode(errors="surrogatepass")
+        row = self._unread.by_name[cursor.segment.name].id, text, missing
         self._database.execute("INSERT INTO problems VALUES (?, ?, ?)", row)
 
     def _take_profile(self, digest: str, settings: dict[str, Any]) -> None:
@@ -176,9 +126,9 @@ class Indexer:
         one = self._observer.of_record(self.read, line.data, self._reader)
         run = self._run_of(line, one.key.run)
         resumes, step = len(run.resumes), run.add(one, self._reader.words)
-        reading = self._reading[line.cursor.segment.name]
-        reading[2:] = one.place if reading[2] is None else reading[2], one.place
-        where = one.place, reading[0], line.number, line.start, *self._ids_of(one.key), step
+        segment = self._unread.by_name[line.cursor.segment.name]
+        segment.first, segment.last = one.place if segment.first is None else segment.first, one.place
+        where = one.place, segment.id, line.number, line.start, *self._ids_of(one.key), step
         self._rows.append((*where, one.group, one.kin, str(one.status), one.reward))
         self.read += 1
         for resume, keys in run.resumes[resumes:]:
@@ -192,9 +142,9 @@ class Indexer:
 
     def _hear(self, opinion: Opinion) -> None:
         if opinion.task not in KINDS:
-            if not self._database.execute(
-                "SELECT 1 FROM profiles WHERE instr(settings, ?)", [f'"task": {json.dumps(opinion.task)}']
-            ).fetchone():
+            # If its reward is only not installed, the profile's line has been reported.
+            stated = f'"task": {json.dumps(opinion.task)}'
+            if not self._database.execute("SELECT 1 FROM profiles WHERE instr(settings, ?)", [stated]).fetchone():
                 raise ValueError
         elif counted := self._run(opinion.run).hear(opinion):
             denied = opinion.disputes[0].denied if opinion.disputes else 0.0
@@ -208,12 +158,8 @@ class Indexer:
 
     def _run_of(self, line: Line, name: str | None) -> Run:
         run = self._run(name)
-        if (
-            self._new_writers
-            and line.cursor.segment.writer in self._new_writers
-            and line.time < run.heard_at - _LATE_SECONDS
-        ):
-            raise _Stale
+        if line.time < run.heard_at - _LATE_SECONDS and line.cursor.segment.writer in self._unread.new_writers:
+            raise Stale
         return run
 
     def _run(self, name: str | None) -> Run:
@@ -233,21 +179,21 @@ class Indexer:
     def _store(self) -> None:
         execute = self._database.execute
         self._store_rows()
-        for number, cursor, first, last in self._reading.values():
-            execute("REPLACE INTO segments VALUES (?, ?, ?, ?)", [number, pickle.dumps(cursor), first, last])
+        self._unread.store()
         if self._touched:
             execute("REPLACE INTO state VALUES ('places', ?)", [self.read])
             self._runs = {name: self._runs[name] for name in self._touched}
         for name in self._touched:
             execute("REPLACE INTO snapshots VALUES (?, ?)", [run_id(name), pickle.dumps(self._runs[name])])
-            execute("INSERT INTO runs VALUES (?, 0, NULL) ON CONFLICT DO UPDATE SET is_settled = 0", [run_id(name)])
+            execute(
+                "INSERT INTO runs VALUES (?, 0, NULL) ON CONFLICT (id) DO UPDATE SET is_settled = 0", [run_id(name)]
+            )
         self._touched = {}
 
     def _report(self, name: str, now: float) -> None:
         execute = self._database.execute
-        if not (
-            run := next((one for one in self._runs.values() if run_id(one.name) == name), None) or self._stored(name)
-        ):
+        at_hand = next((one for one in self._runs.values() if run_id(one.name) == name), None)
+        if not (run := at_hand or self._stored(name)):
             return
         run.settle(now, self._reader.words)
         if run.is_changed:

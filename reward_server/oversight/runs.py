@@ -127,9 +127,7 @@ class Run:
         """When training goes back, so do the other splits. Training on another lane may be another trainer's."""
 
         def is_affected(lane: str, split: str, is_windowed: bool) -> bool:
-            return ((lane, split) == (key.lane, key.split) and not is_windowed) or (
-                key.split == TRAIN != split and not is_windowed
-            )
+            return not is_windowed and ((lane, split) == (key.lane, key.split) or key.split == TRAIN != split)
 
         feeds = [feed for name, feed in self._feeds.items() if is_affected(*name)]
         for open_key in {one.key for feed in feeds for own in feed.open.values() for one in own}:
