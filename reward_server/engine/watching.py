@@ -163,7 +163,8 @@ def _alerts_of(report: Report, disputes: dict[HistoryKey, Dispute]) -> Iterator[
 def _finding_in_words(finding: Finding, dispute: Dispute | None) -> str:
     unit = unit_of(finding.key)
     text = f"{finding.detail} It began at {unit} {finding.step}."
-    if finding.last_clean_step is not None:
+    # The steps before a mere change may have had trouble of their own.
+    if finding.last_clean_step is not None and finding.means != Meaning.CHANGED:
         text += f" The last clean {unit} is {finding.last_clean_step}."
     if dispute:
         text += f" For example, {quoted(dispute.text, 200)} got {dispute.grade:g},"
