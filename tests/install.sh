@@ -6,6 +6,7 @@ work=$(mktemp -d)
 server=
 trap '[[ -z $server ]] || kill "$server"; rm -rf "$work"' EXIT
 cd "$work"
+export XDG_CACHE_HOME=$work/cache
 
 try_install() {
   local name=$1 bin=$work/$1/bin
@@ -26,7 +27,7 @@ from reward_server.client import RewardClient
 rollout = {"response": "<Result>\n- Target Module: Copy gate\n</Result>", "focuses": ["Copy gate"]}
 assert RewardClient(sys.argv[1]).score([rollout]).rewards == [0.5]
 PYTHON
-  curl --silent --fail "$(<"$name.url")/" | grep --count "<h1>Runs" > /dev/null
+  curl --silent --fail "$(<"$name.url")/" | grep --count ">Runs</h1>" > /dev/null
   curl --silent --fail --output /dev/null "$(<"$name.url")/console/console.js"
   client/bin/python - "$(<"$name.url")" <<'PYTHON'
 import asyncio, sys
