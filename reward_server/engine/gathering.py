@@ -7,9 +7,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from reward_server.client._types import Result
 from reward_server.core.faults import Failure
-from reward_server.core.kind import PreparedRollout
+from reward_server.core.kind import PreparedRollout, ScoredRollout
 from reward_server.core.types import SHORT_GROUP, Label
 
 if TYPE_CHECKING:
@@ -33,7 +32,8 @@ class Member:
     # The requests that are waiting for its reward, and whether one has been given it.
     waiting: int = 1
     is_delivered: bool = False
-    result: Result | None = None
+    # Its final outcome, without the case and the verdicts.
+    result: ScoredRollout | None = None
     # A member of a closed gathering with the same text, of which this may be a repeat after a lost reply.
     lookalike: "Member | None" = None
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
-from reward_server.client._types import Result
 from reward_server.common.logs import SparingLog
+from reward_server.core.kind import ScoredRollout
 from reward_server.core.types import Group, Label, Rollout
 from reward_server.engine.gathering import Gathering, Member
 from reward_server.engine.job import Job
@@ -166,7 +166,7 @@ class Groups:
             came = f"Only {gathering.count} of the group's {gathering.size} rollouts had come by the deadline."
             self._close(gathering, f"{came} Check `group_size`.")
 
-    def leave(self, member: Member, is_delivered: bool, result: Result | None = None) -> None:
+    def leave(self, member: Member, is_delivered: bool, result: ScoredRollout | None = None) -> None:
         """A request for this member has ended. A `result` is final, and is what the member gets if it comes again."""
         member.waiting -= 1
         member.is_delivered |= is_delivered

@@ -155,9 +155,7 @@ class Pipeline:
         for slot, entry in enumerate(request.entries if request.members else ()):
             if isinstance(entry, PreparedRollout) and entry in request.members:
                 outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
-                failures = [part.failure for part in outcome.with_parts() if part.failure] if outcome else []
-                final = outcome.result if outcome and all(one.caused_by_input for one in failures) else None
-                self._groups.leave(request.members[entry], is_delivered, final)
+                self._groups.leave(request.members[entry], is_delivered, outcome and final_of(outcome))
 
     async def _score(self, request: _Request) -> Batch:
         job, entries = request.job, request.entries
@@ -213,7 +211,7 @@ class Pipeline:
                 outcome = results.invalid(entry)
             elif kept := request.members[entry].result if entry in request.members else None:
                 repeats.add(len(outcomes))
-                outcomes.append(ScoredRollout(replace(kept, id=entry.rollout.id), entry))
+                outcomes.append(replace(kept, result=replace(kept.result, id=entry.rollout.id), case=entry))
                 continue
             else:
                 outcome = graded[entry]
@@ -254,6 +252,12 @@ async def prepared(group: Sequence[Rollout], limits: Limits) -> list[PreparedRol
     if chars * len(group[0].profile.with_parts()) > _LONG_GROUP_CHARS:
         return await asyncio.to_thread(rewards.prepare, group, limits)
     return rewards.prepare(group, limits)
+
+
+def final_of(outcome: ScoredRollout) -> ScoredRollout | None:
+    """What a member gets if it comes again, unless another try could give it more."""
+    is_final = all(part.failure.caused_by_input for part in outcome.with_parts() if part.failure)
+    return ScoredRollout(outcome.result, failure=outcome.failure) if is_final else None
 
 
 def _models(judges: Iterable[Judge]) -> list[Judge]:

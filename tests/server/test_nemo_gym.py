@@ -140,3 +140,15 @@ def test_a_mix_goes_by_the_agents_name_and_counts_the_policys_own_tokens(tmp_pat
     with Server(None, "--profile", tmp_path / "mix.toml") as server:
         reply = server.http.post("/verify", json=body).json()
     assert (reply["reward"], reply["reward_components"]) == (0.5, {"route": 1, "whole/penalties": -0.5})
+
+
+def test_a_ranked_member_that_tripped_the_judge_is_not_masked_when_it_comes_again(judge):
+    judge.script = lambda call: "Trigger" in call.user and says("", finish="content_filter")
+    asked = {"prompt": "Why rest?", "group": 1}
+    said = {"output": [{"role": "assistant", "content": [{"type": "output_text", "text": "Trigger"}]}]}
+    row = {"responses_create_params": {"input": "Why rest?"}, "response": said, "group": 1, "id": "a"}
+    with Server(judge, "--profile", "rank") as server:
+        others = [asked | {"response": text} for text in ("Good!!", "Fair!")]
+        server.score(asked | {"response": "Trigger", "id": "a"}, *others, step=1, group_size=3)
+        again = server.http.post("/verify?step=1&group_size=3&deadline_s=5", json=row).json()
+    assert (again["failure_reason"], again["mask_sample"]) == ("judge_refused", False)
