@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import json
 import signal
 
@@ -9,7 +8,7 @@ import redis
 from reward_server.core.questions import Verdict
 from tests.support.builders import A, B, C, answer, rollout, statuses
 from tests.support.in_process import score_once, scorer
-from tests.support.processes import Redis, Server, free_port, run_command, until
+from tests.support.processes import Redis, Server, cluster, free_port, run_command, until
 
 pytestmark = pytest.mark.anyio
 GOOD = rollout(answer(A, B))
@@ -96,22 +95,6 @@ def test_a_redis_that_takes_no_writes_is_still_read(judge, refusal):
             server.score(rollout(answer(A, C)))
             until(lambda: judge.states_of("cache_unavailable"))
             assert server.score(GOOD)["results"][0]["metrics"]["cached"] == 1
-
-
-@contextlib.contextmanager
-def cluster(folder):
-    """The URL of one of two nodes, which hold half of the slots each."""
-    buses = free_port(), free_port()
-    options = [
-        ["--cluster-enabled", "yes", "--cluster-port", b, "--cluster-config-file", folder / str(b)] for b in buses
-    ]
-    with Redis(options=options[0]) as one, Redis(options=options[1]) as other:
-        clients = [redis.Redis(port=node.port) for node in (one, other)]
-        for client, slots in zip(clients, ((0, 8191), (8192, 16383)), strict=True):
-            client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
-        clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, buses[1])
-        until(lambda: all("cluster_state:ok" in str(c.execute_command("CLUSTER", "INFO")) for c in clients))
-        yield one.url
 
 
 def test_a_redis_cluster_keeps_verdicts(judge, tmp_path):

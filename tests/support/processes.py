@@ -1,5 +1,6 @@
 """Real programs on free loopback ports."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
@@ -99,6 +101,22 @@ class Redis(Process):
         port = port or free_port()
         super().__init__([program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", *options], port)
         self.url = f"redis://127.0.0.1:{port}/0"
+
+
+@contextlib.contextmanager
+def cluster(folder):
+    """The URL of one of two nodes, which hold half of the slots each."""
+    buses = free_port(), free_port()
+    options = [
+        ["--cluster-enabled", "yes", "--cluster-port", b, "--cluster-config-file", folder / str(b)] for b in buses
+    ]
+    with Redis(options=options[0]) as one, Redis(options=options[1]) as other:
+        clients = [redis.Redis(port=node.port) for node in (one, other)]
+        for client, slots in zip(clients, ((0, 8191), (8192, 16383)), strict=True):
+            client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+        clients[0].execute_command("CLUSTER", "MEET", "127.0.0.1", other.port, buses[1])
+        until(lambda: all("cluster_state:ok" in str(c.execute_command("CLUSTER", "INFO")) for c in clients))
+        yield one.url
 
 
 class Server(Process):
