@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from reward_server.common.tasks import Background
-from reward_server.state.stores import Store, Update
+from reward_server.state.stores import RemoteStore, Store, Update
 from reward_server.telemetry.alerts import Alert, Alerts
 
 T = TypeVar("T")
 _RECHECK_SECONDS = 0.5
+_POP_SECONDS, _POP_PATIENCE = 1, 5.0
 
 
 class StoreError(Exception):
@@ -40,6 +41,17 @@ class CircuitBreaker:
         """All the fields of a table, after the update if there is one."""
         return await self._guarded(lambda: self.store.table(name, update), writes=bool(update))
 
+    async def tables(self, updates: Sequence[tuple[str, Update]]) -> list[dict[str, bytes]]:
+        return await self._guarded(lambda: self._remote.tables(updates), writes=True)
+
+    async def push(self, items: Mapping[str, bytes], seconds: float) -> None:
+        await self._guarded(lambda: self._remote.push(items, seconds), writes=True)
+
+    async def pop_all(self, queue: str) -> list[bytes]:
+        """Waits a moment for the first item. It is always under way, so it must not take a busy loop for a failure."""
+        await self.available.wait()
+        return await self._in_time(lambda: self._remote.pop_all(queue, _POP_SECONDS), _POP_PATIENCE)
+
     async def check(self) -> None:
         """Tries a write, since a store that is full or read-only still answers a ping."""
         await self._in_time(lambda: self.store.put_many({"health": "1"}, 60))
@@ -48,6 +60,11 @@ class CircuitBreaker:
         await self._background.stop()
         with contextlib.suppress(StoreError):
             await self._in_time(self.store.close)
+
+    @property
+    def _remote(self) -> RemoteStore:
+        assert self.store.is_remote
+        return cast(RemoteStore, self.store)
 
     async def _guarded(self, work: Callable[[], Awaitable[T]], writes: bool) -> T:
         if not (self.available.is_set() if writes else self._readable):
@@ -63,9 +80,9 @@ class CircuitBreaker:
                 self._background.start(self._wait_for_return())
             raise
 
-    async def _in_time(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _in_time(self, work: Callable[[], Awaitable[T]], seconds: float | None = None) -> T:
         try:
-            async with asyncio.timeout(self.store.patience):
+            async with asyncio.timeout(seconds or self.store.patience):
                 return await work()
         except Exception as error:  # Whatever a store's library raises, scoring must go on.
             raise StoreError(type(error).__name__) from None

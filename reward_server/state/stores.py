@@ -5,10 +5,10 @@ import itertools
 import math
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import check_version
@@ -18,24 +18,33 @@ T = TypeVar("T")
 SQLITE_FORMAT_VERSION = 1
 _PREFIX = "reward-server:"
 _UPDATE = """
-if ARGV[2] == '' or (redis.call('HGET', KEYS[1], ARGV[2]) or '') == ARGV[3] then
-    for n = 4, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[n], ARGV[n + 1]) end
-    if ARGV[1] ~= '0' then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+local name, life, renews, reads, guard, expected = KEYS[1], unpack(ARGV, 1, 5)
+if guard == '' or (redis.call('HGET', name, guard) or '') == expected then
+    for n = 6, #ARGV, 2 do
+        if ARGV[n + 1] == '' then redis.call('HDEL', name, ARGV[n])
+        else redis.call('HSET', name, ARGV[n], ARGV[n + 1]) end
+    end
+    if life ~= '0' and (renews == '1' or redis.call('PTTL', name) < 0) then redis.call('PEXPIRE', name, life) end
 end
-return redis.call('HGETALL', KEYS[1])
+return reads == '1' and redis.call('HGETALL', name) or {}
 """
+_PUSH = "redis.call('RPUSH', KEYS[1], ARGV[1]) redis.call('PEXPIRE', KEYS[1], ARGV[2])"
+_TAKE_ALL = "local all = redis.call('LRANGE', KEYS[1], 0, -1) redis.call('DEL', KEYS[1]) return all"
 
 
 class Update(NamedTuple):
-    """Fields to write to a table, if the field `guard` has the value `expected`. A missing field is empty.
+    """Fields to write to a table, if the field `guard` has the value `expected`. An empty field is a missing one.
 
-    The table then lasts for so many `seconds`, or for ever.
+    The table then lasts for so many `seconds`, or for ever. Unless it `renews`, those count from its first write.
+    Unless it `reads`, no fields come back. Only a store that is remote heeds these two.
     """
 
     fields: Mapping[str, str]
     seconds: float | None = None
     guard: str = ""
     expected: bytes = b""
+    renews: bool = True
+    reads: bool = True
 
 
 class Store(Protocol):
@@ -53,6 +62,19 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
+class RemoteStore(Store, Protocol):
+    """One that other machines reach too. It also has queues, through which replicas write to each other."""
+
+    async def tables(self, updates: Sequence[tuple[str, Update]]) -> list[dict[str, bytes]]:
+        """As `table` for each, in one round trip."""
+
+    async def push(self, items: Mapping[str, bytes], seconds: float) -> None:
+        """Adds an item to each of these queues. One that gets no more is deleted after so many seconds."""
+
+    async def pop_all(self, queue: str, seconds: int) -> list[bytes]:
+        """Empties a queue. It waits so long for the first item."""
+
+
 class RedisStore:
     """One Redis, or a cluster: a node that redirects a key shows which."""
 
@@ -63,7 +85,7 @@ class RedisStore:
         from redis.asyncio import BlockingConnectionPool, Redis
 
         self.name, self._url = f"Redis at {origin(url)}", url
-        self._is_cluster = False
+        self._is_cluster = self._has_asked = False
         try:
             pool = BlockingConnectionPool.from_url(url, max_connections=8)
             # Options are checked only when a connection is built, which does no I/O.
@@ -90,18 +112,40 @@ class RedisStore:
 
     async def table(self, name: str, update: Update | None = None) -> dict[str, bytes]:
         if update:
-            life = _milliseconds(update.seconds) if update.seconds else 0
-            arguments = [life, update.guard, update.expected, *itertools.chain(*update.fields.items())]
-            flat = await self._run(lambda: self._redis.eval(_UPDATE, 1, _PREFIX + name, *arguments))
-            stored = dict(zip(flat[::2], flat[1::2], strict=True))
-        else:
-            stored = await self._run(lambda: self._redis.hgetall(_PREFIX + name))
-        return {_bytes(field).decode(): _bytes(value) for field, value in stored.items()}
+            return (await self.tables([(name, update)]))[0]
+        return _fields((await self._run(lambda: self._redis.hgetall(_PREFIX + name))).items())
+
+    async def tables(self, updates: Sequence[tuple[str, Update]]) -> list[dict[str, bytes]]:
+        found = await self._evaluate(_UPDATE, [(name, *_arguments(update)) for name, update in updates])
+        return [_fields(zip(flat[::2], flat[1::2], strict=True)) for flat in found]
+
+    async def push(self, items: Mapping[str, bytes], seconds: float) -> None:
+        await self._evaluate(_PUSH, [(queue, item, _milliseconds(seconds)) for queue, item in items.items()])
+
+    async def pop_all(self, queue: str, seconds: int) -> list[bytes]:
+        if not (first := await self._run(lambda: self._redis.blpop([_PREFIX + queue], seconds))):
+            return []
+        return list(map(_bytes, [first[1], *(await self._evaluate(_TAKE_ALL, [(queue,)]))[0]]))
 
     async def close(self) -> None:
         await self._node.aclose()
         if self._is_cluster:
             await self._redis.aclose()
+
+    async def _evaluate(self, script: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Runs a script for each key with its arguments."""
+
+        def send() -> Awaitable[list[Any]]:
+            pipeline = self._redis.pipeline(transaction=False)
+            for key, *arguments in calls:
+                pipeline.execute_command("EVAL", script, 1, _PREFIX + key, *arguments)
+            return cast(Awaitable[list[Any]], pipeline.execute())
+
+        if not self._has_asked:
+            # Keys of two slots show a cluster. Found out halfway through the calls, some would be made twice.
+            await self.get_many(["a", "b"])
+            self._has_asked = True
+        return await self._run(send)
 
     async def _run(self, command: Callable[[], Awaitable[T]]) -> T:
         from redis.asyncio import RedisCluster
@@ -113,6 +157,15 @@ class RedisStore:
             if not self._is_cluster:
                 self._redis, self._is_cluster = RedisCluster.from_url(self._url), True
             return await command()
+
+
+def _arguments(update: Update) -> list[Any]:
+    life, fields = _milliseconds(update.seconds) if update.seconds else 0, itertools.chain(*update.fields.items())
+    return [life, int(update.renews), int(update.reads), update.guard, update.expected, *fields]
+
+
+def _fields(pairs: Iterable[tuple[bytes | str, bytes | str]]) -> dict[str, bytes]:
+    return {_bytes(field).decode(): _bytes(value) for field, value in pairs}
 
 
 def _bytes(value: bytes | str) -> bytes:
@@ -181,7 +234,7 @@ class SqliteStore:
         # "0" follows "/", so this is a range of the primary key.
         query = "SELECT key, value FROM entries WHERE key > ? AND key < ? AND expires > ?"
         found = self._db.execute(query, (f"{table}/", f"{table}0", time.time()))
-        return {key[len(table) + 1 :]: value for key, value in found}
+        return {key[len(table) + 1 :]: value for key, value in found if value}
 
     async def close(self) -> None:
         await self._run(self._db.close)
