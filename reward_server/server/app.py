@@ -81,7 +81,7 @@ def create_app(service: Service, console: Console) -> FastAPI:
 
     app.include_router(nemo_routes(service))
     app.include_router(console.router)
-    first = runtime.config.selection(next(iter(service.lanes.values()))).in_use()[0]
+    first = runtime.config.selection(service.lanes[0]).in_use()[0]
     app.openapi = functools.cache(lambda: document(app, first))  # type: ignore[method-assign]
     app.add_middleware(Guard, runtime.config.settings.reward_api_key, service.refuse)
     return app

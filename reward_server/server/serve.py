@@ -132,11 +132,12 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 async def _run(config: Config, lanes: list[tuple[str, int]], url_file: Path | None, watch: bool, shows: bool) -> None:
-    settings = config.settings
-    async with running(config, live=True, lanes=[lane for lane, _ in lanes]) as runtime:
+    settings, names = config.settings, [lane for lane, _ in lanes]
+    async with running(config, live=True, lanes=names) as runtime:
         # Only now, so that a start which a bad setting stops has never seemed to listen.
         listeners = [_Listener(lane, bind(settings.reward_host, port)) for lane, port in lanes]
-        service = Service(runtime, {listener.port: listener.lane for listener in listeners})
+        by_port = {listener.port: listener.lane for listener in listeners}
+        service = Service(runtime, names, lambda request: by_port[request.scope["server"][1]])
         console = Console(
             settings.reward_journal,
             shows,

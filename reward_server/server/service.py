@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,17 +23,13 @@ _CALLER_LEFT = 499
 
 
 class Service:
-    """Serves a runtime on its lanes, which are by their ports."""
+    """Serves a runtime on its lanes. `lane_of` tells which of them a request came in on."""
 
-    def __init__(self, runtime: Runtime, lanes: Mapping[int, str]) -> None:
-        self.runtime, self.lanes = runtime, lanes
+    def __init__(self, runtime: Runtime, lanes: Sequence[str], lane_of: Callable[[Request], str]) -> None:
+        self.runtime, self.lanes, self.lane_of = runtime, lanes, lane_of
         self.admission = Admission(runtime.config.settings)
-        for lane in lanes.values():
+        for lane in lanes:
             runtime.reward_metrics.declare(lane, runtime.config.selection(lane).in_use())
-
-    def lane_of(self, request: Request) -> str:
-        """The lane of the port that a request came in on."""
-        return self.lanes[request.scope["server"][1]]
 
     async def reward(self, request: Request) -> Response:
         """Scores a request, or raises RequestError. If its caller leaves, it is neither counted nor journalled."""
