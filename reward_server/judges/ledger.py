@@ -19,6 +19,10 @@ from reward_server.state.stores import Update
 from reward_server.telemetry.metrics import JudgeMetrics
 
 _MAX_MODELS = 32
+# OpenAI bills a token that it writes to its prefix cache at 1.25 times the input's price.
+_WRITE_SURCHARGE = 0.25
+# Cache writes show in the spend alone.
+COUNTED = ("input", "cached_input", "output")
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
@@ -35,11 +39,12 @@ Scope = str | None
 
 
 class Tokens(NamedTuple):
-    """What a call is billed for. `cached_input` is a part of `input`."""
+    """What a call is billed for. `cached_input` and `cache_write` are parts of `input`."""
 
     input: int = 0
     cached_input: int = 0
     output: int = 0
+    cache_write: int = 0
 
     @property
     def read(self) -> int:
@@ -49,7 +54,7 @@ class Tokens(NamedTuple):
     def cost(self, prices: JudgeKeys) -> float:
         """Their cost at a judge's prices, which are per million."""
         cached_price = prices.price_input if prices.price_cached_input is None else prices.price_cached_input
-        fresh = max(0, self.input - self.cached_input)
+        fresh = max(0, self.input - self.cached_input) + _WRITE_SURCHARGE * self.cache_write
         return (fresh * prices.price_input + self.cached_input * cached_price + self.output * prices.price_output) / 1e6
 
 
@@ -221,7 +226,7 @@ class Usage:
     def __init__(self, options: JudgeOptions, metrics: JudgeMetrics, ledger: Ledger) -> None:
         self._options, self._metrics, self._ledger = options, metrics, ledger
         self.calls = 0
-        self.tokens = dict.fromkeys(Tokens._fields, 0)
+        self.tokens = dict.fromkeys(COUNTED, 0)
         self._counters = [metrics.tokens(kind) for kind in self.tokens]
         self.spend = 0.0
         self.models: list[str] = []
@@ -233,8 +238,8 @@ class Usage:
 
     def add(self, tokens: Tokens) -> None:
         """Adds one call to the totals and the metrics."""
-        for kind, counter, count in zip(self.tokens, self._counters, tokens, strict=True):
-            self.tokens[kind] += count
+        for kind, counter in zip(COUNTED, self._counters, strict=True):
+            self.tokens[kind] += (count := getattr(tokens, kind))
             counter.inc(count)
         self.spend += (cost := tokens.cost(self._options))
         self._metrics.spend.inc(cost)
@@ -246,7 +251,8 @@ class Usage:
             self._book(likely, most or likely, run)
 
     def _book(self, tokens: Tokens, billed: Tokens, run: str | None) -> None:
-        line = Line(1, *tokens, billed.cost(self._options), not self._options.priced)
+        cost = billed.cost(self._options)
+        line = Line(1, tokens.input, tokens.cached_input, tokens.output, cost, not self._options.priced)
         self._ledger.charge(run or UNNAMED, self._options.name, line)
 
     def answered_by(self, model: str) -> None:

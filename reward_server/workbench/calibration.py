@@ -13,7 +13,7 @@ from reward_server.core.fields import FieldError, lower_keys
 from reward_server.core.rows import Reading, Row
 from reward_server.core.types import Rollout, Unusable
 from reward_server.engine.config import Config
-from reward_server.judges.ledger import Tokens
+from reward_server.judges.ledger import COUNTED
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of, under_prompt
 from reward_server.workbench.judging import judging, score_each
@@ -65,7 +65,7 @@ async def _run(config: Config, labels: Tally, inputs: list[Input], path: Path) -
         "cached": labels.cached,
         "left_out": dict(labels.left_out),
         "calls": sum(judge.usage.calls for judge in judges),
-        "tokens": {kind: sum(judge.usage.tokens[kind] for judge in judges) for kind in Tokens._fields},
+        "tokens": {kind: sum(judge.usage.tokens[kind] for judge in judges) for kind in COUNTED},
         "cost": sum(judge.usage.spend for judge in judges) if all(judge.options.priced for judge in judges) else None,
         "worst": [miss._asdict() for miss in heapq.nlargest(_WORST, labels.misses, key=lambda miss: miss.gap)],
     }

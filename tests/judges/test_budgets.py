@@ -4,13 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pytest import approx
 
+from reward_server.core.questions import RequestContext
+from reward_server.core.types import Origin
 from reward_server.engine.runtime import open_store
+from reward_server.judges.backend import Call
 from reward_server.judges.ledger import Claim, Ledger
 from reward_server.settings import Settings
 from reward_server.state.breaker import CircuitBreaker
 from reward_server.telemetry.alerts import Alerts
 from reward_server.telemetry.metrics import Metrics
-from tests.support.builders import A, B, answer, rollout, write_rows
+from tests.support.builders import A, B, answer, question_of, rollout, write_rows
 from tests.support.fake_judge import HANG, says
 from tests.support.in_process import scorer
 from tests.support.processes import Redis, Server, until
@@ -168,3 +171,16 @@ def test_a_data_set_with_no_responses_can_be_estimated(command, tmp_path):
         for more in ((), ("--profile", "rank"))
     ]
     assert calls == [80, 10] and "unknown" in command("estimate", rows).out
+
+
+@pytest.mark.parametrize("model", ["gpt-5.6", "an alias"])
+async def test_a_write_to_the_prefix_cache_costs_a_quarter_more_and_is_reserved(judge, model):
+    usage = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 200, "cache_write_tokens": 800}}
+    judge.script = lambda call: (200, says(judge.verdict(call))[1] | {"usage": usage})
+    async with scorer(judge, **PRICES, JUDGE_MODEL=model) as score:
+        backend = score.runtime.judge.endpoints.all[0].backend
+        call = Call(question_of(answer(A)), RequestContext(Origin(), score.runtime.config.prompts_by_label, 0))
+        assert bool(backend.most_tokens(call).cache_write) == (model == "gpt-5.6")
+        await score(*fresh(1))
+        assert (most := backend.most_tokens(call)).cache_write == most.input
+    assert score.runtime.judge.usage.spend == approx((200 + 1.25 * 800) / 1e6)

@@ -46,6 +46,7 @@ _SMALLEST_TOKEN_CAP = 512
 _MAX_TOKENS_REFUSED = re.compile(
     r"max_completion_tokens|(unsupported|unknown|unrecognized)\D{0,40}max_tokens|max_tokens\W{0,3}is not supported"
 )
+_GPT_WITH_BREAKPOINTS = re.compile(r"\bgpt-(5\.([6-9]|\d\d)|[6-9])")
 Exactness = Literal["ordered", "counted", "plain"]
 LOOSER: dict[Exactness, Exactness] = {"ordered": "counted", "counted": "plain"}
 # So that a small model cannot spend its tokens on one reason.
@@ -86,6 +87,11 @@ def later_defaults(options: JudgeOptions, address: str) -> dict[str, Any]:
     """Parameters that the first release did not send. They are part of the cache key, as they change verdicts."""
     is_openrouter = (urlsplit(address).hostname or "").endswith("openrouter.ai")
     return {"reasoning": {"enabled": False}} if is_openrouter and "deepseek" in options.model.lower() else {}
+
+
+def may_have_breakpoints(model: str, address: str) -> bool:
+    """From GPT-5.6 on, OpenAI caches only up to a breakpoint, and bills the write. Azure's names hide the model."""
+    return bool(_GPT_WITH_BREAKPOINTS.search(model.lower())) or (urlsplit(address).hostname or "").endswith("azure.com")
 
 
 class Dialect:
@@ -242,6 +248,7 @@ class ChatBackend(HttpBackend):
         self._longest_answered, self._asked_for_json = 0, set[bool]()
         # The output of recent calls whose thinking was billed beside the completion, where a limit may not hold it.
         self._recent_unlimited: deque[int] = deque(maxlen=256)
+        self._bills_writes = may_have_breakpoints(options.model, address)
 
     async def send(self, call: Call) -> Response:
         dialogue = _dialogue_of(call, self.options)
@@ -319,7 +326,8 @@ class ChatBackend(HttpBackend):
         """The server's own text is known to be plain, and takes few tokens."""
         parameters = self._parameters(chat)
         output = max(self.dialect.output_limit(parameters), 2 * max(self._recent_unlimited, default=0))
-        return Tokens(chat.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS, 0, output)
+        read = chat.input_tokens(bytes_per_token) + len(json_bytes(parameters)) + _TEMPLATE_TOKENS
+        return Tokens(read, 0, output, read * self._bills_writes)
 
     def _harmless(self, chars: int, prefix: str = "") -> ChatPayload:
         """A judge that is only ever asked under a template may refuse a system message or a response format."""
@@ -373,6 +381,7 @@ class ChatBackend(HttpBackend):
         if any(tokens):
             self.usage.charge(tokens, chat.run)
             self._recent_unlimited.append(tokens.output * is_unlimited)
+            self._bills_writes |= bool(tokens.cache_write)
         elif reply.may_be_billed:
             is_completion = isinstance(reply.body, dict) and "choices" in reply.body
             likely = Tokens(chat.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()

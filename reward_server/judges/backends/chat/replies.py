@@ -261,7 +261,7 @@ def billed_tokens(body: Any) -> tuple[Tokens, bool]:
     read = Tokens(_count(usage, "prompt_tokens"), cached or _count(usage, "cached_tokens"))
     # Gemini and Grok bill their thinking, and count it in the total alone.
     written, rest = _count(usage, "completion_tokens"), _count(usage, "total_tokens") - read.read
-    return read._replace(output=max(written, rest)), rest > written
+    return read._replace(output=max(written, rest), cache_write=_count(details, "cache_write_tokens")), rest > written
 
 
 def _count(table: Any, key: str) -> int:
