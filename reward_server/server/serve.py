@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 import sys
@@ -16,26 +15,21 @@ from fastapi import FastAPI
 
 from reward_server.common.errors import UserError, quoted
 from reward_server.common.files import write_atomically
-from reward_server.common.tasks import Background
-from reward_server.common.urls import is_loopback
 from reward_server.console.routes import Console
 from reward_server.engine.config import Config
 from reward_server.engine.runtime import running
 from reward_server.oversight.index import require_journal
 from reward_server.profiles.loader import load_prompts
-from reward_server.server.app import create_app
 from reward_server.server.middleware import Guard
 from reward_server.server.service import Service
-from reward_server.server.status import for_console, start_lines
+from reward_server.server.startup import application, require_key, shows_rollouts, usual_lane
+from reward_server.server.status import start_lines
 from reward_server.settings import read_environment
 
 # Longer than clients keep theirs, so that the server never closes a connection that one is about to use.
 _KEEP_ALIVE_SECONDS = 120
 _BACKLOG = 4096
 _LAST_REPLIES_SECONDS = 2
-# A step makes many objects and few cycles. 512 single requests hold over 200,000, and a collection stalls them all.
-_GC_THRESHOLD = 400_000
-_IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
 
 
 def choose_lanes(config: Config, name: str | None) -> list[tuple[str, int]]:
@@ -49,7 +43,7 @@ def choose_lanes(config: Config, name: str | None) -> list[tuple[str, int]]:
         if len(set(taken)) < len(taken):
             raise UserError("Two lanes in the config file have the same port. Give each its own.")
         return [(name, lane.port) for name, lane in defined.items()]
-    usual = "main" if "main" in defined else next(iter(defined))
+    usual = usual_lane(config.settings)
     by_port = {lane.port: name for name, lane in reversed(defined.items()) if lane.port}
     return [(name or by_port.get(port, usual), port) for port in ports or [defined[name or usual].port]]
 
@@ -71,9 +65,9 @@ class _Listener:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, console: Console, grace: float) -> None:
+    def __init__(self, routes: FastAPI, service: Service, grace: float) -> None:
         config = uvicorn.Config(
-            create_app(service, console),
+            routes,
             http="httptools",
             ws="none",
             lifespan="off",
@@ -106,17 +100,9 @@ def serve(
     host, lanes = config.settings.reward_host, choose_lanes(config, lane_name)
     for lane, _ in lanes:
         config.require_judges(config.selection(lane))
-    if not (is_loopback(host) or config.settings.reward_api_key or no_auth):
-        raise UserError(
-            f"The host {quoted(host)} lets other machines spend the judge's balance. "
-            "Set REWARD_API_KEY, or pass --no-auth if the network is yours alone."
-        )
+    if not no_auth:
+        require_key(host, config.settings.reward_api_key, "--no-auth")
     uvloop.run(_run(config, lanes, url_file, watch, shows_rollouts(host, config.settings.reward_api_key, console)))
-
-
-def shows_rollouts(host: str, key: str, asked_for: bool) -> bool:
-    """A server that is open to its network does not publish its rollouts unless it is told to."""
-    return is_loopback(host) or bool(key) or asked_for
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -138,35 +124,13 @@ async def _run(config: Config, lanes: list[tuple[str, int]], url_file: Path | No
         listeners = [_Listener(lane, bind(settings.reward_host, port)) for lane, port in lanes]
         by_port = {listener.port: listener.lane for listener in listeners}
         service = Service(runtime, names, lambda request: by_port[request.scope["server"][1]])
-        console = Console(
-            settings.reward_journal,
-            shows,
-            lambda: runtime.config.prompts_by_label,
-            runtime,
-            lambda asked: for_console(runtime, str(asked.base_url).rstrip("/"), service.lane_of(asked)),
-        )
-        server = _Server(service, console, settings.reward_shutdown_grace)
-        with server.capture_signals():
-            print(*start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr)
-            if url_file:
-                await asyncio.to_thread(_write_url, url_file, listeners[0].url)
-            gc.freeze()
-            gc.set_threshold(_GC_THRESHOLD)
-            background = Background()
-            background.keep(lambda: _collect_when_idle(service))
-            if watch:
-                background.keep(runtime.watch)
-            await server.serve([listener.socket for listener in listeners])
-            await background.stop()
-            console.close()
-
-
-async def _collect_when_idle(service: Service) -> None:
-    """A failed call leaves a cycle that holds its text, and the high threshold would let those pile up."""
-    while True:
-        await asyncio.sleep(_IDLE_GC_SECONDS)
-        if not service.admission.rollouts and gc.get_count()[0] > _IDLE_GC_THRESHOLD:
-            gc.collect(1)
+        async with application(service, shows, watch) as routes:
+            server = _Server(routes, service, settings.reward_shutdown_grace)
+            with server.capture_signals():
+                print(*start_lines(runtime, {one.url: one.lane for one in listeners}), sep="\n", file=sys.stderr)
+                if url_file:
+                    await asyncio.to_thread(_write_url, url_file, listeners[0].url)
+                await server.serve([listener.socket for listener in listeners])
 
 
 def _write_url(path: Path, url: str) -> None:

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from reward_server.console import pages
 from reward_server.oversight.index import Index
-from reward_server.server.serve import shows_rollouts
+from reward_server.server.startup import shows_rollouts
 from tests.support.builders import NAMES, A, B, answer, rollout
 from tests.support.fake_judge import says
 from tests.support.processes import COMMAND, ROOT, Process, Server, free_port, program, run_command, until
