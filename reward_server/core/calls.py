@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from reward_server.core import turn_formats as formats
+from reward_server.core.scanning import Scanner
 from reward_server.core.tokens import CONTROL_TOKEN, clean
 
 _CLOSINGS = formats.CALL_TAGS | formats.OPAQUE_CALL_TAGS | formats.CODE_TAGS
-_OPENING = re.compile("|".join(map(re.escape, _CLOSINGS)))
-_UNTAGGED = re.compile("|".join(formats.UNTAGGED_CALLS))
+_OPENING = Scanner.of(map(re.escape, _CLOSINGS))
+_UNTAGGED = Scanner.of(formats.UNTAGGED_CALLS)
 _REST_OF_CALL = re.compile(r'[^\n]*+(?:\n(?:```json|[ \t]*+["{}\[\]])[^\n]*+)*+')
 # A string among arguments, up to its last quote. Its neighbours tell it, so an earlier stray quote shifts nothing.
 _STRING = re.compile(r'"(?<=[{,:\[=(\s]")(?:[^"\\\n]|\\.)*+(?="\s*+[:,}\])])')
@@ -69,10 +70,12 @@ class Calls:
 
     def untagged(self, start: int, end: int) -> Iterator[Span]:
         """Those with no closing tag that start in this range."""
-        while opening := _UNTAGGED.search(self._text, start, end):
+        opening = _UNTAGGED.search(self._text, start, end)
+        while opening:
             rest = _REST_OF_CALL.match(self._text, opening.end())
             assert rest
-            yield Span(opening.start(), start := rest.end(), start)
+            yield Span(opening.start(), rest.end(), rest.end())
+            opening = _UNTAGGED.regex.search(self._text, rest.end(), end)
 
     def hold(self, position: int, turn_start: int) -> bool:
         """Whether a place is in a string, or in a call that the turn at `turn_start` has opened."""

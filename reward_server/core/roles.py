@@ -3,24 +3,18 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
 from typing import NamedTuple
 
 from reward_server.core import turn_formats as formats
 from reward_server.core.calls import Calls
+from reward_server.core.scanning import Scanner
 from reward_server.core.tokens import clean
 from reward_server.core.types import ASSISTANT, TOOL, USER
 
 _HEADER = re.compile("|".join(formats.HEADERS))
 _TEMPLATES = list(formats.HEADERS.values())
 RESULT = re.compile("|".join(map(re.escape, formats.RESULT_TAGS)))
-# Patterns that share their first character are searched ten times as fast, and most responses have none of them.
-_ANY_MARK = [
-    re.compile("|".join(alike))
-    for _, alike in groupby(
-        sorted([*formats.HEADERS, *map(re.escape, formats.RESULT_TAGS)]), lambda one: one.lstrip("\\")[0]
-    )
-]
+_ANY_MARK = Scanner.of([*formats.HEADERS, *map(re.escape, formats.RESULT_TAGS)])
 _BARE_TURNS = [re.compile(pattern, re.DOTALL) for pattern in formats.BARE_TURNS]
 _BARE_CHANNELS_START = re.compile(formats.BARE_CHANNELS_START)
 _BARE_CHANNELS = [(re.compile(pattern), restored) for pattern, restored in formats.BARE_CHANNELS]
@@ -38,7 +32,7 @@ class Piece(NamedTuple):
 
 def may_have_marks(text: str) -> bool:
     """Whether it has a header or the tag of a tool's result, be it only mentioned."""
-    return any(marks.search(text) for marks in _ANY_MARK)
+    return bool(_ANY_MARK.search(text))
 
 
 def by_role(response: str) -> list[Piece]:

@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+from reward_server.core.scanning import Scanner
 from reward_server.core.tokens import CONTROL_TOKEN
 from reward_server.core.turn_formats import BARE_ANALYSIS, RESULT_TAGS
 
@@ -85,15 +86,16 @@ _START = re.compile(rf"(?:\s++|\ufeff|(?!{_MEANINGFUL})(?:{_HEADER}|{CONTROL_TOK
 _CLOSINGS = {form: re.compile(form.closing, _FLAGS) for form in THINKING_FORMS}
 
 
-def _closing_of(*kinds: Closes) -> re.Pattern[str]:
-    """It has a group for each of THINKING_FORMS."""
+def _closing_of(*kinds: Closes) -> Scanner:
+    """Its pattern has a group for each of THINKING_FORMS."""
     groups = (f"({form.closing})" if form.closes in kinds else "((?!))" for form in THINKING_FORMS)
-    return re.compile(rf"(?=[<\[◁]|assistantf)(?:{'|'.join(groups)})", _FLAGS)
+    bare = ["assistantfinal"] if Closes.IF_OPENED in kinds else []
+    return Scanner(re.compile("|".join(groups), _FLAGS), [r"<[^\s\d]", r"\[[/a-zA-Z]", "◁", *bare])
 
 
 _LONE_CLOSING, _ANY_CLOSING = _closing_of(Closes.ALONE), _closing_of(Closes.ALONE, Closes.IF_OPENED)
 _ENDS_OPEN = re.compile(rf"(?:{_ANY_OPENING})\s*\Z", _FLAGS)
-_ENDS_TEMPLATED = re.compile(rf"(?:{_HEADER}|{CONTROL_TOKEN}|{_ANY_CLOSING.pattern})\s*\Z", _FLAGS)
+_ENDS_TEMPLATED = re.compile(rf"(?:{_HEADER}|{CONTROL_TOKEN}|{_ANY_CLOSING.regex.pattern})\s*\Z", _FLAGS)
 _TAG_NAMED = re.compile(
     "|".join(f"{one.opening}|{one.closing}" for one in THINKING_FORMS if one.closes == Closes.ALONE), _FLAGS
 )
@@ -117,7 +119,7 @@ def closes_unopened(response: str) -> bool:
     """Whether a response closes a thought that it never opened, which suggests that the chat template did."""
     lead = _START.match(response)
     closing = None if not lead or lead.lastindex else _ANY_CLOSING.search(response)
-    return bool(closing and not _is_mentioned(closing))
+    return bool(closing and not _is_mentioned(closing, 0))
 
 
 def end_of_thinking(
@@ -138,7 +140,7 @@ def end_of_thinking(
             return lead.end()
         else:
             closing = (_LONE_CLOSING if thinking == Thinking.UNKNOWN else _ANY_CLOSING).search(text, lead.end())
-            if not is_open and (not closing or _form_of(closing) is skip or _is_mentioned(closing)):
+            if not is_open and (not closing or _form_of(closing) is skip or _is_mentioned(closing, lead.end())):
                 return lead.end()
         if not closing:
             return None
@@ -154,7 +156,7 @@ def named_mark(text: str) -> str | None:
 
 def after_empty_thought(text: str) -> str:
     """A template that turns thinking off starts a turn with the closing mark alone."""
-    closing = _LONE_CLOSING.match(text := text.lstrip())
+    closing = _LONE_CLOSING.regex.match(text := text.lstrip())
     return text[closing.end() :] if closing else text
 
 
@@ -162,9 +164,9 @@ def _form_of(closing: re.Match[str]) -> ThinkingForm:
     return THINKING_FORMS[(closing.lastindex or 1) - 1]
 
 
-def _is_mentioned(closing: re.Match[str]) -> bool:
-    """Whether its opening mark stands in the middle of the text before it."""
+def _is_mentioned(closing: re.Match[str], start: int) -> bool:
+    """Whether its opening mark stands in the middle of the text between `start` and it."""
     form = _form_of(closing)
     return form.opening != BARE_ANALYSIS and bool(
-        re.compile(form.opening, _FLAGS).search(closing.string, closing.pos, closing.start())
+        re.compile(form.opening, _FLAGS).search(closing.string, start, closing.start())
     )

@@ -39,4 +39,5 @@ def clean(response: str) -> str:
     text = response[_matched_length(_LEADING, response) :].rstrip()
     if _matched_length(_TRAILING, text[:-80:-1]):
         text = text[: len(text) - _matched_length(_TRAILING, text[::-1])]
-    return text.replace("\r\n", "\n")
+    # Looking for a character is far quicker than replacing none.
+    return text.replace("\r\n", "\n") if "\r" in text else text

@@ -122,8 +122,8 @@ def _from_policy(
     turns: list[Message] = []
     never_closed: set[str] = set()
     # A template marks its results in one way, so any in a turn that a tool goes on to answer is made up.
-    first_result, later = None if is_answered else _first_result(text), _later(thinking)
     all_calls, may_have_run = Calls(text), is_answered or may_have_marks(text)
+    first_result, later = RESULT.search(text) if may_have_run and not is_answered else None, _later(thinking)
     turn, has_call_in_thinking = _Turn("", next_start=0), False
     while (position := turn.next_start) is not None:
         start = None

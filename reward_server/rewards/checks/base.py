@@ -55,10 +55,11 @@ class CheckReward(Reward[P, Answer], Generic[P]):
     """A reward with one question on each answer, whose one grade is the score."""
 
     def parse(self, rollout: Rollout, profile: P) -> Answer:
-        tag, total = profile.answer.tag, wide_tokens(clean(rollout.response))
+        tag, total = profile.answer.tag, wide_tokens(whole := clean(rollout.response))
         block = find_block(rollout.response, tag, rollout.thinking, is_strict=True)
         reason, gate = block.missing or block.breach(profile.gate, tag) or (OK, None)
-        return Answer(self.answer_in(block, profile), wide_tokens(block.text), total, reason, gate)
+        tokens = total if block.text == whole else wide_tokens(block.text)
+        return Answer(self.answer_in(block, profile), tokens, total, reason, gate)
 
     def answer_in(self, block: Block, profile: P) -> str:
         """The text to check. Of messages only the last is read, and flat text must get the same reward."""

@@ -12,6 +12,7 @@ from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from reward_server.core.calls import blank_calls
+from reward_server.core.scanning import Scanner
 
 
 class Mark(Enum):
@@ -64,8 +65,14 @@ _MARKS = (
     ),
     (Mark.PHRASE, r"(?:答案应?[是为选]|故选)[:：]?"),
 )
-_ANY_MARK = re.compile("|".join(f"({pattern})" for _, pattern in _MARKS), re.IGNORECASE | re.MULTILINE)
-_LAST_TAG = re.compile(r".*(<answer>)", re.IGNORECASE | re.DOTALL)
+# Every mark has one of these cues, at most `lead` characters after its start.
+_AFTER_ANSWER = r"(?i:ers?[*_]{0,3}+(?: ?(?:[:：\n]|\Z)| (?:is|are|would|should)))"
+_ANY_MARK = Scanner(
+    re.compile("|".join(f"({pattern})" for _, pattern in _MARKS), re.IGNORECASE | re.MULTILINE),
+    ["b(?i:ox)", "B(?i:ox)", f"w{_AFTER_ANSWER}", f"W{_AFTER_ANSWER}", "####", "A:", "答案", "故选"],
+    lead=27,
+)
+_TAG = Scanner(re.compile("<answer>", re.IGNORECASE), ["<[aA]"])
 _TAG_END = re.compile("</answer>", re.IGNORECASE)
 _MOST_MARKS = 32
 _LONGEST_GAP_CHARS = 80
@@ -116,7 +123,9 @@ DOUBTED_VALUE = rf"{DOUBT}(?:it['’]s|(?:\w++ ){{1,3}}(?:is|be))"
 _DOUBTED = re.compile(rf"{DOUBT}\Z", re.IGNORECASE)
 _DENIED = re.compile(rf"(?:\bnot|\bisn't|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
 _OPTION = re.compile(r"(?:\\text\w{0,2}\{)?\(?([A-J])\)?\}?")
-_EMPTY_MARK = re.compile(r"\\boxed\{\s*+\}|<answer>\s*+</answer>", re.IGNORECASE)
+_EMPTY_MARK = Scanner(
+    re.compile(r"\\boxed\{\s*+\}|<answer>\s*+</answer>", re.IGNORECASE), [r"\{\s*+\}", "<[aA]"], lead=len(r"\boxed")
+)
 _SUPPOSED = re.compile(r"(?:\b(?:if|whether|suppose|assume|assuming)(?: that)? |(?:如果|假设|若))\Z", re.IGNORECASE)
 _CONDITION = re.compile(r"\b(?:if|had|were|unless|without|otherwise|suppose)\b", re.IGNORECASE)
 _NOTE = re.compile(r"[\s*_(>]*+(?:note|remark|aside)[*_]*+:", re.IGNORECASE)
@@ -134,8 +143,9 @@ _HAS_WORDS = re.compile(r"(?<![\\a-z])[a-z]{3}|[\u3400-\u9fff]{2}", re.IGNORECAS
 def final_answer(text: str, is_in_tag: bool = False) -> FinalAnswer | None:
     """What the last mark holds, or None if there is none. With `is_in_tag`, the text is a tag's content."""
     # An empty mark is only mentioned.
-    text = _EMPTY_MARK.sub(" ", blank_calls(text))
-    if not (opening := _LAST_TAG.match(text)):
+    if _EMPTY_MARK.search(text := blank_calls(text)):
+        text = _EMPTY_MARK.regex.sub(" ", text)
+    if not (opening := max(_TAG.finditer(text), key=re.Match.start, default=None)):
         found = _last_mark(text, None)
         return FinalAnswer(Mark.TAG, _held(text)) if is_in_tag and (not found or found.mark == Mark.REMARK) else found
     if not (closing := _TAG_END.search(text, opening.end())):
