@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from reward_server.client import Reply
 from reward_server.core.fields import well_formed
 from reward_server.core.kind import ScoredRollout
-from reward_server.core.types import Origin, Status
+from reward_server.core.types import Origin, Rollout, Status
 from reward_server.engine.config import Config
 from reward_server.profiles.selection import Selection
 from reward_server.telemetry.alerts import Alert
@@ -83,6 +83,14 @@ class Job:
 
     def seconds_left(self) -> float:
         return self.deadline - asyncio.get_running_loop().time()
+
+    def holds(self, rollout: Rollout) -> bool:
+        """Whether a rollout waits for the rest of its group. A trainer validates with a group size of its own."""
+        return bool(self.group_size) and rollout.profile.needs_whole_group and rollout.split == "train"
+
+    def delivers(self, batch: "Batch | None") -> bool:
+        """The caller of a batch that will be sent again has not had its rewards yet."""
+        return bool(batch and not (self.waits and (batch.outage or (batch.late and self.resends_late))))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ _MIXED = "Other rollouts of this group were graded by another judge, or under an
 
 
 @dataclass
-class _Request:
+class Request:
     """A request's rows on their way. `strays` are the invalid rows that count toward groups."""
 
     job: Job
@@ -73,46 +73,40 @@ class Pipeline:
 
         `admit` is told whether the request has a piece of a group that is being held, and may raise to refuse it.
         """
-        request, batch = _Request(job, await self._read(rows, job)), None
+        request, batch = Request(job, await self.read(rows, job)), None
         try:
-            await self._prepare(request, admit)
-            batch = await self._score(request)
+            await self.seat(request, admit)
+            batch = await self.grade(request)
             return batch
         finally:
-            self._leave(request, batch)
+            self.leave(request, job.delivers(batch), batch)
 
     async def grade_again(self, cases: Sequence[PreparedRollout], checked: Mapping[str, Verdict], job: Job) -> Batch:
         """The same questions, for no reward. No check runs, no group hears of it, and only spare budget is used."""
-        return await self._score(_Request(job, list(cases), checked=checked))
+        return await self.grade(Request(job, list(cases), checked=checked))
 
-    async def _read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
+    async def read(self, rows: Iterable[Any], job: Job) -> list[Rollout | Unusable]:
+        """The first of the steps of `score`. The others are `seat`, `grade` and `leave`."""
         reading = Reading(job.config.settings.limits)
         rollouts = [job.selection.read(row, reading) async for row in paced(rows)]
         self._hints.warn(reading.warnings)
         self._hints.watch_thinking(job.origin, (one for one in rollouts if isinstance(one, Rollout)))
         return rollouts
 
-    async def _prepare(self, request: _Request, admit: Callable[[bool], None] | None) -> None:
+    async def seat(self, request: Request, admit: Callable[[bool], None] | None = None) -> None:
         """Turns the rollouts among the entries into cases, each with its place in its group."""
         job, entries = request.job, request.entries
-        alike: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for slot, rollout in enumerate(entries):
-            if isinstance(rollout, Rollout):
-                alike[rollout.profile.digest, Group.within_step(rollout)].append(slot)
-        groups = [(Group.of(job.origin, entries[slots[0]]), slots) async for slots in paced(alike.values())]
+        groups = [(Group.of(job.origin, entries[slots[0]]), slots) async for slots in paced(slots_by_group(entries))]
         if admit:
             admit(any(self._groups.is_open(group) for group, _ in groups))
         self._groups.forget_old()
-        async for _, slots in paced(groups):
-            cases = await prepared([entries[slot] for slot in slots], job.config.settings.limits)
-            for slot, case in zip(slots, cases, strict=True):
-                entries[slot] = case
+        await prepare_in_place(entries, [slots for _, slots in groups], job.config.settings.limits)
         async for group, slots in paced(groups):
             self._seat(request, self._groups.state(group), slots)
         if job.group_size:
             self._seat_invalid(request)
 
-    def _seat(self, request: _Request, state: GroupState, slots: Sequence[int]) -> None:
+    def _seat(self, request: Request, state: GroupState, slots: Sequence[int]) -> None:
         job, entries = request.job, request.entries
         first: PreparedRollout = entries[slots[0]]
         if not first.profile.needs_whole_group:
@@ -120,8 +114,7 @@ class Pipeline:
                 request.seats[entries[slot]] = Seat(state, _member_name(entries[slot].rollout, job, slot))
             return
         members, is_apart = [_arrival(entries[slot], job, slot) for slot in slots], False
-        # A trainer validates with a group size of its own.
-        if job.group_size and first.rollout.split == "train":
+        if job.holds(first.rollout):
             members = self._groups.gather(state, first.rollout, members, job)
         else:
             is_apart = self._groups.alone(state, members, job)
@@ -132,7 +125,7 @@ class Pipeline:
             if is_apart:
                 request.notes[case] = RANKED_APART
 
-    def _seat_invalid(self, request: _Request) -> None:
+    def _seat_invalid(self, request: Request) -> None:
         job, unplaced = request.job, []
         for slot, row in enumerate(request.entries):
             if isinstance(row, Unusable):
@@ -146,10 +139,8 @@ class Pipeline:
         if unplaced:
             self._groups.fill(filter(None, (member.gathering for member in request.members.values())), unplaced)
 
-    def _leave(self, request: _Request, batch: Batch | None) -> None:
-        """The caller of a batch that will be sent again has not had its rewards yet."""
-        job = request.job
-        is_delivered = bool(batch and not (job.waits and (batch.outage or (batch.late and job.resends_late))))
+    def leave(self, request: Request, is_delivered: bool, batch: Batch | None = None) -> None:
+        """Tells a request's groups that it has ended, and with which results."""
         for member in request.strays:
             self._groups.leave(member, is_delivered)
         for slot, entry in enumerate(request.entries if request.members else ()):
@@ -157,7 +148,8 @@ class Pipeline:
                 outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
                 self._groups.leave(request.members[entry], is_delivered, outcome and final_of(outcome))
 
-    async def _score(self, request: _Request) -> Batch:
+    async def grade(self, request: Request) -> Batch:
+        """The reply to a request that has been seated."""
         job, entries = request.job, request.entries
         cases = [entry for entry in entries if isinstance(entry, PreparedRollout) and not request.is_repeat(entry)]
         needs, waited_out = await self._needs(request), None
@@ -184,7 +176,7 @@ class Pipeline:
                 assert member.gathering
                 member.gathering.rankings.clear()
 
-    async def _needs(self, request: _Request) -> Needs:
+    async def _needs(self, request: Request) -> Needs:
         """A request with no usable row still hears of an outage of the first judge."""
         config = request.job.config
         wholes = {case.profile.digest: case.profile for case in request.entries if isinstance(case, PreparedRollout)}
@@ -199,7 +191,7 @@ class Pipeline:
         return Needs(self._router, request.job, wanted, checks)
 
     async def _batch(
-        self, request: _Request, grading: Grading, graded: Mapping[PreparedRollout, ScoredRollout] | Alert
+        self, request: Request, grading: Grading, graded: Mapping[PreparedRollout, ScoredRollout] | Alert
     ) -> Batch:
         """The reply to a request, from its cases' outcomes or from the outage that kept them from any."""
         outage = graded if isinstance(graded, Alert) else None
@@ -244,6 +236,22 @@ class Pipeline:
             return None
         self._router.services.metrics.mixed.labels(state.group.origin.lane).inc()
         return _MIXED
+
+
+def slots_by_group(entries: Sequence[object]) -> list[list[int]]:
+    """The places of the rollouts that have one group and one profile."""
+    alike: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for slot, rollout in enumerate(entries):
+        if isinstance(rollout, Rollout):
+            alike[rollout.profile.digest, Group.within_step(rollout)].append(slot)
+    return list(alike.values())
+
+
+async def prepare_in_place(entries: list[Any], groups: Iterable[Sequence[int]], limits: Limits) -> None:
+    """Puts cases in the places of these groups' rollouts."""
+    async for slots in paced(groups):
+        for slot, case in zip(slots, await prepared([entries[slot] for slot in slots], limits), strict=True):
+            entries[slot] = case
 
 
 async def prepared(group: Sequence[Rollout], limits: Limits) -> list[PreparedRollout]:
