@@ -1,6 +1,6 @@
 """A backend is the part of a judge that is particular to its API. All else wraps it, and is the same for every one.
 
-    cache → single flight → retry → hedging → budget → concurrency limit → watchdog → Backend.send
+    cache → single flight → priming → retry → hedging → budget → concurrency limit → watchdog → Backend.send
 
 To add one, subclass `Backend`, and give it a place in `backends.backend_for`.
 """
@@ -48,7 +48,8 @@ class Call:
     """One question over all its attempts.
 
     Each of its `shortenings` leaves out more background. `reserved` is what a budget holds for the attempt that is
-    being made. `state` is the backend's own, for what it has learnt from earlier attempts.
+    being made. `state` is the backend's own, for what it has learnt from earlier attempts. With priming, `prefix` is
+    the start of its message that other calls share.
     """
 
     question: JudgeRequest
@@ -56,6 +57,7 @@ class Call:
     shortenings: int = 0
     reserved: Tokens | None = None
     state: Any = None
+    prefix: str = ""
 
 
 class Response(NamedTuple):

@@ -23,6 +23,7 @@ from reward_server.judges.backends.sandbox import require_sandbox
 from reward_server.judges.endpoints import EndpointPool
 from reward_server.judges.ledger import Usage
 from reward_server.judges.options import EMBEDDED, JudgeOptions
+from reward_server.judges.priming import Primer
 from reward_server.judges.retry import RetryingCall, Stragglers
 from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.telemetry.alerts import Alert
@@ -201,6 +202,7 @@ class Judge:
         self._pool = None
         if options.pooling == "group":
             self._pool = pooling.Pool(partial(self._call, None, pooled=True), options.pooling_window)
+        self._primer = Primer(self.endpoints) if options.primes else None
         self._stragglers = Stragglers(options.hedge)
         self._turns = PriorityGate(_CALLS_PER_TURN)
         self._flights: SingleFlight[JudgeResult] = SingleFlight()
@@ -232,6 +234,8 @@ class Judge:
         await self._flights.stop()
         if self._pool:
             await self._pool.close()
+        if self._primer:
+            await self._primer.close()
         await self.endpoints.close()
         await self.cache.close()
 
@@ -271,10 +275,12 @@ class Judge:
     ) -> JudgeResult:
         # A step ends with its slowest call, and a call's time grows with the items to grade.
         await self._turns.wait(question.size)
-        call = RetryingCall(self.endpoints, self._stragglers, Call(question, context), pooled)
+        call = Call(question, context)
+        attempts = RetryingCall(self.endpoints, self._stragglers, call, pooled)
         if flight:
-            flight.blame = call.blame
-        return await call.run()
+            flight.blame = attempts.blame
+        # A pooled call is its group's only one.
+        return await (self._primer.before(call, attempts.run) if self._primer and not pooled else attempts.run())
 
     def _find_pooled(self, question: JudgeRequest, context: RequestContext) -> Pending:
         if not isinstance(question, Poolable):

@@ -47,6 +47,8 @@ class JudgeKeys(SettingsGroup):
     detect_cut_prompts: bool = True
     pooling: Annotated[Literal["rollout", "group"], AnyCase] = "rollout"
     pooling_window: Seconds = 0.1
+    prime_cache: bool = False
+    prime_pause: Amount = 0.0
     probe_interval: Seconds = 30.0
     unavailable_after: Seconds = 60.0
     balance_url: HttpUrl | None = None
@@ -88,6 +90,10 @@ class JudgeOptions(JudgeKeys):
     @property
     def is_sandbox(self) -> bool:
         return self.api == Api.SANDBOX
+
+    @property
+    def primes(self) -> bool:
+        return self.prime_cache and self.api == Api.CHAT and bool(self.api_base)
 
     @property
     def subject(self) -> str:

@@ -212,7 +212,7 @@ class RetryingCall:
         return self._unanswered[0].blame(self._unanswered[1]) if self._unanswered else Blame.NONE
 
     async def _attempt(self) -> JudgeResult | _Again:
-        endpoint, self._under_way = self._pool.pick(self._call.question.topic), None
+        endpoint, self._under_way = self._pool.pick(self._call.prefix or self._call.question.topic), None
         attempt = _HedgedAttempt(self._pool, self._call)
         try:
             result = await attempt.run(endpoint, partial(self._on_wire, endpoint, attempt))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import html
 import json
+import math
 import re
 import threading
 from dataclasses import dataclass
@@ -21,6 +22,11 @@ _ELEMENT = re.compile(
 REASON = "Both name one component of the paper, though their wording is not quite the same."
 
 
+def text_of(message):
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
 @dataclass
 class Call:
     body: dict
@@ -30,9 +36,17 @@ class Call:
     bullets: list
     plan: str | None
 
+    @property
+    def text(self):
+        return "\0".join(text_of(message) for message in self.body["messages"])
+
+    @property
+    def is_priming(self):
+        return self.body.get("max_tokens", self.body.get("max_completion_tokens", math.inf)) <= 16
+
     @classmethod
     def of(cls, body, headers):
-        user = body["messages"][-1]["content"]
+        user = text_of(body["messages"][-1])
         data = user.rpartition("</paper_context>")[2]
         found = [(tag, html.unescape(text)) for tag, text in _ELEMENT.findall(data)]
         plan = html.unescape(data.partition("<plan>")[2]) if "<plan>" in data else None
@@ -141,7 +155,7 @@ class FakeJudge:
         if scripted := self.script(call):
             return scripted
         content = self.verdict(call)
-        reply = says(content, prompt_tokens=sum(len(message["content"]) for message in call.body["messages"]) // 4)
+        reply = says(content, prompt_tokens=sum(len(text_of(message)) for message in call.body["messages"]) // 4)
         self.tokens += sum(reply[1]["usage"].values())
         work = self._work(self.seconds(len(content) // 4))
         await (asyncio.shield(work) if self.slots else work)

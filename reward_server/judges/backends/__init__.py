@@ -5,6 +5,7 @@ from dataclasses import replace
 from reward_server.core.profile import Api
 from reward_server.judges.backend import Backend, Call, Response
 from reward_server.judges.backends.chat.backend import ChatBackend
+from reward_server.judges.backends.chat.priming import PrimingBackend
 from reward_server.judges.backends.classify import ClassifyBackend
 from reward_server.judges.backends.sandbox.bubblewrap import BubblewrapBackend
 from reward_server.judges.backends.sandbox.fusion import FusionBackend
@@ -31,4 +32,6 @@ def backend_for(options: JudgeOptions) -> type[Backend]:
         return ClassifyBackend
     if options.is_sandbox:
         return FusionBackend if options.api_base else BubblewrapBackend
+    if options.primes:
+        return PrimingBackend
     return ChatBackend if options.api_base else EmbeddedBackend

@@ -39,7 +39,7 @@ _DROPPED = ("thinking", "temperature", "reasoning")
 _FORMAT_WORDS = ("response_format", "json_schema", "json_object", "response_schema", "responseschema")
 _SCHEMA_WORDS = ("schema", "prefixitems", "minitems", "maxitems", "maxlength", "grammar")
 _TOKEN_KEYS = ("max_tokens", "max_completion_tokens")
-_LIMIT_KEYS = (*_TOKEN_KEYS, "max_output_tokens", "max_new_tokens")
+LIMIT_KEYS = (*_TOKEN_KEYS, "max_output_tokens", "max_new_tokens")
 # What is reserved where the extra body takes the limit away.
 _UNLIMITED_TOKENS = 65_536
 _SMALLEST_TOKEN_CAP = 512
@@ -58,7 +58,10 @@ _HIGHEST_LIMIT = 32_000
 
 
 class ChatPayload(NamedTuple):
-    """The system's message, if any, and the user's, with the run that pays and what a budget has reserved."""
+    """The system's message, if any, and the user's, with the run that pays and what a budget has reserved.
+
+    `prefix` is the start of the user's message that other calls share.
+    """
 
     messages: tuple[str, str]
     schema: Callable[[], Schema]
@@ -66,6 +69,8 @@ class ChatPayload(NamedTuple):
     run: str | None
     reserved: Tokens | None = None
     temperature: float = 0
+    prefix: str = ""
+    is_priming: bool = False
 
     def input_tokens(self, bytes_per_token: int = 4) -> int:
         return tokens_in(self.messages, bytes_per_token)
@@ -128,11 +133,11 @@ class Dialect:
 
     def output_limit(self, parameters: dict[str, Any]) -> int:
         """The most output tokens that these parameters allow, whoever set them."""
-        limits = [int(limit) for key in _LIMIT_KEYS if (limit := read_number(parameters.get(key)) or 0) > 0]
+        limits = [int(limit) for key in LIMIT_KEYS if (limit := read_number(parameters.get(key)) or 0) > 0]
         return max(limits, default=_UNLIMITED_TOKENS) * max(1, int(read_number(parameters.get("n")) or 1))
 
-    def adapt(self, complaint: str, sent: dict[str, Any]) -> None:
-        """Changes the first parameter that the complaint names. What the user set in the extra body stays."""
+    def adapt(self, complaint: str, sent: dict[str, Any]) -> str | None:
+        """Changes the first parameter that the complaint names, and says how. What the extra body sets stays."""
         complaint = complaint.lower()
         ours = set(sent) - set(self._extra)
         if "max_tokens" in ours and _MAX_TOKENS_REFUSED.search(complaint):
@@ -150,8 +155,8 @@ class Dialect:
             self._token_cap = sent[self._token_key] * 2 // 3
             change = f"a token limit of at most {self._token_cap}"
         else:
-            return
-        log.warning("The judge refused a parameter, so calls now have %s.", change)
+            return None
+        return change
 
     def _can_loosen(self, complaint: str, sent: dict[str, Any]) -> bool:
         is_exact = self._exactness in LOOSER and "maxItems" in str(sent["response_format"])
@@ -318,8 +323,8 @@ class ChatBackend(HttpBackend):
         self.need.learn(completion.tokens.output, dialogue.too_few)
         return replace(verdict, model=completion.model, shortened=bool(call.shortenings), reply=reply)
 
-    def _parameters(self, chat: ChatPayload) -> dict[str, Any]:
-        parameters = self.dialect.parameters(chat.schema, chat.max_tokens, chat.temperature)
+    def _parameters(self, chat: ChatPayload, dialect: Dialect | None = None) -> dict[str, Any]:
+        parameters = (dialect or self.dialect).parameters(chat.schema, chat.max_tokens, chat.temperature)
         return parameters if chat.messages[0] else _merged(parameters, {"response_format": None})
 
     def _most_tokens(self, chat: ChatPayload, bytes_per_token: int = 3) -> Tokens:
@@ -351,7 +356,9 @@ class ChatBackend(HttpBackend):
             async with self._adapting:
                 # A call that was sent before an adaptation prompts no second one.
                 if self._parameters(chat) == sent:
-                    self.dialect.adapt(await self._own_complaint(fault.provider_text, sent, chat), sent)
+                    complaint = await self._own_complaint(fault.provider_text, sent, chat)
+                    if change := self.dialect.adapt(complaint, sent):
+                        log.warning("The judge refused a parameter, so calls now have %s.", change)
             if self._parameters(chat) == sent:
                 raise
             raise Fault(FaultKind.ADAPTED) from None
@@ -373,9 +380,12 @@ class ChatBackend(HttpBackend):
         chat = self._harmless(len(_FILLER) * (words // len(_FILLER.split()) + 1), f"{uuid.uuid4().hex} ")
         return (await self._aside(self._adapted, chat)).tokens.read
 
-    async def _post(self, parameters: dict[str, Any], chat: ChatPayload) -> Completion:
+    def _body(self, parameters: dict[str, Any], chat: ChatPayload) -> dict[str, Any]:
         messages = [{"role": role, "content": text} for role, text in zip(_ROLES, chat.messages, strict=True) if text]
-        reply = await self.post(parameters | {"messages": messages}, chat.input_tokens, chat.reserved, chat.run)
+        return parameters | {"messages": messages}
+
+    async def _post(self, parameters: dict[str, Any], chat: ChatPayload) -> Completion:
+        reply = await self.post(self._body(parameters, chat), chat.input_tokens, chat.reserved, chat.run)
         # Any reply may have been billed, usable or not.
         tokens, is_unlimited = replies.billed_tokens(reply.body)
         if any(tokens):
@@ -403,4 +413,6 @@ def _payload(call: Call, limit: int) -> ChatPayload:
     else:
         # A trained judge's prompt must not change, so only chance can bring another reply.
         messages, temperature = ("", message), 1 if correction else temperature
-    return ChatPayload(messages, question.schema, limit, call.context.origin.run, call.reserved, temperature)
+    return ChatPayload(
+        messages, question.schema, limit, call.context.origin.run, call.reserved, temperature, call.prefix
+    )
