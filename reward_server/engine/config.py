@@ -8,12 +8,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reward_server import rewards
+from reward_server import __version__, rewards
 from reward_server.common.errors import UserError, first_problem, quoted
 from reward_server.common.files import files_in
 from reward_server.core.profile import Api, Profile
-from reward_server.core.types import Prompt
+from reward_server.core.types import Prompt, digest
 from reward_server.judges.backends.sandbox import sandbox_options
+from reward_server.judges.judge import cache_scope
 from reward_server.judges.options import DEFAULT, EMBEDDED, SANDBOX, JudgeKeys, JudgeOptions, JudgeTable
 from reward_server.profiles.loader import Catalog, load_prompts
 from reward_server.profiles.selection import Selection
@@ -51,6 +52,19 @@ class Config:
     @cached_property
     def prompts_by_label(self) -> dict[str, Prompt]:
         return {prompt.label: prompt for prompt in self.prompts.values()}
+
+    @cached_property
+    def signature(self) -> str:
+        """Equal for servers that give the same rewards to the same callers, whatever their ports and folders."""
+        settings, sources = self.settings, self.catalog.code.sources
+        grading = (
+            {name: lane.model_dump(exclude={"port"}) for name, lane in settings.lanes.items()},
+            sorted((task, profile.name) for task, profile in self.chosen.items()),
+            sorted((name, profile.digest) for name, profile in self.catalog.profiles.items()),
+            sorted((Path(path).name, source) for path, source in sources.items()),
+            sorted((name, cache_scope(judge), judge.fallback) for name, judge in self.judges.items()),
+        )
+        return digest(ascii((__version__, grading, self.sole_judge, settings.limits, settings.reward_api_key)))[:16]
 
     @cached_property
     def sandbox(self) -> JudgeOptions:

@@ -4,7 +4,7 @@ import asyncio
 import math
 import uuid
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from reward_server.core.faults import Failure
@@ -20,7 +20,8 @@ class Member:
     """One arrival of a rollout. An invalid row has no case.
 
     Two arrivals are the same member if they have the same `own_id` and `text`, or the same `key`, which is a request's
-    key and the row's place in it. With neither, equal answers are two members.
+    key and the row's place in it. With neither, equal answers are two members. One arrival that replicas have passed
+    between them keeps its `ticket`.
     """
 
     own_id: Label
@@ -28,6 +29,7 @@ class Member:
     text: str
     case: PreparedRollout | None
     deadline: float
+    ticket: Hashable = field(default_factory=object)
     gathering: "Gathering | None" = None
     # The requests that are waiting for its reward, and whether one has been given it.
     waiting: int = 1
@@ -40,7 +42,7 @@ class Member:
     @property
     def identity(self) -> Hashable:
         """Equal for two arrivals of one member."""
-        return (self.key or self) if self.own_id is None else (self.own_id, self.text)
+        return (self.key or self.ticket) if self.own_id is None else (self.own_id, self.text)
 
 
 class Gathering:
@@ -96,7 +98,7 @@ class Gathering:
     def count(self) -> int:
         """The number of distinct members."""
         if self._shares_its_id():
-            return len({member.key or member for member in self.members})
+            return len({member.key or member.ticket for member in self.members})
         return len({member.identity for member in self.members})
 
     def close(self, detail: str | None = None, forget_ids: bool = False) -> None:

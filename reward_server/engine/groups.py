@@ -73,6 +73,8 @@ class Groups:
         self._grew_at: TTLCache[str, float] = TTLCache(_MAX_GROUPS, KEPT_SECONDS, self._loop.time)
         self._stalled: defaultdict[str, set[Gathering]] = defaultdict(set)
         self._log = SparingLog(__name__)
+        # Says where else a group's missing members may be.
+        self.elsewhere: Callable[[], str] = lambda: " Replicas need one Redis to share a group."
 
     @property
     def is_holding(self) -> bool:
@@ -122,11 +124,15 @@ class Groups:
 
     def gather(self, state: GroupState, rollout: Rollout, arrivals: Sequence[Member], job: Job) -> list[Member]:
         """Gives each arrival's member: one of a closed gathering if it has come again, or else itself."""
-        assert job.group_size
         members = [self._came_before(state, arrival) or arrival for arrival in arrivals]
-        if not (new := [member for member in members if not (member.gathering or member.result)]):
-            return members
-        keys = tuple(_stray_key(job, rollout.group, question) for question in (rollout.conversation.digest, ""))
+        if new := [member for member in members if not (member.gathering or member.result)]:
+            self.add(state, rollout.group, rollout.conversation.digest, new, job)
+        return members
+
+    def add(self, state: GroupState, label: Label, question: str, new: Sequence[Member], job: Job) -> None:
+        """Counts new members toward a group."""
+        assert job.group_size
+        keys = _stray_key(job, label, question), _stray_key(job, label, "")
         gathering, identities = state.gathering, {member.identity for member in new}
         is_whole = len(new) >= job.group_size
         if not gathering or (is_whole and not any(member.identity in identities for member in gathering.members)):
@@ -139,16 +145,23 @@ class Groups:
             self._close(gathering, forget_ids=True)
         else:
             self._grew(gathering)
-        return members
 
     def add_stray(self, label: Label, question: str, member: Member, job: Job) -> None:
         """An invalid row counts toward the group that has its label and its question, as far as those can be read."""
         key = _stray_key(job, label, question)
-        if (key, member.key or (None if job.origin.step is None else member.own_id)) in self._seated:
+        name = member.key or (None if job.origin.step is None else member.own_id)
+        if (key, name) in self._seated or (key, member.ticket) in self._seated:
             return
         self._strays[key] = [*self._strays.get(key, ())[-_MAX_SCORES:], member]
         for gathering in [gathering for gathering, held in self._held.items() if key in held.keys]:
             self._grew(gathering)
+
+    def add_closed(self, group: Group, label: Label, question: str, member: Member, job: Job) -> None:
+        """Takes note of a member whose group was closed on another replica, in case it comes again."""
+        if member.text:
+            self._keep_closed(self.state(group), [member])
+        else:
+            self._keep_seated([_stray_key(job, label, question)], [member])
 
     def fill(self, gatherings: Iterable[Gathering], rows: Sequence[Member]) -> None:
         """Takes invalid rows that show no group for the members that their request's groups lack, if they add up."""
@@ -164,7 +177,7 @@ class Groups:
             for member in gathering.members if gathering.is_repeat else ():
                 member.result = member.lookalike.result if member.lookalike else None
             came = f"Only {gathering.count} of the group's {gathering.size} rollouts had come by the deadline."
-            self._close(gathering, f"{came} Check `group_size`.")
+            self._close(gathering, f"{came} Check `group_size`.{self.elsewhere()}")
 
     def leave(self, member: Member, is_delivered: bool, result: ScoredRollout | None = None) -> None:
         """A request for this member has ended. A `result` is final, and is what the member gets if it comes again."""
@@ -176,6 +189,12 @@ class Groups:
             member.result, member.case, member.gathering = member.result or result, None, None
         elif gathering in self._held and not (member.is_delivered or member.waiting):
             # It counts when it is sent again. A trainer that has restarted sends another in its place.
+            self.withdraw(member, gathering)
+
+    def withdraw(self, member: Member, gathering: Gathering | None) -> None:
+        """A member that nobody waits for counts toward no open group from now on."""
+        member.is_delivered = False
+        if gathering in self._held:
             gathering.members.remove(member)
             if not gathering.members:
                 self.give_up(gathering)
@@ -196,7 +215,7 @@ class Groups:
         has_step = state.group.origin.step is not None
         named = [m for m in equal if m.own_id is not None and m.own_id == arrival.own_id]
         unnamed = [member for member in equal if member.own_id is None]
-        certain = [m for m in equal if m.key and m.key == arrival.key]
+        certain = [m for m in equal if m.ticket == arrival.ticket or (m.key and m.key == arrival.key)]
         certain += [m for m in named if not m.result or (has_step and not (m.key and arrival.key))]
         # One whose caller never got its reward is taken to be back.
         lost = [member for member in unnamed if not (member.is_delivered or member.waiting)]
@@ -232,14 +251,15 @@ class Groups:
         may_be_new = job.origin.step is None or gathering.has_new_keys
         if gathering.is_repeat and (gathering.has_earlier_ids or not may_be_new):
             self.give_up(gathering)
-        elif gathering.has_one_id and sum(not member.key for member in members) >= gathering.size:
+        elif gathering.has_one_id and len({m.ticket for m in members if not m.key}) >= gathering.size:
             self._close(gathering, forget_ids=True)
         elif any(member.waiting for member in members):
             self._watch(gathering)
             run = run_named(job.origin.run)
             if self._loop.time() - self._grew_at.get(run, 0.0) >= 0.99 * job.span / 10:
                 self._stalled[run].add(gathering)
-                self._alerts.fire(Alert.GROUPS_STALLED, _stall_text(len(self._held), job), subject=run)
+                text = _stall_text(len(self._held), job) + self.elsewhere()
+                self._alerts.fire(Alert.GROUPS_STALLED, text, subject=run)
 
     def _close(self, gathering: Gathering, detail: str | None = None, forget_ids: bool = False) -> None:
         held = self._held.pop(gathering)
@@ -250,14 +270,8 @@ class Groups:
             state.gathering = None
         gathering.close(detail, forget_ids)
         if not gathering.short:
-            state.closed = state.closed or deque(maxlen=_MAX_MEMBERS)
-            now = self._loop.time()
-            while state.closed and state.closed[0][0] < now - KEPT_SECONDS:
-                state.closed.popleft()
-            state.closed += ((now, member) for member in gathering.members)
-            self._touch(state)
-            names = [name for m in gathering.members if not m.text for name in (m.key, m.own_id) if name is not None]
-            self._seated.update(dict.fromkeys(itertools.product(held.keys, names), True))
+            self._keep_closed(state, gathering.members)
+            self._keep_seated(held.keys, [member for member in gathering.members if not member.text])
         for member in gathering.members:
             member.lookalike = None
         if run in self._stalled:
@@ -265,6 +279,17 @@ class Groups:
             if not self._stalled[run]:
                 del self._stalled[run]
                 self._alerts.resolve(Alert.GROUPS_STALLED, run)
+
+    def _keep_closed(self, state: GroupState, members: Sequence[Member]) -> None:
+        state.closed, now = state.closed or deque(maxlen=_MAX_MEMBERS), self._loop.time()
+        while state.closed and state.closed[0][0] < now - KEPT_SECONDS:
+            state.closed.popleft()
+        state.closed += ((now, member) for member in members)
+        self._touch(state)
+
+    def _keep_seated(self, keys: Sequence[Hashable], strays: Sequence[Member]) -> None:
+        names = [name for stray in strays for name in (stray.key, stray.own_id, stray.ticket) if name is not None]
+        self._seated.update(dict.fromkeys(itertools.product(keys, names), True))
 
 
 def _stray_key(job: Job, label: Label, question: str) -> Hashable:
@@ -275,6 +300,5 @@ def _stall_text(held: int, job: Job) -> str:
     return (
         f"{held} groups are held, and none has grown for {job.span / 10:.3g} s.{first_hit(job.origin)} "
         "Their pieces may be taking all of the trainer's connections. Give it at least as many connections as a step "
-        f"has rollouts, or send groups whole. Also check that `group_size` ({job.group_size}) is right, and that all "
-        "of a group reaches one replica."
+        f"has rollouts, or send groups whole. Also check that `group_size` ({job.group_size}) is right."
     )

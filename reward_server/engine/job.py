@@ -69,6 +69,8 @@ class Job:
     key: str | None = None
     # Whether under `wait` the caller sends a late batch again, as every caller does with a zeroed one.
     resends_late: bool = False
+    # A replica's name for a piece, which it keeps when it takes the piece to another replica.
+    ticket: str | None = None
     started: float = field(default_factory=lambda: asyncio.get_running_loop().time())
 
     @property
@@ -97,7 +99,8 @@ class Job:
 class Batch:
     """An outcome per row, and the model that judged. `late` says that more time could bring a missing verdict.
 
-    `groups` has each row's group, and `repeats` the rows that had been given their results before.
+    `groups` has each row's group, and `repeats` the rows whose results are counted and journalled elsewhere:
+    when they first came, or by the replica that graded them.
     """
 
     outcomes: list[ScoredRollout]

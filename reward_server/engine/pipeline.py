@@ -37,13 +37,13 @@ _MIXED = "Other rollouts of this group were graded by another judge, or under an
 
 @dataclass
 class Request:
-    """A request's rows on their way. `strays` are the invalid rows that count toward groups."""
+    """A request's rows on their way. `strays` are the invalid rows that count toward groups, by their places."""
 
     job: Job
     entries: list[Any]
     seats: dict[PreparedRollout, Seat] = field(default_factory=dict)
     members: dict[PreparedRollout, Member] = field(default_factory=dict)
-    strays: list[Member] = field(default_factory=list)
+    strays: dict[int, Member] = field(default_factory=dict)
     notes: dict[PreparedRollout, str] = field(default_factory=dict)
     checked: Mapping[str, Verdict] | None = None
 
@@ -79,7 +79,7 @@ class Pipeline:
             batch = await self.grade(request)
             return batch
         finally:
-            self.leave(request, job.delivers(batch), batch)
+            self.leave(request, is_delivered := job.delivers(batch), batch if is_delivered else None)
 
     async def grade_again(self, cases: Sequence[PreparedRollout], checked: Mapping[str, Verdict], job: Job) -> Batch:
         """The same questions, for no reward. No check runs, no group hears of it, and only spare budget is used."""
@@ -134,18 +134,18 @@ class Pipeline:
                     member.waiting = 0
                     unplaced.append(member)
                 else:
-                    request.strays.append(member)
+                    request.strays[slot] = member
                     self._groups.add_stray(row.group, row.question, member, job)
         if unplaced:
             self._groups.fill(filter(None, (member.gathering for member in request.members.values())), unplaced)
 
     def leave(self, request: Request, is_delivered: bool, batch: Batch | None = None) -> None:
         """Tells a request's groups that it has ended, and with which results."""
-        for member in request.strays:
+        for member in request.strays.values():
             self._groups.leave(member, is_delivered)
         for slot, entry in enumerate(request.entries if request.members else ()):
             if isinstance(entry, PreparedRollout) and entry in request.members:
-                outcome = batch.outcomes[slot] if batch and is_delivered and not batch.outage else None
+                outcome = batch.outcomes[slot] if batch and not batch.outage else None
                 self._groups.leave(request.members[entry], is_delivered, outcome and final_of(outcome))
 
     async def grade(self, request: Request) -> Batch:
@@ -175,6 +175,11 @@ class Pipeline:
             for member in request.members.values() if not job.group_size else ():
                 assert member.gathering
                 member.gathering.rankings.clear()
+
+    async def zero(self, request: Request, outage: Alert) -> Batch:
+        """The reply to a request whose cases are prepared, where another part of it has met an outage."""
+        (needs := await self._needs(request)).choose_judges(())
+        return await self._batch(request, Grading(self._shared, request.job, needs, {}), outage)
 
     async def _needs(self, request: Request) -> Needs:
         """A request with no usable row still hears of an outage of the first judge."""
@@ -286,9 +291,9 @@ def _member_name(rollout: Rollout, job: Job, slot: int) -> Hashable:
 
 
 def _arrival(entry: PreparedRollout | Unusable, job: Job, slot: int) -> Member:
-    key = (job.key, slot) if job.key else None
+    key, ticket = (job.key, slot) if job.key else None, f"{job.ticket}.{slot}" if job.ticket else object()
     if isinstance(entry, Unusable):
-        return Member(entry.id if entry.has_own_id else None, key, "", None, job.deadline)
+        return Member(entry.id if entry.has_own_id else None, key, "", None, job.deadline, ticket)
     rollout = entry.rollout
     text = digest(ascii(rollout.turns) + rollout.response)
-    return Member(rollout.id if rollout.has_own_id else None, key, text, entry, job.deadline)
+    return Member(rollout.id if rollout.has_own_id else None, key, text, entry, job.deadline, ticket)

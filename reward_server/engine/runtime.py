@@ -5,8 +5,9 @@ import contextlib
 import logging
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import httpx
 from cachetools import LRUCache
@@ -21,6 +22,7 @@ from reward_server.engine.groups import Groups, GroupState
 from reward_server.engine.job import Batch, Job, RequestOptions
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.reloading import Reloaded, Snapshots, fingerprint, load_again
+from reward_server.engine.replicas import Replicas
 from reward_server.engine.second_opinion import SecondOpinion
 from reward_server.engine.watching import Watcher
 from reward_server.journal.lines import SECOND_OPINION
@@ -63,6 +65,7 @@ class Runtime:
         self.watcher = Watcher(services, self.shared.background, config.settings.reward_drift_alerts)
         self._recorded: LRUCache[int, bool] = LRUCache(_KNOWN_REQUESTS)
         self.second_opinion = SecondOpinion(self.pipeline, self.shared, self._hear)
+        self.replicas: Replicas | None = None
 
     @property
     def config(self) -> Config:
@@ -80,6 +83,11 @@ class Runtime:
         """That judge's model, for reports."""
         return self.judge.model if self.judge else "none"
 
+    @property
+    def may_be_holding(self) -> bool:
+        """Whether a group may be waiting for members, here or on a replica."""
+        return self.groups.is_holding or bool(self.replicas and self.replicas.roster.others)
+
     @contextlib.contextmanager
     def job(
         self, options: RequestOptions, deadline: float, lane: str | None = None, key: str | None = None
@@ -90,6 +98,10 @@ class Runtime:
             config = held if options.profile is None or options.profile in held.catalog.profiles else self.config
             waits = (options.on_outage or config.settings.reward_on_outage) == "wait"
             yield Job(config, config.selection(lane, options.profile), origin, deadline, waits, options.group_size, key)
+
+    async def score(self, rows: Iterable[Any], job: Job, admit: Callable[[bool], None] | None = None) -> Batch:
+        """As `Pipeline.score`, with the help of any replicas."""
+        return await (self.replicas.relay if self.replicas else self.pipeline).score(rows, job, admit)
 
     async def require_checks(self, config: Config) -> None:
         """Raises UserError unless every check that a request could reach can be imported, and any code can be run."""
@@ -130,11 +142,13 @@ class Runtime:
                     log.error("%s", error)
                     self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
 
-    def record(self, job: Job, batch: Batch, seconds: float) -> None:
-        """Counts and journals a batch that its caller has got."""
+    def record(self, job: Job, batch: Batch, seconds: float | None) -> None:
+        """Counts and journals a batch that its caller has got. A piece that was part of a request has no `seconds`."""
         origin, settings, now = job.origin, self.config.settings, time.time()
         outcomes = [outcome for slot, outcome in enumerate(batch.outcomes) if slot not in batch.repeats]
-        self.reward_metrics.observe(origin, batch.status, outcomes, seconds)
+        if seconds is not None:
+            self.reward_metrics.count_request(origin, batch.status, seconds)
+        self.reward_metrics.observe(origin, outcomes)
         self._count_groups(batch)
         self.health.observe(origin, outcomes)
         if self._is_retry(job, batch):
@@ -216,4 +230,8 @@ async def running(config: Config, live: bool = False, lanes: Sequence[str | None
         stack.push_async_callback(runtime.shared.checking.close)
         stack.push_async_callback(runtime.shared.background.stop)
         await runtime.require_checks(config)
+        if live and breaker and breaker.store.is_remote and any(lanes):
+            runtime.replicas = Replicas(runtime, breaker)
+            stack.push_async_callback(runtime.replicas.leave)
+            await runtime.replicas.join()
         yield runtime

@@ -34,7 +34,7 @@ class Service:
     async def reward(self, request: Request) -> Response:
         """Scores a request, or raises RequestError. If its caller leaves, it is neither counted nor journalled."""
         try:
-            async with self.admission.permit(may_be_piece=self.runtime.groups.is_holding) as permit:
+            async with self.admission.permit(may_be_piece=self.runtime.may_be_holding) as permit:
                 return await self._score(request, permit)
         except CallerLeft:
             return Response(status_code=_CALLER_LEFT)
@@ -72,7 +72,7 @@ class Service:
         deadline, key = started + (options.deadline_s or form.deadline_s), request.headers.get("idempotency-key")
         with runtime.job(options, deadline, self.lane_of(request), key) as job:
             job = replace(job, resends_late=True) if form.retries else job
-            batch = await runtime.pipeline.score(_consumed(rows), job, permit.admit if permit.refusal else None)
+            batch = await runtime.score(_consumed(rows), job, permit.admit if permit.refusal else None)
         if form.retries and job.waits and (batch.outage or batch.late):
             cause = f"in an outage ({batch.outage})" if batch.outage else "slow"
             raise try_again("judge_not_ready", f"The judge is {cause}, and the deadline has passed. Send it again.")

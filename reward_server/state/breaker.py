@@ -11,7 +11,7 @@ from reward_server.telemetry.alerts import Alert, Alerts
 
 T = TypeVar("T")
 _RECHECK_SECONDS = 0.5
-_POP_SECONDS, _POP_PATIENCE = 1, 5.0
+_POP_SECONDS, _LOOP_PATIENCE = 1, 5.0
 
 
 class StoreError(Exception):
@@ -50,7 +50,13 @@ class CircuitBreaker:
     async def pop_all(self, queue: str) -> list[bytes]:
         """Waits a moment for the first item. It is always under way, so it must not take a busy loop for a failure."""
         await self.available.wait()
-        return await self._in_time(lambda: self._remote.pop_all(queue, _POP_SECONDS), _POP_PATIENCE)
+        return await self._in_time(lambda: self._remote.pop_all(queue, _POP_SECONDS), _LOOP_PATIENCE)
+
+    async def beat(self, name: str, update: Update) -> dict[str, bytes]:
+        """As `table`, for a heartbeat. Like `pop_all`, it fails without opening the circuit."""
+        if not self.available.is_set():
+            raise StoreError
+        return await self._in_time(lambda: self.store.table(name, update), _LOOP_PATIENCE)
 
     async def check(self) -> None:
         """Tries a write, since a store that is full or read-only still answers a ping."""

@@ -47,10 +47,12 @@ class RewardMetrics:
             for term in _totals(kind, []):
                 self._metrics.terms.labels(lane, kind.task, term)
 
-    def observe(self, origin: Origin, status: str, outcomes: Sequence[ScoredRollout], seconds: float) -> None:
+    def count_request(self, origin: Origin, status: str, seconds: float) -> None:
+        self._metrics.batches.labels(origin.lane, status).inc()
+        self._metrics.batch_seconds.labels(origin.lane).observe(seconds)
+
+    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout]) -> None:
         metrics, lane = self._metrics, origin.lane
-        metrics.batches.labels(lane, status).inc()
-        metrics.batch_seconds.labels(lane).observe(seconds)
         for labels, count in Counter((o.result.profile or "none", o.result.status) for o in outcomes).items():
             metrics.rollouts.labels(lane, *labels).inc(count)
         by_format: defaultdict[tuple[Kind, str], list[ScoredRollout]] = defaultdict(list)

@@ -2,6 +2,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
 from tests.support.builders import A, B, answer, rollout
 from tests.support.processes import ROOT, Process, Redis, Server, free_port, program, until
@@ -37,6 +38,33 @@ def test_a_step_survives_the_death_of_one_of_two_replicas(judge, tmp_path):
         doomed.kill()
         assert [reply.raise_for_status().json()["rewards"] for reply in replies] == [[0.5]] * len(rollouts)
     assert len(judge.calls) > len(rollouts), "the dead replica had no request under way"
+
+
+@pytest.mark.parametrize("kills", [False, True])
+def test_a_ranked_step_that_is_sent_one_by_one_is_ranked_in_whole_groups(judge, tmp_path, kills):
+    """Each group's gated member is answered early, and its last member is sent only after the kill."""
+    texts, rewards = ["", "Poor!", "Poor!", "Best!!!"], [0, 0.1, 0.1, 0.3]
+    with (
+        Redis() as store,
+        Server(judge, REDIS_URL=store.url) as doomed,
+        Server(judge, REDIS_URL=store.url) as second,
+        Server(judge, REDIS_URL=store.url) as third,
+        nginx(tmp_path, free_port(), [doomed, second, third]) as front,
+        httpx.Client(base_url=front.url, trust_env=False, timeout=60) as http,
+        ThreadPoolExecutor(48) as pool,
+    ):
+
+        def post(question, text):
+            body = {"profile": "rank", "group_size": 4, "step": 1, "deadline_s": 40}
+            return http.post("/reward", json=body | {"rollouts": [{"prompt": f"Q{question}", "response": text}]})
+
+        sent = [[pool.submit(post, question, text) for text in texts[:3]] for question in range(12)]
+        until(lambda: all(own[0].done() for own in sent))
+        if kills:
+            doomed.kill()
+        sent = [[*own, pool.submit(post, question, texts[3])] for question, own in enumerate(sent)]
+        assert [[one.result().json()["rewards"][0] for one in own] for own in sent] == [rewards] * 12
+    assert len(judge.questions) == 12
 
 
 def test_the_console_works_behind_nginx_and_other_pages_are_still_refused(judge, tmp_path):

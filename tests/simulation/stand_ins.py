@@ -1,11 +1,12 @@
 """All that lies outside the engine: the judges' APIs, the check workers and the store."""
 
 import asyncio
+import contextlib
 import json
 import math
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import httpx
 
@@ -87,7 +88,7 @@ class World:
         self.bill, self.calls = Counter(), Counter()
         # What has had its one passing fault, and the data of the calls that hung.
         self._faulted, self.hung = set(), set()
-        self.tables, self.entries = {}, {}
+        self.tables, self.entries, self.queues = {}, {}, defaultdict(asyncio.Queue)
         # The checks that were down before any input had worked, in some process and version.
         self.unproven = set()
 
@@ -186,12 +187,12 @@ class Workers:
 
 
 class Store:
-    """In an episode it refuses, or hangs, or does the work and loses its reply."""
+    """In an episode it refuses, or hangs, or does the work and loses its reply. It may forget what replicas share."""
 
     name, patience, is_remote = "The store", 1.0, True
 
     def __init__(self, world):
-        self._world = world
+        self._world, self.is_cut_off = world, False
 
     async def close(self):
         pass
@@ -203,21 +204,39 @@ class Store:
         await self._run(lambda: self._world.entries.update({key: text.encode() for key, text in values.items()}))
 
     async def table(self, name, update=None):
-        def write():
-            stored = self._world.tables.setdefault(name, {})
-            if update and (not update.guard or stored.get(update.guard, b"") == update.expected):
-                stored.update({field: text.encode() for field, text in update.fields.items()})
-            return dict(stored)
+        return await self._run(lambda: self._write(name, update))
 
-        return await self._run(write)
+    async def tables(self, updates):
+        return await self._run(lambda: [self._write(name, update) for name, update in updates])
+
+    async def push(self, items, seconds):
+        await self._run(lambda: [self._world.queues[queue].put_nowait(item) for queue, item in items.items()])
+
+    async def pop_all(self, queue, seconds):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(4 * seconds):
+                first = await (waiting := self._world.queues[queue]).get()
+            return await self._run(lambda: [first, *(waiting.get_nowait() for _ in range(waiting.qsize()))])
+        return []
+
+    def _write(self, name, update):
+        stored = self._world.tables.setdefault(name, {})
+        if update and (not update.guard or stored.get(update.guard, b"") == update.expected):
+            stored.update({field: text.encode() for field, text in update.fields.items()})
+        return {field: value for field, value in stored.items() if value}
 
     async def _run(self, work):
         await asyncio.sleep(0.002)
+        if self.is_cut_off:
+            raise ConnectionError
         if not (episode := self._world.episode("store")):
             found = work()
             await asyncio.sleep(0.002)
             return found
         if episode.trouble == "errors":
             work()
+        if episode.trouble == "rejected":
+            for name in [name for name in self._world.tables if name.startswith(("owner:", "members:", "replicas"))]:
+                del self._world.tables[name]
         await asyncio.sleep(10**6 if episode.trouble == "hang" else 0)
         raise ConnectionError

@@ -9,12 +9,13 @@ from reward_server.engine.runtime import running
 
 
 class Scorer:
-    def __init__(self, runtime):
-        self.runtime = runtime
+    def __init__(self, runtime, lane=None):
+        self.runtime, self.lane = runtime, lane
 
     async def batch(self, *rows, seconds=30, key=None, **options):
-        with self.runtime.job(RequestOptions(**options), asyncio.get_running_loop().time() + seconds, key=key) as job:
-            batch = await self.runtime.pipeline.score(rows, job)
+        deadline = asyncio.get_running_loop().time() + seconds
+        with self.runtime.job(RequestOptions(**options), deadline, self.lane, key) as job:
+            batch = await self.runtime.score(rows, job)
         self.runtime.record(job, batch, 0)
         return batch
 
@@ -27,10 +28,11 @@ class Scorer:
 
 
 @contextlib.asynccontextmanager
-async def scorer(judge, **variables):
+async def scorer(judge, lane=None, **variables):
+    """With a lane and Redis, it is a replica."""
     environment = judge.variables | {name: str(value) for name, value in variables.items()}
-    async with running(config.load(environment=environment), live=True) as runtime:
-        yield Scorer(runtime)
+    async with running(config.load(environment=environment), live=True, lanes=[lane]) as runtime:
+        yield Scorer(runtime, lane)
 
 
 def score_once(judge, *rows, profile=None, **variables):
