@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,20 +17,23 @@ from reward_server.engine.config import Config
 # The starts of the names of the settings that need no restart.
 _TAKEN_UP = ("judge", "lanes", "second_opinion", "reward_budget", "reward_run_budget")
 _FOLDERS = ("reward_prompts_dir", "reward_profiles_dir")
-_MAX_RUNS = 10_000
+_MAX_RUNS, _RUNS_SHOWN = 10_000, 64
 _IDLE_SECONDS = 3600.0
 # Only a run's last steps are kept, so that one which goes back to a checkpoint gets the new config.
 _STEPS_KEPT = 3
 # A step's number may be sent for ever, and requests may never stop overlapping. A reload takes hold all the same.
 _KEPT_SECONDS = 600.0
+# A lane and a run's name.
+_Run = tuple[str, str | None]
 
 
 class Reloaded(NamedTuple):
-    """A new config, the names of what has changed, and the settings whose change needs a restart."""
+    """A new config, the names of what has changed, the settings that need a restart, and replicas that lack it."""
 
     config: Config
     changed: list[str]
     needs_restart: list[str]
+    left_behind: Sequence[str] = ()
 
 
 def load_again(old: Config, lanes: Sequence[str | None]) -> Reloaded:
@@ -82,7 +85,10 @@ class Snapshots:
 
     def __init__(self, config: Config) -> None:
         self._newest, self._clock = _Snapshot(config), asyncio.get_running_loop().time
-        self._by_step: TTLCache[Hashable, dict[int, _Snapshot]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, self._clock)
+        self._by_step: TTLCache[_Run, dict[int, _Snapshot]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, self._clock)
+        self._earlier: list[_Snapshot] = []
+        # The signatures of the configs with which replicas have begun a step.
+        self.kept_elsewhere: Callable[[Origin], Collection[str]] = lambda _: ()
         self._overlapping: dict[Origin, tuple[_Snapshot, int]] = {}
 
     @property
@@ -92,14 +98,20 @@ class Snapshots:
     def replace(self, config: Config) -> None:
         """Steps that begin from now on get this one, and in ten minutes all do."""
         self._newest.kept_until = self._clock() + _KEPT_SECONDS
+        self._earlier = [one for one in (*self._earlier, self._newest) if self._clock() < one.kept_until]
         self._newest = _Snapshot(config)
+
+    def steps(self) -> list[tuple[Origin, str]]:
+        """The steps of the latest runs, each with its config's signature."""
+        runs = [(run, self._by_step.get(run, {})) for run in list(self._by_step)[-_RUNS_SHOWN:]]
+        return [(Origin(*run, step), one.config.signature) for run, steps in runs for step, one in steps.items()]
 
     @contextlib.contextmanager
     def held(self, origin: Origin) -> Iterator[Config]:
         """The config for one request."""
         if origin.step is not None:
             steps = self._by_step.get((origin.lane, origin.run), {})
-            steps = steps | {origin.step: self._in_time(steps.get(origin.step, self._newest))}
+            steps = steps | {origin.step: self._in_time(steps.get(origin.step) or self._first_for(origin))}
             self._by_step[origin.lane, origin.run] = dict(list(steps.items())[-_STEPS_KEPT:])
             yield steps[origin.step].config
             return
@@ -111,6 +123,11 @@ class Snapshots:
             snapshot, count = self._overlapping.pop(origin)
             if count > 1:
                 self._overlapping[origin] = snapshot, count - 1
+
+    def _first_for(self, origin: Origin) -> _Snapshot:
+        if not (kept := self._earlier and self.kept_elsewhere(origin)) or self.newest.signature in kept:
+            return self._newest
+        return next((one for one in reversed(self._earlier) if one.config.signature in kept), self._newest)
 
     def _in_time(self, snapshot: _Snapshot) -> _Snapshot:
         return snapshot if self._clock() < snapshot.kept_until else self._newest

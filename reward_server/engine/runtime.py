@@ -56,7 +56,7 @@ class Runtime:
         self.router, self._journal, self._lanes = router, journal, lanes
         services = router.services
         self.metrics, self.alerts, self.budgets = services.metrics, services.alerts, services.budgets
-        self._snapshots, self._reloading = Snapshots(config), asyncio.Lock()
+        self.snapshots, self._reloading = Snapshots(config), asyncio.Lock()
         self.reward_metrics = RewardMetrics(self.metrics)
         self.groups = Groups(self.alerts, lambda old: self.reward_metrics.count_group(old.group, old.rewards))
         self.shared = Shared(router, Checking(self.alerts, services.changes), self.groups)
@@ -70,7 +70,7 @@ class Runtime:
     @property
     def config(self) -> Config:
         """The config as it was last loaded."""
-        return self._snapshots.newest
+        return self.snapshots.newest
 
     @property
     def judge(self) -> Judge | None:
@@ -94,7 +94,7 @@ class Runtime:
     ) -> Iterator[Job]:
         """A request's snapshot of the config. Raises UserError for an unknown profile."""
         origin = Origin(lane or Origin().lane, options.run, options.step)
-        with self._snapshots.held(origin) as held:
+        with self.snapshots.held(origin) as held:
             config = held if options.profile is None or options.profile in held.catalog.profiles else self.config
             waits = (options.on_outage or config.settings.reward_on_outage) == "wait"
             yield Job(config, config.selection(lane, options.profile), origin, deadline, waits, options.group_size, key)
@@ -112,21 +112,32 @@ class Runtime:
             config.require_packages(profiles)
             await self.router.open_sandbox(config.sandbox)
 
-    async def reload(self) -> Reloaded:
-        """Takes up changed files. Raises UserError if one is broken, and then changes nothing."""
+    async def reload(self, alone: bool = False) -> Reloaded:
+        """Takes up changed files, as the replicas then do. Raises UserError if one is broken, and changes nothing."""
         async with self._reloading:
             found = await asyncio.to_thread(load_again, self.config, self._lanes)
             await self.require_checks(found.config)
             self.shared.checking.retire(self.config.catalog.code)
             self.router.update(found.config.judges)
-            self._snapshots.replace(found.config)
+            self.snapshots.replace(found.config)
             self.budgets.set_limits(found.config.settings.reward_budget, found.config.settings.reward_run_budget)
         self.alerts.resolve(Alert.RELOAD_FAILED)
         later = f" These need a restart: {', '.join(found.needs_restart)}." if found.needs_restart else ""
         log.warning("Reloaded. Changed: %s.%s", ", ".join(found.changed) or "nothing", later)
         if self._journal and found.changed:
             self._journal.note("reload", {"changed": found.changed})
+        if self.replicas and not alone and (behind := await self.replicas.reloads.lead()):
+            log.error("These replicas have not taken up the same files: %s. Read their logs.", ", ".join(behind))
+            return found._replace(left_behind=behind)
         return found
+
+    async def reload_or_alert(self, alone: bool = False) -> None:
+        """A reload that no caller is waiting for."""
+        try:
+            await self.reload(alone)
+        except UserError as error:
+            log.error("%s", error)
+            self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
 
     async def watch(self) -> None:
         """Reloads whenever the files have changed and then stayed as they are for a moment."""
@@ -136,11 +147,7 @@ class Runtime:
             before, last = last, await asyncio.to_thread(fingerprint, self.config)
             if last == before != loaded:
                 loaded = last
-                try:
-                    await self.reload()
-                except UserError as error:
-                    log.error("%s", error)
-                    self.alerts.fire(Alert.RELOAD_FAILED, f"{error} The earlier files stay in effect.")
+                await self.reload_or_alert()
 
     def record(self, job: Job, batch: Batch, seconds: float | None) -> None:
         """Counts and journals a batch that its caller has got. A piece that was part of a request has no `seconds`."""

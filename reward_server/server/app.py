@@ -53,7 +53,8 @@ def create_app(service: Service, console: Console) -> FastAPI:
             found = await runtime.reload()
         except UserError as error:
             return RequestError(422, "bad_config", str(error)).response()
-        return _reply(ReloadReply(changed=found.changed, needs_restart=found.needs_restart).model_dump())
+        reply = ReloadReply(changed=found.changed, needs_restart=found.needs_restart, left_behind=[*found.left_behind])
+        return _reply(reply.model_dump(exclude_defaults=True))
 
     @app.get("/health", summary="200 while the process serves, outage or not")
     async def health() -> Response:

@@ -26,6 +26,7 @@ def status(runtime: Runtime, lane: str) -> dict[str, Any]:
         },
         "budgets": runtime.budgets.describe() if runtime.budgets.is_set else None,
         "runs": runtime.budgets.ledger.runs(),
+        "replicas": runtime.replicas.roster.describe() if runtime.replicas else [],
         "default_profiles": {task: profile.name for task, profile in selection.by_task().items()},
         "profiles": {name: _described(selection.adjusted(p)) for name, p in selection.catalog.profiles.items()},
     }

@@ -131,10 +131,11 @@ class VerifyReply(BaseModel):
 
 
 class ReloadReply(BaseModel):
-    """What a reload has changed, and the settings that it could not."""
+    """What a reload has changed, and the settings that it could not. Replicas that failed to follow are by host."""
 
     changed: list[str]
     needs_restart: list[str]
+    left_behind: list[str] = Field(default_factory=list)
 
 
 class ErrorReply(BaseModel):

@@ -5,18 +5,23 @@ The replica that a piece reaches `relay`s it to that `host`, which keeps at a `d
 """
 
 import asyncio
+import contextlib
 from typing import TYPE_CHECKING
 
-from reward_server.common.tasks import Background
+from reward_server.common.tasks import Background, wait_for
 from reward_server.engine.replicas.host import Host
+from reward_server.engine.replicas.letters import Knock
 from reward_server.engine.replicas.post import Post
 from reward_server.engine.replicas.relay import Relay
+from reward_server.engine.replicas.reloads import Reloads
 from reward_server.engine.replicas.roster import TICK_SECONDS, Roster
 from reward_server.engine.replicas.tables import Tables
 from reward_server.state.breaker import CircuitBreaker
 
 if TYPE_CHECKING:
     from reward_server.engine.runtime import Runtime
+
+_GOODBYE_SECONDS = 1.0
 
 
 class Replicas:
@@ -29,26 +34,45 @@ class Replicas:
         self._post = Post(breaker, self.roster, self._background)
         self.relay = Relay(runtime.pipeline, self.roster, self._tables, self._post)
         self._host = Host(runtime, self.roster, self._tables, self._post, self._background)
+        self.reloads = Reloads(runtime, self.roster, self._announce, self._background)
+        self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
+        self._post.on(Knock, lambda *_: self._knocked.set())
         runtime.groups.elsewhere = self._elsewhere
 
     async def join(self) -> None:
-        await self.roster.beat()
-        for loop in (self._post.read, self._beat, self._tick, self._look_over):
+        await self._announce()
+        for loop in (self._post.read, self._keep_beating, self._tick, self._look_over):
             self._background.keep(loop)
 
     async def leave(self) -> None:
         """Saves what the next owners need, and spares the others the wait for its lease to end."""
-        await asyncio.gather(self._host.look_over(None), self._post.flush())
+        await self._host.look_over(None)
+        self.roster.card.has_left = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await self._announce()
+                await self._post.flush()
         await self._background.stop()
-        if self.roster.is_joined:
-            self.roster.card.has_left = True
-            await self.roster.beat()
+        self.roster.is_joined = False
+
+    async def _announce(self) -> None:
+        await self._beat()
+        self._post.send(Knock(), *self.roster.cards)
 
     async def _beat(self) -> None:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            self.roster.signature = self._runtime.config.signature
+        async with self._beating:
+            self.roster.signature, self.roster.card.steps = (
+                self._runtime.config.signature,
+                self._runtime.snapshots.steps(),
+            )
             await self.roster.beat()
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await wait_for(self._knocked, TICK_SECONDS)
+            self._knocked.clear()
+            await self._beat()
+            self.reloads.follow()
 
     async def _tick(self) -> None:
         """It awaits no store, so that leases end on time while one hangs."""

@@ -90,6 +90,11 @@ class Ping:
     is_echo: bool = False
 
 
+@dataclass(frozen=True)
+class Knock:
+    """Says that the sender's card has news, which should not wait for the next heartbeat."""
+
+
 def to_json(value: Any) -> str:
     """One line of ASCII, in which a lone surrogate survives."""
     return json.dumps(value, separators=(",", ":"), default=_fields_of)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, ValidationError
 
+from reward_server.core.types import Origin
 from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.state.stores import Update
 
@@ -17,12 +18,19 @@ _FORGET_TICKS, _TABLE, _TABLE_SECONDS, _SIGNATURES = 120, "replicas", 600.0, 16
 
 
 class Card(BaseModel):
-    """What a process says of itself. `signatures` are those of its configs, and end with the one in effect."""
+    """What a process says of itself. `signatures` are those of its configs, and end with the one in effect.
+
+    `reload` names the last reload that it was asked for, and `followed` those of others that it has dealt with.
+    `steps` are the latest that it has seen, each with the signature of the config that it keeps.
+    """
 
     format_version: int = 1
     host: str = Field(default_factory=socket.gethostname)
     beat: int = 0
     signatures: list[str] = Field(min_length=1)
+    reload: str = ""
+    followed: list[str] = Field(default_factory=list)
+    steps: list[tuple[Origin, str]] = Field(default_factory=list)
     has_left: bool = False
 
 
@@ -62,6 +70,10 @@ class Roster:
     def others(self) -> list[str]:
         """The names of the other replicas."""
         return [name for name, card in self.cards.items() if card.signatures[-1] == self.signature]
+
+    def describe(self) -> list[dict[str, object]]:
+        """The other servers on this store, for `/status`."""
+        return [{"host": card.host, "same_config": name in self.others} for name, card in self.cards.items()]
 
     def is_alive(self, name: str) -> bool:
         """A name that is new here may have joined since the last heartbeat, so it gets a lease."""
