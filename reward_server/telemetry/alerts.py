@@ -104,6 +104,8 @@ class Alerts:
     def __init__(self, metrics: Metrics, sinks: Sequence[Sink] = (), repeat_seconds: float = REPEAT_SECONDS) -> None:
         self.active: dict[tuple[str, str], Notice] = {}
         self._gauge = metrics.alerts
+        # Says whether a notice is news to a sink that replicas share.
+        self.is_news: Callable[[Notice], Awaitable[bool]] | None = None
         self._background = Background()
         # A queue per sink keeps "resolved" behind "firing", and a dead sink out of the others' way.
         self._queues: list[tuple[Sink, asyncio.Queue[Notice]]] = [(sink, asyncio.Queue(1000)) for sink in sinks]
@@ -166,11 +168,16 @@ class Alerts:
         while True:
             notice = await queue.get()
             try:
-                if not (sink.shared_by_replicas and notice.claim) or await notice.claim(notice.state):
+                if not sink.shared_by_replicas or await self._is_ours(notice):
                     await retrying(sink.send, notice)
             except DeliveryError as error:
                 log.error("Could not deliver %s to %s: %s", notice.alert, sink.name, error)
             queue.task_done()
+
+    async def _is_ours(self, notice: Notice) -> bool:
+        if notice.claim:
+            return await notice.claim(notice.state)
+        return not self.is_news or await self.is_news(notice)
 
 
 @dataclass

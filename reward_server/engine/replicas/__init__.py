@@ -9,6 +9,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from reward_server.common.tasks import Background, wait_for
+from reward_server.core.types import digest
 from reward_server.engine.replicas.host import Host
 from reward_server.engine.replicas.letters import Knock
 from reward_server.engine.replicas.post import Post
@@ -17,11 +18,13 @@ from reward_server.engine.replicas.reloads import Reloads
 from reward_server.engine.replicas.roster import TICK_SECONDS, Roster
 from reward_server.engine.replicas.tables import Tables
 from reward_server.state.breaker import CircuitBreaker
+from reward_server.state.stores import Update
+from reward_server.telemetry.alerts import Notice
 
 if TYPE_CHECKING:
     from reward_server.engine.runtime import Runtime
 
-_GOODBYE_SECONDS = 1.0
+_GOODBYE_SECONDS, _ALERT_SECONDS = 1.0, 7 * 86_400
 
 
 class Replicas:
@@ -38,6 +41,7 @@ class Replicas:
         self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
         self._post.on(Knock, lambda *_: self._knocked.set())
         runtime.groups.elsewhere = self._elsewhere
+        runtime.alerts.is_news = self._is_news
 
     async def join(self) -> None:
         await self._announce()
@@ -85,6 +89,12 @@ class Replicas:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             await self._host.look_over()
+
+    async def _is_news(self, notice: Notice) -> bool:
+        """The first replica to raise an alert reports it, and the last to resolve it. With no store, each does."""
+        name = digest([self._runtime.config.settings.reward_alert_webhook_url, notice.alert, notice.subject])[:24]
+        own = Update({self.roster.name: "1" if notice.state == "firing" else ""}, _ALERT_SECONDS)
+        return not (await self._tables.update(f"alert:{name}", own) or {}).keys() & self.roster.others
 
     def _elsewhere(self) -> str:
         if not self.roster.is_joined:
