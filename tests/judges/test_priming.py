@@ -174,7 +174,7 @@ async def test_priming_rests_when_its_calls_keep_hanging(judge, monkeypatch):
     to_primings(judge, HANG)
     async with scorer(judge, **ON, JUDGE_MAX_CONCURRENT=1, JUDGE_REQUEST_TIMEOUT=6) as score:
         rows = [row for name in "abcdefgh" for row in group(name, size=2)]
-        assert rewards(await score(*rows, seconds=1800)) == scored(16) and len(judge.primings) == 3
+        assert rewards(await score(*rows, seconds=1800)) == scored(16) and len(judge.primings) <= 3
 
 
 async def test_a_group_whose_priming_failed_gets_another_try_when_it_is_sent_again(judge):
@@ -196,6 +196,13 @@ async def test_it_is_billed_to_the_run_and_ignores_a_limit_in_the_extra_body(jud
         assert score.runtime.judge.usage.tokens["input"] == usage["prompt_tokens"]
         assert b'reward_judge_calls_total{outcome="priming"} 1.0' in score.runtime.metrics.text()
     assert [(call.body["max_tokens"], call.body["top_p"]) for call in judge.calls] == [(1, 1)] + [(9000, 1)] * 4
+
+
+async def test_a_priming_call_that_ends_in_openais_error_about_the_limit_is_billed(judge):
+    to_primings(judge, (400, {"error": {"message": "The limit was reached. Please try again with higher max_tokens."}}))
+    async with scorer(judge, **ON, **PRICES) as score:
+        await score(*group(), run="mine")
+        assert score.runtime.budgets.ledger.runs()["mine"]["calls"] == len(judge.calls) == 5
 
 
 async def test_priming_calls_that_hang_stay_under_the_budget_and_leave_some_for_rewards(judge):

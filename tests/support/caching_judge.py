@@ -4,9 +4,12 @@ import asyncio
 import bisect
 import time
 from collections import Counter
-from os.path import commonprefix
 
 from tests.support.fake_judge import FakeJudge, says
+
+
+def _common_start(one, other):
+    return one[: bisect.bisect(range(1, len(one) + 1), False, key=lambda size: one[:size] != other[:size])]
 
 
 class CachingJudge(FakeJudge):
@@ -48,6 +51,6 @@ class CachingJudge(FakeJudge):
     def _keep(self, text):
         place = bisect.bisect(self._inputs, text)
         nearest = self._inputs[max(0, place - 1) : place + 1]
-        for unit in (text, *(commonprefix([text, other]) for other in nearest)):  # noqa: RUF071
+        for unit in (text, *(_common_start(text, other) for other in nearest)):
             self._units.setdefault(unit, time.monotonic() + self.delay)
         self._inputs.insert(place, text)

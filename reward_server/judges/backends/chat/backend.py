@@ -396,7 +396,11 @@ class ChatBackend(HttpBackend):
             is_completion = isinstance(reply.body, dict) and "choices" in reply.body
             likely = Tokens(chat.input_tokens(), 0, tokens_in([str(reply.body)])) if is_completion else Tokens()
             self.usage.presume(likely, chat.reserved, chat.run)
-        return replies.read_completion(*reply, sent=chat.messages[1])._replace(tokens=tokens)
+        completion = replies.read_completion(*reply, sent=chat.messages[1])
+        if not (any(tokens) or reply.may_be_billed):
+            # OpenAI's error for thinking that has reached the limit has no usage, though the call was read.
+            self.usage.presume(Tokens(chat.input_tokens(), 0, chat.max_tokens), chat.reserved, chat.run)
+        return completion._replace(tokens=tokens)
 
 
 def _dialogue_of(call: Call, options: JudgeOptions) -> Dialogue:
