@@ -54,12 +54,17 @@ def estimate(
 
 
 def _estimate_tables(report: Report) -> None:
-    ways, counts = {"as set": report}, ("calls", "input_tokens", "output_tokens")
+    ways, counts = {"as set": report}, ("calls", "input_tokens", "cached_input_tokens", "output_tokens")
     if report["pooled"]["calls"] < report["calls"]:
         ways["with JUDGE_POOLING=group"] = report["pooled"]
+    if report["primed"]["calls"] > report["calls"]:
+        ways["with JUDGE_PRIME_CACHE=1"] = report["primed"]
     rows = ([name, *(f"{way[key]:,}" for key in counts), money(way["cost"])] for name, way in ways.items())
-    table([f"{report['rollouts']:,} rollouts", ">calls", ">input tokens", ">output tokens", ">cost"], rows)
-    print("Tokens are estimated from characters, with no prefix cache, retries, or thinking by the judge.")
+    columns = ">calls", ">input tokens", ">of them cached", ">output tokens", ">cost"
+    table([f"{report['rollouts']:,} rollouts", *columns], rows)
+    print("Tokens are estimated from characters, with no retries or thinking by the judge.")
+    if report["primed"]["cached_input_tokens"]:
+        print("Only primed prefixes count as cached, at JUDGE_PRICE_CACHED_INPUT. `doctor` measures whether they are.")
     if report["made_up_responses"]:
         print(f"{report['made_up_responses']:,} rows have no response that keeps the format, so one was made up.")
     if gated := report["gated_responses"]:

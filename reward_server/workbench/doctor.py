@@ -34,6 +34,7 @@ from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.telemetry.alerts import Alerts, DeliveryError, Notice
 from reward_server.telemetry.metrics import Metrics
 from reward_server.telemetry.sinks import configured_sinks
+from reward_server.workbench import priming
 from reward_server.workbench.inputs import Input
 from reward_server.workbench.judging import judging, score_all
 from reward_server.workbench.rehearsal import Rehearsal
@@ -129,7 +130,7 @@ async def _judge(config: Config, name: str, in_use: list[Profile]) -> list[Diagn
         config.require_judge(name)
     except UserError as error:
         return [of_judge("failed", str(error)), no_balance]
-    options, found, balances = config.judges[name], [], []
+    options, found, balances, primings = config.judges[name], [], [], []
     uncached = config.with_settings(redis_url=None, reward_cache_file=None, reward_budget=None, reward_run_budget=None)
     asking = [one for whole in in_use for one in whole.with_parts() if one.api and name in config.judges_of(one)]
     # A judge that was trained for one prompt of its own may be able to answer no other.
@@ -138,8 +139,9 @@ async def _judge(config: Config, name: str, in_use: list[Profile]) -> list[Diagn
     for address, (number, key) in ways:
         alone = options.model_copy(update={**_ALONE, "api_base": (address,), "api_keys": (key,)})
         where = f"{origin(address)}, key {number}: " if len(ways) > 1 else ""
+        own_config = replace(uncached, judges={name: alone}, sole_judge=name)
         try:
-            async with judging(replace(uncached, judges={name: alone}, sole_judge=name), False) as runtime:
+            async with judging(own_config, False) as runtime:
                 state, detail = await (_one_call(runtime, own) if options.api == Api.CHAT else _probe(runtime, name))
                 if address == options.api_base[0] and (url := balance_url(options)):
                     state_of_balance, amount = await _balance(runtime.router.judges[name], url)
@@ -147,18 +149,33 @@ async def _judge(config: Config, name: str, in_use: list[Profile]) -> list[Diagn
         except UserError as error:
             state, detail = "failed", str(error)
         found.append(of_judge(state, where + detail))
-    return found + (balances or [no_balance])
+        if options.primes and state != "failed" and number == 1:
+            state, detail = await _priming(own_config)
+            primings.append(Diagnosis(f"priming{suffix}", state, where + detail))
+    return found + primings + (balances or [no_balance])
 
 
-async def _one_call(runtime: Runtime, own: Profile | None) -> tuple[Severity, str]:
-    config = runtime.config
+async def _priming(config: Config) -> tuple[Severity, str]:
+    try:
+        pays, detail = await priming.measure(config, _sample(config, None))
+    except Fault as fault:
+        return "warning", f"It could not be measured. {fault}"
+    return "ok" if pays else "warning", detail
+
+
+def _sample(config: Config, own: Profile | None) -> Rollout:
+    """A rollout of usual length, under this profile or else the default one."""
     selection = Selection(config.catalog, named=own) if own else config.selection(None, default_tasks.FIRST_PROFILE)
     assert selection.named
     row = KINDS[selection.named.kind].tools.samples(selection.named)[0]
     rollout = cast(Rollout, selection.read(row, Reading()))
     if text := rollout.context.text:
         rollout = replace(rollout, context=Text.of("\n".join([text] * (_USUAL_CONTEXT_CHARS // len(text)))))
-    started = time.monotonic()
+    return rollout
+
+
+async def _one_call(runtime: Runtime, own: Profile | None) -> tuple[Severity, str]:
+    rollout, started = _sample(runtime.config, own), time.monotonic()
     try:
         (outcome,) = await score_all(runtime, [Input(rollout)])
     except UserError as error:

@@ -1,5 +1,6 @@
 """`estimate`: what a run will cost, from the questions that a file's rows would ask. It calls no judge."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
@@ -10,13 +11,16 @@ from typing import Any, NamedTuple
 from reward_server import rewards
 from reward_server.common.errors import UserError
 from reward_server.core.fields import lower_keys
+from reward_server.core.profile import Api
 from reward_server.core.questions import JudgeRequest, Poolable
 from reward_server.core.rows import Reading
 from reward_server.core.tools import respond
 from reward_server.core.types import TOO_LONG, Group, Origin, Rollout, by_path
 from reward_server.engine.config import Config
-from reward_server.judges.ledger import Tokens
-from reward_server.judges.options import JudgeKeys
+from reward_server.judges.backends.chat.backend import may_have_breakpoints
+from reward_server.judges.ledger import COUNTED, Tokens
+from reward_server.judges.options import JudgeOptions
+from reward_server.judges.prefixes import in_common, is_long, prefix_of
 from reward_server.rewards.transcript import wide_tokens
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import input_of
@@ -26,6 +30,8 @@ _MAX_ROWS = 5000
 _MADE_UP_TOKENS, _FREE_TEXT_TOKENS = 400, 300
 # A verdict's frame, a reason and a grade per item, and a match per candidate.
 _OUTPUT_TOKENS = 15, 30, 6
+# What each estimate changes in the judges' settings.
+_WAYS: dict[str, dict[str, Any]] = {"as set": {}, "pooled": {"pooling": "group"}, "primed": {"prime_cache": True}}
 
 
 class _Judged(NamedTuple):
@@ -34,6 +40,17 @@ class _Judged(NamedTuple):
     row: int
     rollout: Rollout
     is_made_up: bool
+
+
+class _Asked(NamedTuple):
+    """A question that counts `copies` times, in a group of `peers`. So many `sharers` start with its `prefix`."""
+
+    judge: str
+    question: JudgeRequest
+    copies: float
+    peers: int
+    prefix: str
+    sharers: int
 
 
 def estimate(config: Config, path: Path, rollouts: int | None, group_size: int) -> dict[str, Any]:
@@ -48,28 +65,28 @@ def estimate(config: Config, path: Path, rollouts: int | None, group_size: int) 
 def cost_of(config: Config, rows: list[tuple[Rollout, bool]], rollouts: int | None, group_size: int) -> dict[str, Any]:
     """The figures for so many rollouts like these. Each comes with whether it lacks a response."""
     (groups, gated), count = _groups(rows), len(rows)
-    totals: dict[str, Counter[str]] = {"rollout": Counter(), "group": Counter()}
+    totals: dict[str, Counter[str]] = {way: Counter() for way in _WAYS}
     unpriced = False
     for group in groups:
-        for judge, question, copies, peers in _questions(config, group, group_size):
-            prices = config.judges.get(judge)
-            unpriced = unpriced or not (prices and prices.priced)
-            for pooling, total in totals.items():
-                calls, tokens = _size(config, question, peers if pooling == "group" else 1)
-                cost = tokens.cost(prices or JudgeKeys())
-                figures = {"calls": calls, "input_tokens": tokens.input, "output_tokens": tokens.output, "cost": cost}
-                total.update({name: copies * figure for name, figure in figures.items()})
+        for asked in _questions(config, group, group_size):
+            judge = config.judges.get(asked.judge) or JudgeOptions()
+            unpriced = unpriced or not judge.priced
+            for way, total in totals.items():
+                calls, tokens = _size(config, asked, judge.model_copy(update=_WAYS[way]))
+                figures = {f"{kind}_tokens": getattr(tokens, kind) for kind in COUNTED}
+                figures |= {"calls": calls, "cost": tokens.cost(judge)}
+                total.update({name: asked.copies * figure for name, figure in figures.items()})
 
     def scaled(total: Counter[str]) -> dict[str, Any]:
-        scale = (rollouts or count) / count
-        figures = {name: round(scale * total[name]) for name in ("calls", "input_tokens", "output_tokens")}
+        scale, names = (rollouts or count) / count, ("calls", *(f"{kind}_tokens" for kind in COUNTED))
+        figures = {name: round(scale * total[name]) for name in names}
         return figures | {"cost": None if unpriced else scale * total["cost"]}
 
-    pooling = next((judge.pooling for judge in config.judges.values()), "rollout")
-    return scaled(totals[pooling]) | {
+    return scaled(totals["as set"]) | {
         "rollouts": rollouts or count,
-        "pooling": pooling,
-        "pooled": scaled(totals["group"]),
+        "pooling": next((judge.pooling for judge in config.judges.values()), "rollout"),
+        "pooled": scaled(totals["pooled"]),
+        "primed": scaled(totals["primed"]),
         "made_up_responses": len({one.row for group in groups for one in group if one.is_made_up}),
         "gated_responses": gated,
     }
@@ -121,8 +138,8 @@ def _made_up(rollout: Rollout, answer: str, may_be_sample: bool) -> Rollout:
     raise UserError(f"No answer could be made up that passes the gate of {profile.name}. {gate} Give rows with one.")
 
 
-def _questions(config: Config, group: list[_Judged], group_size: int) -> Iterator[tuple[str, JudgeRequest, float, int]]:
-    """Each distinct question with its judge, how often it counts, and the size of its group."""
+def _questions(config: Config, group: list[_Judged], group_size: int) -> Iterator[_Asked]:
+    """Each distinct question of a group."""
     first, words, copies = group[0], "word" * _MADE_UP_TOKENS, 1.0
     profile, size = first.rollout.profile, len(group) if len(group) > 1 else group_size
     is_ranked = profile.needs_whole_group
@@ -140,17 +157,40 @@ def _questions(config: Config, group: list[_Judged], group_size: int) -> Iterato
         for question in case.questions
         if isinstance(question, JudgeRequest)
     }
-    return ((config.judge_of(profile), question, copies, size) for question in asked.values())
+    # A row that is alone stands for a whole group, whose answers differ.
+    stands_for = size if len(group) == 1 and not is_ranked else 1
+    prefixes = _prefixes(list(asked.values()), members[0] if stands_for > 1 else None)
+    sharers = Counter(prefixes)
+    for question, prefix in zip(asked.values(), prefixes, strict=True):
+        yield _Asked(config.judge_of(profile), question, copies, size, prefix, stands_for * sharers[prefix])
 
 
-def _size(config: Config, question: JudgeRequest, sharers: int) -> tuple[float, Tokens]:
-    """The calls and tokens that fall to one question, if so many share the part before the candidates."""
-    frame, per_item, per_candidate = _OUTPUT_TOKENS
+def _prefixes(questions: list[JudgeRequest], alone: Rollout | None) -> list[str]:
+    """What priming would send for each. Only another answer shows where that ends in a template."""
+    prefixes = list(map(prefix_of, questions))
+    if not questions or questions[0].reply_key:
+        return prefixes
+    asked = rewards.prepare([_made_up(alone, "Another answer.", False)])[0].questions if alone else ()
+    others = [prefix_of(one) for one in asked if isinstance(one, JudgeRequest)]
+    return [functools.reduce(in_common, [*prefixes, *others])] * len(questions)
+
+
+def _size(config: Config, asked: _Asked, judge: JudgeOptions) -> tuple[float, Tokens]:
+    """The calls and tokens that fall to one question."""
+    (frame, per_item, per_candidate), question = _OUTPUT_TOKENS, asked.question
     prompt = config.prompts_by_label.get(question.prompt)
     instructions = wide_tokens(prompt.instructions) if prompt else 0
     whole, output = instructions + wide_tokens(question.message()), frame + per_item * question.size
     if not isinstance(question, Poolable):
-        return 1, Tokens(whole, 0, min(question.output_tokens, output + per_candidate if prompt else _FREE_TEXT_TOKENS))
-    shared = instructions + wide_tokens(question.pooled([]).message())
-    read, written = whole - shared + shared // sharers, output // sharers + per_candidate * question.width
-    return 1 / sharers, Tokens(read, 0, written)
+        written = min(question.output_tokens, output + per_candidate if prompt else _FREE_TEXT_TOKENS)
+    elif judge.pooling == "group":
+        shared, peers = instructions + wide_tokens(question.pooled([]).message()), asked.peers
+        return 1 / peers, Tokens(whole - shared + shared // peers, 0, output // peers + per_candidate * question.width)
+    else:
+        written = output + per_candidate * question.width
+    if not (judge.prime_cache and judge.api == Api.CHAT and asked.sharers > 1 and is_long(asked.prefix)):
+        return 1, Tokens(whole, 0, written)
+    cached = instructions + wide_tokens(asked.prefix)
+    priming = cached // asked.sharers
+    is_write_billed = may_have_breakpoints(judge.model, min(judge.api_base, default=""))
+    return 1 + 1 / asked.sharers, Tokens(whole + priming, cached, written, priming * is_write_billed)
