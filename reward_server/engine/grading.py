@@ -20,7 +20,7 @@ from reward_server.core.questions import Check, JudgeRequest, RequestContext, Ve
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, Checking
 from reward_server.engine.gathering import Gathering
-from reward_server.engine.groups import Groups, GroupState
+from reward_server.engine.groups import Groups, GroupState, Way
 from reward_server.engine.job import Job
 from reward_server.engine.outages import Needs, Outage
 from reward_server.engine.ranking import Ranking, members_in
@@ -169,10 +169,10 @@ class Grading:
         scored = [(own, one.score) for own, one in outcomes if one.result.status == Status.SCORED]
         if seat := self._seats.get(case):
             for own, score in scored:
-                seat.state.add_score(self._way(own), seat.member, score)
+                self._shared.groups.add_score(seat.state, self._way(own), seat.member, score)
         return {case: outcome} if len(scored) == len(outcomes) else {}
 
-    def _way(self, case: PreparedRollout) -> Hashable:
+    def _way(self, case: PreparedRollout) -> Way:
         judges = [judge.scope for judge in self.judges_of(case)]
         return case.profile.digest, self._whole(case)[1], *judges
 

@@ -6,6 +6,7 @@ import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from cachetools import TTLCache
 
@@ -20,6 +21,8 @@ KEPT_SECONDS, _LONGEST_STEP_SECONDS = 600.0, 3600.0
 _MAX_GROUPS, _MAX_MEMBERS, _MAX_SCORES = 100_000, 4096, 256
 # How long a member that has the id and the answer of an earlier one waits to see whether a new round has begun.
 _REPEAT_SECONDS = 5.0
+# How a rollout was graded: its profile's digest, any part's path, and its judges' scopes.
+Way = tuple[str, ...]
 RANKED_APART = (
     "This group came more than once in its step, and each piece was ranked apart. "
     "If the trainer splits groups, as TRL does on several GPUs, set `group_size`."
@@ -34,21 +37,28 @@ class GroupState:
     began_at: float
     touched_at: float = 0.0
     # Its members' scores, by the way in which they were graded.
-    scores: dict[Hashable, dict[Hashable, float]] = field(default_factory=dict)
+    scores: dict[Way, dict[Hashable, float]] = field(default_factory=dict)
     # The fallbacks that have taken it, and each way in which it was graded.
     fallbacks: tuple[str, ...] = ()
-    ways: tuple[Hashable, ...] = ()
+    ways: tuple[Way, ...] = ()
     # The lowest and the highest reward of the members that came one at a time.
     rewards: tuple[float, ...] = ()
     gathering: Gathering | None = None
     closed: deque[tuple[float, Member]] | None = None
     last_ranked: Hashable = None
 
-    def add_score(self, way: Hashable, member: Hashable, score: float) -> None:
+    def add_score(self, way: Way, member: Hashable, score: float) -> None:
         """Notes a member's score. One that comes again counts once."""
         (scores := self.scores.setdefault(way, {}))[member] = score
         if len(scores) > _MAX_SCORES:
             del scores[next(iter(scores))]
+
+
+class Listener(Protocol):
+    """Hears what this process adds to its groups."""
+
+    def scored(self, state: GroupState, way: Way, member: Hashable, score: float) -> None: ...
+    def graded(self, state: GroupState, way: Way) -> None: ...
 
 
 @dataclass(eq=False)
@@ -73,6 +83,7 @@ class Groups:
         self._grew_at: TTLCache[str, float] = TTLCache(_MAX_GROUPS, KEPT_SECONDS, self._loop.time)
         self._stalled: defaultdict[str, set[Gathering]] = defaultdict(set)
         self._log = SparingLog(__name__)
+        self.listener: Listener | None = None
         # Says where else a group's missing members may be.
         self.elsewhere: Callable[[], str] = lambda: " Replicas need one Redis to share a group."
 
@@ -90,6 +101,19 @@ class Groups:
             state.began_at, state.scores, state.fallbacks, state.ways, state.rewards = now, {}, (), (), ()
         self._touch(state)
         return state
+
+    def add_score(self, state: GroupState, way: Way, member: Hashable, score: float) -> None:
+        """Notes a score for the member's peers."""
+        state.add_score(way, member, score)
+        if self.listener:
+            self.listener.scored(state, way, member, score)
+
+    def add_way(self, state: GroupState, way: Way) -> None:
+        """Notes how a member was graded."""
+        if way not in state.ways:
+            state.ways += (way,)
+            if self.listener:
+                self.listener.graded(state, way)
 
     def forget_old(self) -> None:
         """Lets go of the groups whose time is up."""

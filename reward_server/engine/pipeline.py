@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -235,8 +236,7 @@ class Pipeline:
         if not (seat and outcome.case and outcome.result.status == Status.SCORED):
             return None
         state, way = seat.state, (outcome.case.profile.digest, *(judge.scope for judge in judges))
-        if way not in state.ways:
-            state.ways += (way,)
+        self._groups.add_way(state, way)
         if len(state.ways) == 1:
             return None
         self._router.services.metrics.mixed.labels(state.group.origin.lane).inc()
@@ -285,9 +285,10 @@ def _missed_deadline(outcome: ScoredRollout) -> bool:
 
 
 def _member_name(rollout: Rollout, job: Job, slot: int) -> Hashable:
+    """One that has a name has the same in every process."""
     if rollout.has_own_id:
-        return rollout.id, hash(rollout.response)
-    return (job.key, slot) if job.key else object()
+        return f"{rollout.id!a} {zlib.crc32(rollout.response.encode(errors='surrogatepass'))}"
+    return f"{job.key}.{slot}" if job.key else object()
 
 
 def _arrival(entry: PreparedRollout | Unusable, job: Job, slot: int) -> Member:

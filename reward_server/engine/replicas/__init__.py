@@ -12,6 +12,7 @@ from reward_server.common.tasks import Background, wait_for
 from reward_server.core.types import digest
 from reward_server.engine.replicas.host import Host
 from reward_server.engine.replicas.letters import Knock
+from reward_server.engine.replicas.peers import Peers
 from reward_server.engine.replicas.post import Post
 from reward_server.engine.replicas.relay import Relay
 from reward_server.engine.replicas.reloads import Reloads
@@ -41,6 +42,7 @@ class Replicas:
         self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
         self._post.on(Knock, lambda *_: self._knocked.set())
         runtime.groups.elsewhere = self._elsewhere
+        runtime.groups.listener = Peers(runtime.groups, self.roster, self._post)
         runtime.alerts.is_news = self._is_news
 
     async def join(self) -> None:

@@ -1,0 +1,37 @@
+"""Groups that need not be whole, and whose members reach different replicas."""
+
+import asyncio
+
+import pytest
+
+from tests.engine.replicas.conftest import soon
+from tests.support.builders import A, B, answer, rollout
+from tests.support.fake_judge import OUT_OF_FUNDS
+
+pytestmark = pytest.mark.anyio
+
+
+def groups(score):
+    return score.runtime.groups._states.values()
+
+
+async def test_a_late_rollout_gets_the_mean_of_peers_that_were_scored_elsewhere_each_once(start, judge):
+    one, other, third = await start(3)
+    best, poor = rollout(answer(A, B), id=1), rollout(answer(A, "Miss"), id=2)
+    scored = [(await replica(row, step=1))[0].reward for replica, row in ((one, best), (one, poor), (third, poor))]
+    await asyncio.sleep(0.2)
+    await soon(lambda: any(state.scores for state in groups(other)))
+    judge.seconds = lambda _: 5
+    (late,) = await other(rollout(answer(B, "Miss"), id=3), step=1, seconds=0.2)
+    assert (scored, late.status, late.reward) == ([0.5, 0.25, 0.25], "failed", 0.375)
+
+
+async def test_a_group_that_met_two_judges_on_two_replicas_says_so(start, judge, tmp_path):
+    table = f'[judges.default]\nfallback = "spare"\n[judges.spare]\napi_base = "{judge.url}/v1"\nmodel = "spare"\n'
+    (tmp_path / "server.toml").write_text(table + 'api_key_env = "JUDGE_API_KEY"')
+    one, other = await start(REWARD_CONFIG=tmp_path / "server.toml")
+    (first,) = await one(rollout(answer(A)), step=1)
+    await soon(lambda: any(state.ways for state in groups(other)))
+    judge.script = lambda call: None if call.body["model"] == "spare" else OUT_OF_FUNDS
+    (second,) = await other(rollout(answer(B)), step=1)
+    assert (first.judge, second.judge) == ("default", "spare") and "another judge" in second.detail
