@@ -128,7 +128,9 @@ class Exchange:
 
     def answered(self, response: httpx.Response) -> Reply | float:
         """The reply, or the seconds to wait before the next attempt."""
-        if response.status_code in _PASSING_STATUSES:
+        # Ray Serve answers a bare 500 when a replica dies. The server's own 500 is JSON, and would only come again.
+        is_from_proxy = "json" not in response.headers.get("content-type", "")
+        if response.status_code in _PASSING_STATUSES or (response.status_code == 500 and is_from_proxy):
             return self.unreachable(f"HTTP {response.status_code}")
         if response.status_code != 200:
             raise RewardServerError(

@@ -7,10 +7,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 
 from reward_server.client import AsyncRewardClient, JudgeOutageError, RewardClient, RewardServerError
+from reward_server.server.wire import RequestError
 from reward_server.trainers import areal, swift, trl, verl
 from tests.support.builders import FOCUSES, METRICS, A, B, C, answer, rollout
 from tests.support.fake_judge import HANG, OUT_OF_FUNDS
@@ -52,6 +54,19 @@ def test_both_clients_ride_out_a_restart(judge):
         judge.script = lambda call: None
         with Server(judge, port=first.port):
             assert [reply.result().rewards for reply in replies] == [[0.5], [0.75]]
+
+
+def test_a_proxys_500_is_tried_again_and_the_servers_own_is_raised(server, monkeypatch):
+    send, bug = httpx.Client.send, RequestError(500, "bug", "The server has a bug.").response()
+    replies = [
+        httpx.Response(500, headers=bug.headers, content=bug.body),
+        httpx.Response(500, text="Internal Server Error"),
+    ]
+    monkeypatch.setattr(httpx.Client, "send", lambda *given: replies.pop(0) if replies else send(*given))
+    with RewardClient(server.url) as client:
+        with pytest.raises(RewardServerError, match="has a bug"):
+            client.score([GOOD])
+        assert client.score([GOOD]).rewards == [0.5]
 
 
 def test_an_outage_warns_raises_or_waits_beyond_any_deadline(judge, caplog):
