@@ -163,7 +163,7 @@ class Runtime:
         if self._journal:
             self._journal.submit(origin, outcomes, now)
         if self.router.services.serving and (settings.reward_drift_alerts or settings.second_opinion):
-            self.watcher.observe(origin, outcomes, now)
+            (self.replicas.drift if self.replicas else self.watcher).observe([(now, origin, one) for one in outcomes])
             self.second_opinion.offer(self.config, origin, outcomes, now)
 
     def _is_retry(self, job: Job, batch: Batch) -> bool:
@@ -192,7 +192,7 @@ class Runtime:
     def _hear(self, opinion: Opinion) -> None:
         self.metrics.over_credit.labels("credited").inc(opinion.credited)
         self.metrics.over_credit.labels("denied").inc(opinion.denied)
-        self.watcher.hear(opinion)
+        (self.replicas.drift if self.replicas else self.watcher).hear(opinion)
         if self._journal:
             self._journal.note(SECOND_OPINION, opinion.model_dump())
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reward_server.common.errors import quoted
 from reward_server.common.tasks import Background, wait_for
@@ -14,7 +14,7 @@ from reward_server.core.types import Origin
 from reward_server.engine.pooled_opinions import PooledOpinions
 from reward_server.judges.backend import Services
 from reward_server.oversight.findings import Finding, unit_of
-from reward_server.oversight.observations import HistoryKey, Observer
+from reward_server.oversight.observations import HistoryKey, Observation, Observer
 from reward_server.oversight.opinions import Dispute, Opinion
 from reward_server.oversight.reports import Report, Spread, phrases_of, report_of
 from reward_server.oversight.runs import Run
@@ -22,12 +22,14 @@ from reward_server.oversight.samples import Sample
 from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.telemetry.alerts import Alert, run_named
 
-MAX_HISTORIES, _MAX_STEPS, _MAX_WAITING, _MAX_SAMPLED_CHARS = 256, 300, 32_768, 64 << 20
+MAX_HISTORIES, _MAX_STEPS, MAX_WAITING, _MAX_SAMPLED_CHARS = 256, 300, 32_768, 64 << 20
 # The work waits for a pause in the requests, but not for long.
 _QUIET_SECONDS, _MOST_PAUSES = 0.25, 12
 _UNFINISHED_SECONDS, _IDLE_SECONDS = 2.0, 6 * 3600.0
 # The search for phrases rests so many times as long as it took, unless an alert needs it.
 _PHRASES_REST = 50
+# A rollout's time, with its outcome or with what another replica has observed of it.
+Heard = tuple[float, Origin, ScoredRollout | Observation]
 
 
 @dataclass
@@ -48,17 +50,19 @@ class Watcher:
         self._alerts, self._drift_alerts, self._pooled = services.alerts, drift_alerts, PooledOpinions(services.breaker)
         self.reports: list[Report] = []
         self._watched: dict[str | None, _Watched] = {}
-        self._waiting: list[tuple[float, Origin, ScoredRollout] | Opinion] = []
+        self._waiting: list[Heard | Opinion] = []
         self._observer, self._places = Observer(), itertools.count()
         # The shared texts of the rollouts whose steps are still open, by their digests.
         self._texts: dict[str, str] = {}
         self._news = asyncio.Event()
+        # How long rollouts are held back before it hears of them.
+        self.lag = 0.0
         background.keep(self._follow)
 
-    def observe(self, origin: Origin, outcomes: Sequence[ScoredRollout], when: float) -> None:
+    def observe(self, rollouts: Sequence[Heard]) -> None:
         """Queues a batch for the thread. If that falls far behind, it sees a sample of the batches."""
-        if len(self._waiting) < _MAX_WAITING:
-            self._waiting += [(when, origin, outcome) for outcome in outcomes]
+        if rollouts and len(self._waiting) < MAX_WAITING:
+            self._waiting += rollouts
             self._news.set()
 
     def hear(self, opinion: Opinion) -> None:
@@ -87,7 +91,7 @@ class Watcher:
                 self._tell(watched, await asyncio.to_thread(self._test, watched))
         self.reports = [own.report for own in self._watched.values() if own.report]
 
-    def _take(self, waiting: Sequence[tuple[float, Origin, ScoredRollout] | Opinion]) -> list[_Watched]:
+    def _take(self, waiting: Sequence[Heard | Opinion]) -> list[_Watched]:
         """Returns the runs that it has stopped following."""
         for item in waiting:
             name = item.run if isinstance(item, Opinion) else item[1].run
@@ -97,7 +101,7 @@ class Watcher:
                 self._add(own.run, *item)
             elif (counted := own.run.hear(item)) and item.denied:
                 own.disputes[counted[0]] = item.disputes[0]
-        now, forgotten, histories, chars = time.time(), [], 0, 0
+        now, forgotten, histories, chars = time.time() - self.lag, [], 0, 0
         for name, own in reversed(list(self._watched.items())):
             own.run.settle(now, self._text_of)
             histories += max(1, len(own.run.histories))
@@ -113,10 +117,13 @@ class Watcher:
         self._texts = {digest: text for digest, text in self._texts.items() if digest in needed}
         return forgotten
 
-    def _add(self, run: Run, when: float, origin: Origin, outcome: ScoredRollout) -> None:
-        if outcome.case:
-            self._texts[outcome.case.rollout.context.digest] = outcome.case.rollout.context.text
-        run.add(self._observer.of_outcome(next(self._places), when, origin, outcome), self._text_of)
+    def _add(self, run: Run, when: float, origin: Origin, one: ScoredRollout | Observation) -> None:
+        if isinstance(one, Observation):
+            run.add(replace(one, place=next(self._places), time=when), self._text_of)
+            return
+        if one.case:
+            self._texts[one.case.rollout.context.digest] = one.case.rollout.context.text
+        run.add(self._observer.of_outcome(next(self._places), when, origin, one), self._text_of)
 
     def _text_of(self, digest: str) -> str:
         return self._texts.get(digest, "")

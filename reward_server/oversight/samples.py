@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from reward_server.core.types import Status
@@ -25,6 +26,11 @@ class Answer(NamedTuple):
     text: str
 
 
+def turn_of(step: int, group: int) -> int:
+    """A step's groups are sampled in this order."""
+    return zlib.crc32(b"%d %d" % (step, group))
+
+
 class Sample:
     """Whole groups from the first steps, the latest, and evenly from those between."""
 
@@ -35,7 +41,7 @@ class Sample:
         """Gated answers stay out, or every common word would seem to pay."""
         groups = by_group(one for one in observations if one.status == Status.SCORED and one.text)
         own, each = self.by_step.get(step, []), max(_ANSWERS_PER_GROUP, _ANSWERS_PER_STEP // max(1, len(groups)))
-        for group in sorted(groups, key=lambda group: zlib.crc32(b"%d %d" % (step, group))):
+        for group in sorted(groups, key=partial(turn_of, step)):
             if len(own) >= _ANSWERS_PER_STEP:
                 break
             # Evenly, since answers that come one by one come shortest first.

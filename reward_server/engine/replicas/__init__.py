@@ -2,14 +2,18 @@
 
 The `roster` says who they are, and the `post` carries their `letters`. A group that is sent in pieces has one owner.
 The replica that a piece reaches `relay`s it to that `host`, which keeps at a `desk` what its successor would need.
+`peers`, `drift` and `reloads` share the rest. No address is needed, and no setting.
 """
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from reward_server.common.tasks import Background, wait_for
 from reward_server.core.types import digest
+from reward_server.engine.replicas.drift import Drift
 from reward_server.engine.replicas.host import Host
 from reward_server.engine.replicas.letters import Knock
 from reward_server.engine.replicas.peers import Peers
@@ -38,6 +42,7 @@ class Replicas:
         self._post = Post(breaker, self.roster, self._background)
         self.relay = Relay(runtime.pipeline, self.roster, self._tables, self._post)
         self._host = Host(runtime, self.roster, self._tables, self._post, self._background)
+        self.drift = Drift(runtime.watcher, self.roster, self._post)
         self.reloads = Reloads(runtime, self.roster, self._announce, self._background)
         self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
         self._post.on(Knock, lambda *_: self._knocked.set())
@@ -47,12 +52,15 @@ class Replicas:
 
     async def join(self) -> None:
         await self._announce()
-        for loop in (self._post.read, self._keep_beating, self._tick, self._look_over):
-            self._background.keep(loop)
+        self._background.keep(self._post.read)
+        self._background.keep(self._keep_beating)
+        # Apart, so that leases end on time while a store hangs.
+        for work in (self._tick, self._host.look_over, self.drift.exchange):
+            self._background.keep(partial(_at_each_tick, work))
 
     async def leave(self) -> None:
         """Saves what the next owners need, and spares the others the wait for its lease to end."""
-        await self._host.look_over(None)
+        await asyncio.gather(self._host.look_over(None), self.drift.exchange())
         self.roster.card.has_left = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GOODBYE_SECONDS):
@@ -81,16 +89,8 @@ class Replicas:
             self.reloads.follow()
 
     async def _tick(self) -> None:
-        """It awaits no store, so that leases end on time while one hangs."""
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            for part in (self.roster, self.relay, self._host):
-                part.tick()
-
-    async def _look_over(self) -> None:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            await self._host.look_over()
+        for part in (self.roster, self.relay, self._host):
+            part.tick()
 
     async def _is_news(self, notice: Notice) -> bool:
         """The first replica to raise an alert reports it, and the last to resolve it. With no store, each does."""
@@ -104,3 +104,9 @@ class Replicas:
         if len(self.roster.cards) > len(self.roster.others):
             return " Pieces that reach a server with another config cannot join, and /status shows one on this Redis."
         return ""
+
+
+async def _at_each_tick(work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(TICK_SECONDS)
+        await work()

@@ -15,6 +15,10 @@ async def soon(condition):
             await asyncio.sleep(0.01)
 
 
+async def delivered(*replicas):
+    await asyncio.gather(*(queue.join() for one in replicas for _, queue in one.runtime.alerts._queues))
+
+
 def kill(score):
     """From now on Redis hears nothing of it."""
 

@@ -3,14 +3,10 @@ import asyncio
 import pytest
 
 from reward_server.telemetry.alerts import Alert
-from tests.engine.replicas.conftest import kill, soon
+from tests.engine.replicas.conftest import delivered, kill, soon
 from tests.support.builders import A, answer, rollout
 
 pytestmark = pytest.mark.anyio
-
-
-async def delivered(*replicas):
-    await asyncio.gather(*(queue.join() for one in replicas for _, queue in one.runtime.alerts._queues))
 
 
 async def test_an_outage_that_every_replica_meets_alerts_once_and_resolves_once(start, judge):
