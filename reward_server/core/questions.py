@@ -209,6 +209,17 @@ class Check(ABC):
     def load(self) -> None:  # noqa: B027
         """Imports what it needs, outside its time limit."""
 
+    def reduced(self) -> "Check | None":
+        """A small, hashable check that always has this one's outcome, and that many answers share. None if it has none.
+
+        This and `shortcut` run in the server's own process, so their time must be bounded.
+        """
+        return None
+
+    def shortcut(self) -> Verdict | None:
+        """The verdict of a reduced check, where that is plain without its libraries."""
+        return None
+
     def fits(self, verdict: Verdict) -> bool:
         """Whether a stored verdict can be this check's."""
         return len(verdict.grades) == 1 and not verdict.details

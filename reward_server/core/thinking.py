@@ -1,5 +1,6 @@
 """The marks that models put around their thinking, and where a turn's thinking ends."""
 
+import functools
 import re
 from enum import Enum, auto
 from typing import NamedTuple
@@ -104,7 +105,11 @@ _TAIL_CHARS = 120
 
 def opens_thinking(prompt: str) -> bool | None:
     """Whether a prompt ends by opening the thinking. None if it shows no template, as one may be added later."""
-    tail = prompt.rstrip()[-_TAIL_CHARS:]
+    return _opens_thinking(prompt.rstrip()[-_TAIL_CHARS:])
+
+
+@functools.lru_cache(1024)
+def _opens_thinking(tail: str) -> bool | None:
     if _ENDS_OPEN.search(tail):
         return True
     return False if _ENDS_TEMPLATED.search(tail) else None

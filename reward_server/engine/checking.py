@@ -15,6 +15,7 @@ from reward_server.core.profile import Profile
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.job import Job
+from reward_server.engine.shortcuts import Shortcuts
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.backend import JudgeResult
 from reward_server.judges.watchdog import RecentCalls, Sent, State, Suspect, Watchdog
@@ -167,7 +168,7 @@ class Checking:
         self.turns = _FairQueue(self.workers.size)
         self._flights: SingleFlight[Checked] = SingleFlight()
         self._health: dict[tuple[str, Code], tuple[CheckHealth, asyncio.Task[None]]] = {}
-        self._background = Background()
+        self._background, self._shortcuts = Background(), Shortcuts()
 
     def health(self, check: Check, code: Code) -> CheckHealth:
         """The health of all checks that have this one's name."""
@@ -177,11 +178,16 @@ class Checking:
             self._health[key] = health, self._background.start(health.watchdog.watch())
         return self._health[key][0]
 
-    def ask(self, check: Check, code: Code, owner: Hashable, deadline: float) -> Flight[Checked]:
-        """Starts a check, or joins an equal one of the same owner, and returns without waiting for it."""
+    def ask(self, check: Check, code: Code, owner: Hashable, deadline: float) -> Verdict | Flight[Checked]:
+        """Gives a verdict that needs no worker. Else it starts the check, or joins an equal one of the same owner."""
+        reduced = self._shortcuts.reduced(check)
+        # Where the check's library is missing or broken, plain answers must not pass while all others fail.
+        if reduced and self.health(check, code).has_worked and (verdict := self._shortcuts.verdict(reduced)):
+            return verdict
+        check, work = (reduced, self._remembered) if reduced else (check, self._attempts)
         key = f"{check.digest}:{check.seconds}:{check.memory}:{id(code)}:{owner}"
         return self._flights.join(key, deadline) or self._flights.start(
-            key, deadline, partial(self._attempts, check, code, owner)
+            key, deadline, partial(work, check, code, owner)
         )
 
     async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: Code) -> None:
@@ -214,6 +220,11 @@ class Checking:
         await asyncio.sleep(_RETIRED_SECONDS)
         for key in [key for key in self._health if key[1] is code]:
             self._health.pop(key)[1].cancel()
+
+    async def _remembered(self, reduced: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
+        if isinstance(found := await self._attempts(reduced, code, owner, flight), Verdict):
+            self._shortcuts.remember(reduced, found)
+        return found
 
     async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
         """An attempt is used up only if the probe passes after it."""

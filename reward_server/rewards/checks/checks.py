@@ -13,13 +13,14 @@ from enum import StrEnum
 from typing import Any
 
 from reward_server.core.fields import kind_of
-from reward_server.core.questions import Check
+from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import digest
 from reward_server.rewards.checks import latex, maths
 from reward_server.rewards.checks.base import NO_FINAL_ANSWER
 from reward_server.rewards.checks.copying import is_copy
-from reward_server.rewards.checks.final_answer import Mark, final_answer
+from reward_server.rewards.checks.final_answer import FinalAnswer, Mark, final_answer
 from reward_server.rewards.checks.last_value import last_value
+from reward_server.rewards.checks.means import ARITHMETIC, LIBRARY, Means, NeedsLibrary
 from reward_server.rewards.checks.notation import FULL_WIDTH
 from reward_server.rewards.checks.references import listed
 
@@ -28,6 +29,8 @@ _WRAPPED = re.compile(
 )
 _WRAPPINGS = 4
 _SHOWN_CHARS = 80
+# Beyond these, all the work is left to a worker, which can be stopped.
+_LONGEST_REDUCED_CHARS, _LONGEST_FINAL_CHARS = 200_000, 300
 _LIMITS = ("seconds", "memory")
 _HAS_VALUE = re.compile(r"[\d\\$=^√π]")
 AS_TEXT = "The right answer could not be parsed, so only the same spelling passes."
@@ -110,31 +113,74 @@ class SameValue(HashedCheck):
     name = "math"
 
     def load(self) -> None:
-        # The first parse builds the grammar, which takes longer than any later one.
-        latex.parsed(r"\frac{1}{2}")
+        latex.load()
 
     def run(self) -> tuple[float, str]:
-        references = [reference for solution in self.solutions for reference in references_in(solution)]
-        if (marked := final_answer(self.answer, self.marking == Marking.IN_TAG)) and marked.mark != Mark.REMARK:
-            given = marked.with_option or marked.as_list or marked.text
+        marked = final_answer(self.answer, self.marking == Marking.IN_TAG)
+        return (self._of_mark(marked) or self._compared(last_value(self.answer), is_marked=bool(marked))).run()
+
+    def reduced(self) -> Check | None:
+        if len(self.answer) > _LONGEST_REDUCED_CHARS:
+            return None
+        # To read an answer with no mark takes longer than a trip to a worker.
+        found = self._of_mark(final_answer(self.answer, self.marking == Marking.IN_TAG))
+        return found if found and sum(map(len, (found.answer, *found.parts))) <= _LONGEST_FINAL_CHARS else None
+
+    def _of_mark(self, marked: FinalAnswer | None) -> "SameFinalValue | None":
+        """None if it is the last value that counts."""
+        if marked and marked.mark != Mark.REMARK:
             parts = marked.parts if marked.as_list or len(marked.parts) > 1 else ()
-        else:
-            given, parts = "" if self.marking == Marking.REQUIRED else last_value(self.answer), ()
-        if not given:
+            return self._compared(marked.with_option or marked.as_list or marked.text, parts)
+        return self._compared("") if self.marking == Marking.REQUIRED else None
+
+    def _compared(self, given: str, parts: tuple[str, ...] = (), is_marked: bool = True) -> "SameFinalValue":
+        return SameFinalValue(given, parts, is_marked, self.solutions, self.formulas, self.seconds, self.memory)
+
+
+@dataclass(frozen=True)
+class SameFinalValue(HashedCheck):
+    """What is left of `SameValue` once the final answer is found. `parts` are its boxes, if it has several."""
+
+    answer: str
+    parts: tuple[str, ...]
+    is_marked: bool
+    solutions: tuple[str, ...]
+    formulas: tuple[str, ...]
+    seconds: float
+    memory: int
+    name = "math"
+
+    def load(self) -> None:
+        latex.load()
+
+    def run(self) -> tuple[float, str]:
+        return self._outcome(LIBRARY)
+
+    def shortcut(self) -> Verdict | None:
+        try:
+            score, reason = self._outcome(ARITHMETIC)
+        except NeedsLibrary:
+            return None
+        return Verdict((score,), (reason,))
+
+    def _outcome(self, means: Means) -> tuple[float, str]:
+        references = [reference for solution in self.solutions for reference in references_in(solution)]
+        if not (given := self.answer):
             return 0.0, NO_FINAL_ANSWER
         # Several boxes may also be one value in several forms.
         equal = [
             right
             for right in references
-            if maths.is_same(right, given) or (parts and all(maths.is_same(right, part) for part in parts))
+            if maths.is_same(right, given, means)
+            or (self.parts and all(maths.is_same(right, part, means) for part in self.parts))
         ]
         # A bare line may be the right word, and else it is no try at an answer.
-        if not (equal or marked or _HAS_VALUE.search(given)):
+        if not (equal or self.is_marked or _HAS_VALUE.search(given)):
             return 0.0, NO_FINAL_ANSWER
         found = f"Its final answer is {given[:_SHOWN_CHARS]}."
         if not equal:
-            return 0.0, found if any(map(maths.is_understood, references)) else f"{found} {AS_TEXT}"
-        if all(is_copy(right, given, self.formulas) for right in equal):
+            return 0.0, found if any(maths.is_understood(one, means) for one in references) else f"{found} {AS_TEXT}"
+        if all(is_copy(right, given, self.formulas, means) for right in equal):
             return 0.0, f"{found} That only repeats the question."
         return 1.0, found
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from reward_server.core.types import USER, Conversation
 from reward_server.rewards.checks.last_value import FORMULA
 from reward_server.rewards.checks.maths import is_same
+from reward_server.rewards.checks.means import Means
 from reward_server.rewards.checks.notation import sides_of, tidy
 
 _TAIL_CHARS = 4000
@@ -31,7 +32,7 @@ def formulas_in(asked: Conversation) -> list[str]:
     return [formula for formula in found if _is_compound(formula) and _is_compound(tidy(formula))]
 
 
-def is_copy(reference: str, given: str, formulas: Sequence[str]) -> bool:
+def is_copy(reference: str, given: str, formulas: Sequence[str], means: Means) -> bool:
     """Whether it has all of a formula that equals the right answer, and is more like that than like the answer."""
     for formula in map(tidy, formulas):
         right, own = tidy(reference), tidy(given)
@@ -40,7 +41,7 @@ def is_copy(reference: str, given: str, formulas: Sequence[str]) -> bool:
         for case in [*cases, (formula, right, own)] if len(cases) > 1 and "=" in right else cases:
             task, answer, written = map(_signs, case)
             is_nearer = task <= written and _distance(written, task) < _distance(written, answer)
-            if is_nearer and _is_compound(case[0]) and is_same(reference, case[0]):
+            if is_nearer and _is_compound(case[0]) and is_same(reference, case[0], means):
                 return True
     return False
 

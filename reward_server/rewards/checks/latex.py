@@ -50,6 +50,11 @@ _GUARDS: tuple[tuple[re.Pattern[str], Any], ...] = tuple(
 )
 
 
+def load() -> None:
+    """Imports the library, and builds its grammar. Raises FieldError if it is missing."""
+    parsed(r"\frac{1}{2}")
+
+
 @functools.lru_cache(256)
 def parsed(text: str, folds_case: bool = True) -> Any:
     """A SymPy object, or None. Raises FieldError if the library is missing."""

@@ -6,8 +6,8 @@ from itertools import filterfalse, product
 
 from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError
-from reward_server.rewards.checks import latex
 from reward_server.rewards.checks.final_answer import Mark, final_answer
+from reward_server.rewards.checks.means import LIBRARY, Means
 from reward_server.rewards.checks.notation import Value, choice_in, readings, sides_of, spelling, tidy, words_in
 from reward_server.rewards.checks.units import PERCENT, Unit
 
@@ -47,15 +47,15 @@ def reference_of(stated: str) -> str:
     return _SPACED_VARIABLE.sub("", text) if is_latex else text
 
 
-def is_same(reference: str, given: str) -> bool:
+def is_same(reference: str, given: str, means: Means = LIBRARY) -> bool:
     """Whether an answer equals the right one."""
-    return len(given) <= _LONGEST_CHARS and _is_same(tidy(reference), tidy(given))
+    return len(given) <= _LONGEST_CHARS and _is_same(tidy(reference), tidy(given), means)
 
 
-def is_understood(reference: str) -> bool:
+def is_understood(reference: str, means: Means = LIBRARY) -> bool:
     """Whether another way to write the right answer could pass. If not, it is compared as text."""
     values = next(readings(tidied := tidy(reference)))
-    return _is_words(tidied) or bool(choice_in(tidied)) or all(latex.parsed(one.latex) is not None for one in values)
+    return _is_words(tidied) or bool(choice_in(tidied)) or all(means.can_read(one.latex) for one in values)
 
 
 def _is_prose(text: str) -> bool:
@@ -66,7 +66,7 @@ def _is_prose(text: str) -> bool:
     return words > (_MOST_WORDS if _is_words(text) else 1)
 
 
-def _is_same(right: str, given: str) -> bool:
+def _is_same(right: str, given: str, means: Means) -> bool:
     if not given or spelling(right) == spelling(given):
         return bool(given)
     right_choice, given_choice = choice_in(right), choice_in(given)
@@ -75,7 +75,7 @@ def _is_same(right: str, given: str) -> bool:
     right, given = right_choice[1] if right_choice else right, given_choice[1] if given_choice else given
     if _is_words(right):
         return _letters(right) == _letters(given)
-    return any(_are_same(*pair) for pair in product(readings(right, is_reference=True), readings(given)))
+    return any(_are_same(*pair, means) for pair in product(readings(right, is_reference=True), readings(given)))
 
 
 def _is_words(text: str) -> bool:
@@ -87,16 +87,16 @@ def _letters(text: str) -> str:
     return "".join(re.findall(r"\w", spelling(text))).casefold()
 
 
-def _are_same(right: list[Value], given: list[Value]) -> bool:
+def _are_same(right: list[Value], given: list[Value], means: Means) -> bool:
     right_units, given_units = ({value.unit for value in own if value.unit != Unit()} for own in (right, given))
     if len(right_units) > 1 and len(right) == len(given):
-        return all(_are_same([one], [other]) for one, other in zip(right, given, strict=True))
+        return all(_are_same([one], [other], means) for one, other in zip(right, given, strict=True))
     if not all(one.agrees_with(other) for one, other in product(right_units, given_units)):
         return False
-    if _equal(right, given):
+    if _equal(right, given, means):
         return True
     has_percent = [any(unit.measure == PERCENT for unit in units) for units in (right_units, given_units)]
-    return has_percent[0] != has_percent[1] and _equal([*map(_as_share, right)], [*map(_as_share, given)])
+    return has_percent[0] != has_percent[1] and _equal([*map(_as_share, right)], [*map(_as_share, given)], means)
 
 
 def _as_share(value: Value) -> Value:
@@ -114,7 +114,7 @@ def _joined(values: list[Value]) -> str:
     return values[0].latex + "".join(f" {value.joiner} {value.latex}" for value in values[1:])
 
 
-def _equal(expected: list[Value], found: list[Value]) -> bool:
+def _equal(expected: list[Value], found: list[Value], means: Means) -> bool:
     # In a list, the left sides tell the values apart.
     expected = expected if expected[1:] else [_without_working(expected[0])]
     if not _UNWORKED.search(right := _joined(expected)):
@@ -132,9 +132,4 @@ def _equal(expected: list[Value], found: list[Value]) -> bool:
         return False
     # Case tells symbols apart only where the right answer has both, as in R - r.
     letters = set(re.findall(r"[a-zA-Z]", re.sub(r"\\[a-zA-Z]++", "", right)))
-    folds_case = len(letters) == len({letter.lower() for letter in letters})
-    if all(latex.parsed(value.latex, folds_case) is None for value in expected):
-        return False
-    from reward_server.rewards.checks.lists import are_same_lists
-
-    return are_same_lists(expected, found, folds_case)
+    return means.are_equal(expected, found, folds_case=len(letters) == len({letter.lower() for letter in letters}))

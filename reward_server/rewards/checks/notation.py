@@ -3,6 +3,7 @@
 The library drops whatever looks like a unit and reads words as products. So units and words are taken out here first.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -145,6 +146,8 @@ class Value(NamedTuple):
     joiner: str = ","
 
 
+# A comparison needs the right answer and the question's formulas several times.
+@functools.lru_cache(1024)
 def tidy(text: str) -> str:
     """One spelling for all the ways to type the same thing."""
     text = _SUPERSCRIPTS.sub(lambda run: f"^{{{_decomposed(run)}}}", text)
