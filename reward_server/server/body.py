@@ -2,25 +2,23 @@
 
 import asyncio
 import json
-import re
+from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
-from reward_server.common.files import encoding_of, pasting_hint
 from reward_server.core.messages import ARGUMENT_KEYS
 from reward_server.server.admission import Permit
+from reward_server.server.decoding import NotJson, NotUtf8, TooManyValues, decoded, levels_of
 from reward_server.server.wire import RequestError
 from reward_server.settings import Settings
 
 _STALL_SECONDS = 60.0
 _LARGE_BYTES = 16 << 20
-_SHARED_TEXT_CHARS = 1000
 # Decoded, a value as short as "[]," takes some 80 bytes. This keeps a body's values to a few times its limit.
 _BODY_BYTES_PER_VALUE = 32
 _MIN_VALUES = 1_000_000
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 async def read_json(request: Request, limits: Settings, permit: Permit) -> Any:
@@ -67,28 +65,17 @@ def _decode(raw: bytearray, limits: Settings) -> Any:
 
 
 def _decode_leniently(raw: bytearray, max_values: int, limits: Settings) -> Any:
-    texts: dict[str, str] = {}
-
-    def share_long_texts(row: dict[str, Any]) -> dict[str, Any]:
-        # A group repeats its context. Being Python code, this hook also lets the event loop's thread run.
-        for key, value in row.items():
-            if type(value) is str and len(value) > _SHARED_TEXT_CHARS:
-                row[key] = texts.setdefault(value, value)
-        return row
-
     if raw.startswith(b"\x1f\x8b"):
         raise _bad_json("it is compressed. Send it without gzip")
     try:
-        text = raw.decode(encoding_of(bytes(raw[:4])), "surrogatepass").lstrip("\ufeff")
-        raw.clear()
-        _check_values(text, max_values)
-        return json.loads(text, strict=False, object_hook=share_long_texts)
-    except UnicodeDecodeError as error:
-        raise _bad_json(f"byte {error.start} is not UTF-8. Encode it as UTF-8") from None
-    except json.JSONDecodeError as error:
-        problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
-        problem += pasting_hint(error.doc[error.pos : error.pos + 3])
-        raise _bad_json(f'{problem}. Send one object, such as {{"rollouts": […]}}') from None
+        return decoded(raw, max_values)
+    except NotUtf8 as error:
+        raise _bad_json(f"byte {error} is not UTF-8. Encode it as UTF-8") from None
+    except NotJson as error:
+        raise _bad_json(f'{error}. Send one object, such as {{"rollouts": […]}}') from None
+    except TooManyValues:
+        fix = "Leave out unused fields, or raise REWARD_MAX_BODY_BYTES."
+        raise RequestError(413, "too_large", f"The body has over {max_values:,} JSON values. {fix}") from None
     except ValueError:
         raise _bad_json("a number has thousands of digits. Send it as a string") from None
     except RecursionError:
@@ -116,19 +103,5 @@ def _bad_json(problem: str) -> RequestError:
     return RequestError(400, "bad_json", f"The body is not usable JSON: {problem}.")
 
 
-def _check_values(text: str, limit: int) -> None:
-    def at_most(part: str) -> bool:
-        return len(part) <= 2 * limit or part.count(",") + part.count("[") + part.count("{") <= limit
-
-    if not at_most(text) and not (text.count('"') <= 2 * limit and at_most(_STRING.sub("0", text))):
-        message = f"The body has over {limit:,} JSON values. Leave out unused fields, or raise REWARD_MAX_BODY_BYTES."
-        raise RequestError(413, "too_large", message)
-
-
 def _deeper_than(data: Any, limit: int) -> bool:
-    level = [data] if type(data) in (dict, list) else []
-    for _ in range(limit):
-        if not level:
-            break
-        level = [v for one in level for v in (one.values() if type(one) is dict else one) if type(v) in (dict, list)]
-    return bool(level)
+    return any(islice(levels_of(data), limit, None))
