@@ -22,14 +22,16 @@ from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.fields import FieldError
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
+from reward_server.engine.capacity import worker_count
 from reward_server.profiles.loader import Code
 
 _LOADING_SECONDS = 120.0
-_MOST_WORKERS = 16
 _SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.05, 10
 # However busy the machine is, a check ends after this many times its limit.
 _LONGEST = 20
 _LENGTH = struct.Struct("!Q")
+# Else NumPy starts a thread for each core in each worker, which is thousands on a large machine.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 class Raised(CheckFault):
@@ -65,8 +67,7 @@ class Workers:
     """
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = min(_MOST_WORKERS, max(2, cores))
+        self.size = worker_count()
         self._idle: list[_Worker] = []
         self._all: set[_Worker] = set()
 
@@ -111,7 +112,7 @@ class Workers:
             *(sys.executable, "-c", f"import {__name__} as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *code.folders])},
+            env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *code.folders])},
             # Its own session spares it the terminal's Ctrl-C, so that a draining server can still use it.
             start_new_session=True,
         )
