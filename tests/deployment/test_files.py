@@ -48,6 +48,34 @@ def test_the_slurm_script_serves_its_trainer_and_then_stops_the_server(judge, tm
     assert not listens(int((tmp_path / "reward-state/url-41").read_text().rpartition(":")[2]))
 
 
+def test_the_slurm_script_opens_the_server_to_a_job_of_many_nodes_with_a_key_of_its_own(judge, tmp_path):
+    # Tests keep to loopback, so this notes the host that the script asks for, and listens on another.
+    real = Path(sys.executable).with_name("reward-server")
+    (command := tmp_path / "reward-server").write_text(
+        f'#!/bin/sh\necho "$REWARD_HOST" >host\nREWARD_HOST=127.0.0.1 exec {shlex.quote(str(real))} "$@"\n'
+    )
+    command.chmod(0o755)
+    task = (
+        "import httpx, json, os; url = httpx.URL(os.environ['REWARD_SERVER_URL'])\n"
+        f"body = {{'rollouts': [{rollout(answer(A, B))}]}}\n"
+        "replies = [httpx.post(one, json=body) for one in (url, url.copy_with(userinfo=b''))]\n"
+        "print(json.dumps([[reply.status_code for reply in replies], dict(os.environ)]))"
+    )
+    given = {"SLURM_JOB_ID": 41, "SLURM_JOB_NUM_NODES": 2, "SLURM_EXPORT_ENV": "NONE", "NO_PROXY": "localhost"}
+    path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    variables = environment(**judge.variables, **given, REWARD_API_KEY="lasting", PATH=path)
+    script = ["bash", ROOT / "examples/slurm.sbatch", sys.executable, "-c", task]
+    done = subprocess.run(script, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    *log, last = done.stdout.splitlines()
+    statuses, seen = json.loads(last)
+    assert (statuses, (tmp_path / "host").read_text()) == ([200, 401], "0.0.0.0\n")
+    assert (seen["no_proxy"], seen["SLURM_EXPORT_ENV"]) == ("localhost,127.0.0.1", "ALL")
+    key, kept = seen["REWARD_API_KEY"], tmp_path / "reward-state/key-41"
+    assert len(key) == 48 and key not in str(log) + done.stderr
+    assert (kept.read_text().strip(), kept.stat().st_mode & 0o077) == (key, 0)
+
+
 def test_a_new_task_needs_only_a_profile_and_a_prompt(judge):
     task = ROOT / "examples/review_task"
     options = ["--profile", task / "profiles/code_review.toml"]
