@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
+.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-ray test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
 
 install: .venv/installed
 
@@ -49,6 +49,15 @@ test-trainers: install .venv-trainers/installed
 test-judge: install .venv-trainers/installed
 	bash tests/real_judge/prepare.sh
 	$(BIN)/pytest --override-ini addopts=-raP tests/real_judge
+
+.venv-ray/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/pip install --quiet --constraint constraints.txt --editable '.[ray,math]' hypothesis pytest
+	@touch $@
+
+# Ray opens ports on every interface, so it gets a network that has only loopback.
+test-ray: .venv-ray/installed
+	unshare --map-root-user --net sh -c 'ip link set lo up && .venv-ray/bin/pytest --override-ini addopts=-ra tests/real_ray'
 
 test-install: install
 	PYTHON=$(PYTHON) bash tests/install.sh
