@@ -73,6 +73,9 @@ test-image:
 bench: install .venv-peer/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.code
+	$(BIN)/python -m benchmarks.checks
+	$(BIN)/python -m benchmarks.bill
+	$(BIN)/python -m benchmarks.replicas
 
 bench-faults: install
 	$(BIN)/python -m benchmarks.faults
