@@ -32,18 +32,24 @@ class Tables:
 
     async def owner(self, claim: str, renews: bool = False) -> str:
         """The replica that gathers these groups: the first to ask, while it lives. With no store, it is this one."""
-        name, expected = self._name(claim), self._roster.name.encode() if renews else b""
-        while found := await self.update(name, Update({_OWNER: self._roster.name}, KEPT_SECONDS, _OWNER, expected)):
+        name, expected = _table(self._roster.signature, claim), self._roster.name.encode() if renews else b""
+        first = await self._owner_before_reload(claim) or self._roster.name
+        while found := await self.update(name, Update({_OWNER: first}, KEPT_SECONDS, _OWNER, expected)):
             if self._roster.is_alive((expected := found[_OWNER]).decode()):
                 return expected.decode()
+            first = self._roster.name
         return await self.owner(claim) if expected and found is not None else self._roster.name
 
     async def has_owner(self, claim: str) -> bool:
         """With no store, they may have."""
-        return await self.update(self._name(claim), Update({})) != {}
+        return await self.update(_table(self._roster.signature, claim), Update({})) != {}
 
-    def _name(self, claim: str) -> str:
-        return f"owner:{self._roster.signature}:{claim}"
+    async def _owner_before_reload(self, claim: str) -> str | None:
+        """It stays the owner, as it may be ranking the group."""
+        if len(signatures := self._roster.card.signatures) < 2:
+            return None
+        owner = (await self.update(_table(signatures[-2], claim), Update({})) or {}).get(_OWNER, b"").decode()
+        return owner if owner in self._roster.others else None
 
     async def _write(self) -> None:
         while self._due:
@@ -55,3 +61,7 @@ class Tables:
             for (_, _, found), fields in zip(trip, tables, strict=True):
                 if not found.done():
                     found.set_result(fields)
+
+
+def _table(signature: str, claim: str) -> str:
+    return f"owner:{signature}:{claim}"

@@ -1,6 +1,9 @@
+import asyncio
+
 import pytest
 
 from tests.engine.replicas.conftest import soon
+from tests.engine.test_groups import group, send
 from tests.support.processes import Redis
 
 pytestmark = pytest.mark.anyio
@@ -22,6 +25,18 @@ async def test_one_reload_reaches_all_and_a_step_that_any_had_begun_keeps_its_pr
     pays_for("dog", tmp_path)
     assert not (await one.runtime.reload()).left_behind
     assert [await dog(other, step=1), await dog(other, step=2)] == [0, 1]
+
+
+async def test_a_group_keeps_its_owner_over_a_reload_so_a_member_that_hung_up_finds_its_ranking(start, judge, tmp_path):
+    one, other = await start(REWARD_PROFILES_DIR=pays_for("cat", tmp_path))
+    judge.seconds = lambda _: 0.3
+    left, *stayed = [send(one, row) for row in group()]
+    await soon(lambda: judge.questions)
+    left.cancel()
+    await asyncio.gather(*stayed)
+    pays_for("dog", tmp_path)
+    await other.runtime.reload()
+    assert await send(other, group()[0], seconds=2) == [0.4]
 
 
 async def test_a_replica_whose_own_files_are_broken_is_named_and_alerts(start, tmp_path):
