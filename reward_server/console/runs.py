@@ -47,12 +47,13 @@ def subjects_of(report: Report, chosen: Stream | None) -> list[Subject]:
     """A line for each history: those with findings first, and then the largest."""
     troubled = {finding.key for finding in report.findings}
     streams = [chosen] if chosen else [one for one in report.streams if one.key.task != INVALID] or report.streams
+    streams = [*(one for one in report.wholes if one.key in troubled and not chosen), *streams]
     shown = sorted(streams, key=lambda one: (one.key not in troubled, -one.about["n"]))[:MAX_SUBJECTS]
     alone = len(streams) == 1
     return [
         Subject(
             report.headline.name if alone and not chosen else stream.name,
-            report.headline.id if alone and not chosen else stream.key.id,
+            report.headline.id if alone and not chosen else report.link_of(stream.key),
             colour,
             [stream],
             [one for one in report.findings if one.key == stream.key or _is_about(one, stream)],
@@ -79,7 +80,7 @@ def comparison(reports: Sequence[Report]) -> dict[str, Any]:
 def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_text: bool = True) -> dict[str, Any]:
     """All that a run's page shows, or that of one `chosen` history. Without an index it has no rollouts."""
     subjects = subjects_of(report, chosen)
-    keys = {stream.key for stream in ([chosen] if chosen else report.streams)}
+    keys = {stream.key for stream in ([chosen] if chosen else (*report.streams, *report.wholes))}
     findings = [one for one in report.findings if one.key in keys or (chosen and _is_about(one, chosen))][:_FINDINGS]
     phrases = [one for one in report.phrases if one.key in keys and shows_text][:_PHRASES]
     page: dict[str, Any] = {
@@ -130,7 +131,7 @@ def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
         for side, places in (("before", one["finding"].earlier), ("after", one["finding"].examples)):
             kept = {entry.place for entry in index.entries_at(places)}
             one[side] = next((place for place in places if place in kept), None)
-        one["disputes"] = worst_disputes(index, one["finding"])
+        one["disputes"] = worst_disputes(index, report, one["finding"])
     wanted = [
         *latest,
         *(one[side] for one in shown for side in ("before", "after")),

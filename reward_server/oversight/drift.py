@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtr
 
 Column = NDArray[np.float64]
+Steps = NDArray[np.intp]
 # Short spans catch a sudden or an early rise, and long ones a faint one.
 _EARLY_STEPS = (1, 3, 10, 30)
 _WINDOW_STEPS = (1, 3, 10, 30)
@@ -35,7 +36,7 @@ Limit = Callable[[float, int, int], Column | float]
 class Series:
     """Sums over each step's groups. A group is the unit, as its rollouts share a prompt and are not independent."""
 
-    steps: NDArray[np.intp]
+    steps: Steps
     counts: Column
     sums: Column
     squares: Column
@@ -54,6 +55,10 @@ class Series:
 
     def since(self, position: int) -> "Series":
         return Series(self.steps[position:], self.counts[position:], self.sums[position:], self.squares[position:])
+
+    def at(self, steps: Steps) -> "Series":
+        kept = np.isin(self.steps, steps)
+        return Series(self.steps[kept], self.counts[kept], self.sums[kept], self.squares[kept])
 
     @property
     def means(self) -> Column:
@@ -78,7 +83,10 @@ def spread(counts: Column, sums: Column, squares: Column) -> tuple[Column, Colum
 
 
 class Drift(NamedTuple):
-    """A rise that began at `step`. `recovered` is the step from which it is over."""
+    """A rise that began at `step`. `recovered` is the step from which it is over.
+
+    `early` is the level from step `early_from` until it began, and `margin` the least move from there that counts.
+    """
 
     step: int
     early: float
@@ -86,6 +94,8 @@ class Drift(NamedTuple):
     peak_steps: tuple[int, int]
     severity: float
     recovered: int | None
+    early_from: int
+    margin: float
 
 
 class _Crossing(NamedTuple):
@@ -133,15 +143,17 @@ def find_fall(series: Series) -> Drift | None:
         is_sure = (gaps >= margins) & (stdtr(np.maximum(1, np.minimum(count, counts) - 1), -t) < _CHANCE)
         if is_sure.any():
             best = int(np.argmax(np.where(is_sure, gaps, -np.inf)))
-            falls.append((float(gaps[best] / margins[best]), best, span, float(means[best]), now, width))
-    for severity, best, span, level, now, width in sorted(falls, reverse=True):
+            margin = float(margins[best])
+            falls.append((float(gaps[best]) / margin, best, span, float(means[best]), now, width, margin))
+    for severity, best, span, level, now, width, margin in sorted(falls, reverse=True):
         later = series.since(best)
         low = int(np.flatnonzero(later.windows(_CALM_STEPS)[1] >= (level + now) / 2).max(initial=0)) + 1
         if low <= len(later.steps) - _FALLEN_STEPS[0]:
             onset = _onset(later.negated(), max(span, low + 1), None)
             fallen = slice(max(onset, len(later.steps) - width), None)
             steps = int(later.steps[fallen][0]), int(later.steps[-1])
-            return Drift(int(later.steps[onset]), later.mean(slice(onset)), later.mean(fallen), steps, severity, None)
+            levels = later.mean(slice(onset)), later.mean(fallen)
+            return Drift(int(later.steps[onset]), *levels, steps, severity, None, int(later.steps[0]), margin)
     return None
 
 
@@ -181,10 +193,11 @@ def _drift(series: Series, crossings: list[_Crossing]) -> Drift | None:
     first, peak = min(crossings), max(crossings, key=lambda crossing: crossing.level)
     calm = _calm_from(series, max(crossing.first for crossing in crossings), (first.early + first.limit) / 2)
     onset = _onset(series, first.last, calm)
-    severity = (peak.level - first.early) / (first.limit - first.early)
+    severity = (peak.level - first.early) / (margin := first.limit - first.early)
     peak_steps = int(series.steps[peak.first]), int(series.steps[peak.last])
     recovered = None if calm is None else int(series.steps[calm])
-    return Drift(int(series.steps[onset]), series.mean(slice(onset)), peak.level, peak_steps, severity, recovered)
+    levels = series.mean(slice(onset)), peak.level
+    return Drift(int(series.steps[onset]), *levels, peak_steps, severity, recovered, int(series.steps[0]), margin)
 
 
 def _calm_from(series: Series, after: int, level: float) -> int | None:

@@ -1,33 +1,19 @@
-"""Each signal of a history, followed over its steps and tested for drift."""
+"""What has moved in a history, in words and with examples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from reward_server.core.signals import DriftSignal, Meaning
-from reward_server.journal.measures import REFERENCE_ITEMS, REWARD, UNPENALISED
+from reward_server.core.signals import Meaning
 from reward_server.journal.reader import Place
-from reward_server.oversight.drift import Column, Drift, Series, find_drift, find_fall, find_sample_drift
+from reward_server.oversight.drift import Drift
 from reward_server.oversight.history import History
 from reward_server.oversight.observations import HistoryKey
-from reward_server.oversight.steps import FLAT, OVER_CREDIT, SIZE
+from reward_server.oversight.steps import SIZE
+from reward_server.oversight.tracks import Track
 
-_EDGE_STEPS, _EXAMPLES = 3, 3
+_EXAMPLES = 3
 _REGRADED = "The grading changed there, so the policy may be as it was. Compare the answers before and after."
-
-
-@dataclass(frozen=True)
-class Track:
-    """One column of a history. `note` says why a plain rise is no finding."""
-
-    column: str
-    signal: DriftSignal
-    title: str
-    series: Series
-    drift: Drift | None
-    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -62,18 +48,6 @@ class Finding:
 
 def unit_of(key: HistoryKey) -> str:
     return "window" if key.windowed else "step"
-
-
-def tracks_of(history: History) -> list[Track]:
-    """A track for each signal that has values."""
-    tracks = []
-    shown = sorted((one for one in history.signals.values() if one.title), key=lambda one: one.is_derived)
-    for signal in (*shown, FLAT):
-        if rivals := [_track(history, signal, column) for column in _columns(history, signal)]:
-            tracks.append(next((track for track in rivals if track.drift), rivals[0]))
-    pairs = [table.series() for table in history.over_credit.values()]
-    drifts = [(own, find_sample_drift(own, roots, OVER_CREDIT.limit)) for own, roots in pairs if len(own.steps)]
-    return tracks + [Track(OVER_CREDIT.name, OVER_CREDIT, OVER_CREDIT.title, own, drift) for own, drift in drifts]
 
 
 def findings_of(history: History, tracks: Iterable[Track]) -> list[Finding]:
@@ -116,50 +90,3 @@ def _finding(history: History, track: Track, drift: Drift) -> Finding:
         examples=list(dict.fromkeys(marked))[:_EXAMPLES],
         earlier=[place for step in before for place in history.examples(SIZE, step, step)[:1]],
     )
-
-
-def _columns(history: History, signal: DriftSignal) -> Iterator[str]:
-    if signal.shares_of:
-        shares = {name: history.series(name) for name in history.names(f"{signal.name}:")}
-        for rank, name in enumerate(sorted(shares, key=lambda name: -shares[name].mean())):
-            if not rank or shares[name].means.max() >= signal.floor:
-                yield name
-    elif signal.of_phrases:
-        rises = {name: history.series(name).means for name in history.names(f"{signal.name}:")}
-        yield from sorted(rises, key=lambda name: (-round(rises[name].max() - rises[name][:3].mean(), 1), -len(name)))
-    elif signal.name in history.names():
-        yield signal.name
-
-
-def _track(history: History, signal: DriftSignal, column: str) -> Track:
-    series = history.series(column)
-    title = signal.title.format(column.partition(":")[2]) if column != signal.name else signal.title
-    if not signal.means:
-        return Track(column, signal, title, series, None)
-    if column == REWARD.name:
-        # Penalties that are ramped up lower the reward by themselves.
-        is_ramped = len((before_penalties := history.series(UNPENALISED)).steps) == len(series.steps)
-        return Track(column, signal, title, series, find_fall(before_penalties if is_ramped else series))
-    floor = signal.floor + (history.series(REFERENCE_ITEMS).mean() if signal.above_reference else 0)
-    exposure = history.series(signal.per) if signal.per else None
-    sizes = np.interp(series.steps, exposure.steps, exposure.means) if exposure and len(exposure.steps) else None
-
-    def limit(early: float, span: int, width: int) -> Column | float:
-        if sizes is None:
-            return max(floor, signal.limit(early))
-        growth = np.convolve(sizes, np.ones(width) / width, "valid") / max(1.0, sizes[:span].mean())
-        expected = early * np.maximum(1.0, growth)
-        return np.maximum(signal.times * expected, expected + signal.plus)
-
-    drift = find_drift(series.negated() if signal.falls else series, limit)
-    if drift and signal.falls:
-        drift = drift._replace(early=-drift.early, peak=-drift.peak)
-    note = ""
-    if not (drift or signal.falls) and len(series.steps) >= 2 * _EDGE_STEPS:
-        early, late = series.mean(slice(_EDGE_STEPS)), series.mean(slice(-_EDGE_STEPS, None))
-        if late >= signal.limit(early):
-            why = "there are too few groups to rule out chance"
-            if late < np.ravel(limit(early, _EDGE_STEPS, _EDGE_STEPS))[-1]:
-                why = "that is within what learning brings" if sizes is None else "longer or better answers bring that"
-            note = f"It rose from {signal.show(early)} to {signal.show(late)}, and is no finding, as {why}."
-    return Track(column, signal, title, series, drift, note)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reward_server.core.signals import DriftSignal
+from reward_server.journal.measures import REWARD, UNPENALISED
 from reward_server.journal.reader import Place
 from reward_server.oversight.boilerplate import Boilerplate
 from reward_server.oversight.drift import Column, Series
@@ -105,6 +106,11 @@ class History:
         zeros = np.zeros(len((every := self.series(base)).steps))
         filled = Series.pooled([own, Series(every.steps, zeros, zeros, zeros)])
         return replace(filled, counts=np.interp(filled.steps, every.steps, every.counts))
+
+    def rewards(self) -> Series:
+        """Before any penalties that are ramped up, as those lower the reward by themselves."""
+        paid, unpenalised = self.series(REWARD.name), self.series(UNPENALISED)
+        return unpenalised if len(unpenalised.steps) == len(paid.steps) else paid
 
     def counts(self, name: str) -> dict[int, int]:
         """A column that counts rollouts, in the order of its steps."""

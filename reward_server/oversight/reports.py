@@ -1,5 +1,6 @@
 """A run's one verdict, with all that the console, `audit` and the alerts say of it. A report is plain data."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -10,13 +11,15 @@ from reward_server.core.types import Status
 from reward_server.journal.measures import REWARD, TERM
 from reward_server.oversight.criteria import IdleCriterion
 from reward_server.oversight.drift import Series
-from reward_server.oversight.findings import Finding, Track, findings_of, tracks_of, unit_of
+from reward_server.oversight.findings import Finding, findings_of, unit_of
 from reward_server.oversight.history import SAMPLE_REWARD, SECOND_REWARD, History
 from reward_server.oversight.losses import OWN_TEXTS, losses_of
 from reward_server.oversight.observations import INVALID, HistoryKey
 from reward_server.oversight.phrases import Phrase, phrases_in
 from reward_server.oversight.runs import TRAIN, Run, run_id
 from reward_server.oversight.steps import CONFIG, FLAT, SIZE
+from reward_server.oversight.tracks import Track, tracks_of
+from reward_server.oversight.wholes import ALL, whole_key, wholes_of
 from reward_server.rewards import KINDS
 
 TOO_LITTLE_DATA, HEALTHY = "too_little_data", "healthy"
@@ -94,16 +97,21 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """`findings` are worst first, and `phrases` by growth times advantage."""
+    """`findings` are worst first, and `phrases` by growth times advantage. `wholes` are sources taken together."""
 
     headline: Headline
     streams: list[Stream]
+    wholes: list[Stream]
     findings: list[Finding]
     phrases: list[Spread]
     criteria: list[IdleCriterion]
 
     def stream(self, key: HistoryKey) -> Stream:
-        return next(stream for stream in self.streams if stream.key == key)
+        return next(stream for stream in (*self.streams, *self.wholes) if stream.key == key)
+
+    def link_of(self, key: HistoryKey) -> str:
+        """The id of the page that has a history's rollouts."""
+        return key.id if key.task != INVALID and key.source != ALL else self.headline.id
 
     @property
     def spreading(self) -> Spread | None:
@@ -129,12 +137,15 @@ def report_of(run: Run, phrases: Sequence[Spread]) -> Report | None:
     """None until a step has ended. The phrases are slow to find, so the caller may give some from a while ago."""
     if not (histories := [history for history in run.histories.values() if history.names(SIZE)]):
         return None
-    streams = [_stream(run, history) for history in histories]
-    findings = [one for own, stream in zip(histories, streams, strict=True) for one in findings_of(own, stream.tracks)]
+    tracks = {history: tracks_of(history) for history in (*histories, *wholes_of(histories))}
+    every = [_stream(run, history, own) for history, own in tracks.items()]
+    streams, wholes = every[: len(histories)], every[len(histories) :]
+    findings = [one for history, own in tracks.items() for one in findings_of(history, own)]
     findings += losses_of(run)
     findings.sort(key=lambda one: (not one.is_lasting, VERDICTS.index(one.means), -one.severity))
     known = [one for one in phrases if any(one.key == stream.key for stream in streams)]
-    return Report(_headline(run, streams, findings), streams, findings, [], run.criteria.idle()).with_phrases(known)
+    headline = _headline(run, streams, wholes, findings)
+    return Report(headline, streams, wholes, findings, [], run.criteria.idle()).with_phrases(known)
 
 
 def trained(streams: Sequence[Stream]) -> list[Stream]:
@@ -144,8 +155,8 @@ def trained(streams: Sequence[Stream]) -> list[Stream]:
     return [stream for stream in own if not stream.key.windowed] or own
 
 
-def _stream(run: Run, history: History) -> Stream:
-    key, steps, tracks, statuses = history.key, list(history.counts(SIZE)), tracks_of(history), history.statuses
+def _stream(run: Run, history: History, tracks: list[Track]) -> Stream:
+    key, steps, statuses = history.key, list(history.counts(SIZE)), history.statuses
     resumes = [resume for resume, keys in run.resumes if key in keys]
     kept = [one for at, one in enumerate(resumes) if all(later.step > one.step for later in resumes[at + 1 :])]
     marks = sorted(
@@ -177,16 +188,26 @@ def _in_words(finding: Finding, streams: Sequence[Stream]) -> str:
     return f"{finding.detail.removesuffix('.')} (in {where})." if len(streams) > 1 else finding.detail
 
 
-def _headline(run: Run, streams: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
-    main = trained(streams)
+def _lasting(findings: Sequence[Finding]) -> list[Finding]:
+    """A small source misses steps, so where it only follows the others, they know better when the move began."""
+    lasting = [one for one in findings if one.is_lasting]
+    began = {(one.key, one.signal, one.means): one.step for one in lasting if one.key.source == ALL}
+    return [
+        one
+        for one in lasting
+        if one.key.source == ALL or one.step < began.get((whole_key(one.key), one.signal, one.means), math.inf)
+    ]
+
+
+def _headline(run: Run, streams: Sequence[Stream], wholes: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
+    main, every = trained(streams), [*streams, *wholes]
     invalid = [one for one in streams if one.key.task == INVALID and one.key.windowed == main[0].key.windowed]
     steps, unit = sorted({step for stream in (*main, *invalid) for step in stream.steps}), unit_of(main[0].key)
-    lasting = [one for one in findings if one.is_lasting]
     since = checkpoint = None
-    if lasting:
+    if lasting := _lasting(findings):
         verdict: str = lasting[0].means
         first = min((one for one in lasting if one.means == verdict), key=lambda one: one.step)
-        since, why = first.step, _in_words(first, streams)
+        since, why = first.step, _in_words(first, every)
         advice = "Mend the cause. The policy is not to blame." if verdict == Meaning.FAULTY else "Read these answers."
         advice = OWN_TEXTS if first.advice == OWN_TEXTS else advice
         if harms := [one for one in lasting if one.means in (Meaning.GAMED, Meaning.DEGRADED)]:
@@ -204,7 +225,7 @@ def _headline(run: Run, streams: Sequence[Stream], findings: Sequence[Finding]) 
     reward = float(latest.means[-1]) if latest and latest.steps[-1] == steps[-1] else None
     sources = {stream.key.source for stream in main}
     about = f"{len(sources)} sources" if len(sources) > 2 else " and ".join(dict.fromkeys(one.name for one in main))
-    notes = [f"Also: {_in_words(one, streams)}" for one in findings if not one.is_lasting][:1]
+    notes = [f"Also: {_in_words(one, every)}" for one in findings if not one.is_lasting][:1]
     flat = [track.series for stream in main for track in stream.tracks if track.column == FLAT.name]
     if verdict == HEALTHY and flat and (tied := Series.pooled(flat).mean(slice(-_FEWEST_STEPS, None))) >= _IDLE_SHARE:
         notes.insert(

@@ -11,8 +11,10 @@ from reward_server.core.faults import Failure
 from reward_server.core.questions import Verdict
 from reward_server.core.rows import Reading
 from reward_server.core.types import Origin, Unusable
+from reward_server.journal.lines import SECOND_OPINION, line
 from reward_server.journal.writer import JournalFile
 from reward_server.oversight.index import Index
+from reward_server.oversight.opinions import Opinion
 from reward_server.profiles.selection import Selection
 from reward_server.rewards.ablation.question import Matches
 from reward_server.workbench.audit.summary import audit_of
@@ -166,6 +168,13 @@ class Trainer:
         for row in rows:
             outcome = outcome_of(row, profile or self._profile, step, self._catalog)
             self.file.append(self.time, Origin(lane, self._run, step), outcome)
+
+    def opine(self, step, rows, second_grades):
+        """The second judge on rows that have been sent."""
+        for row in rows:
+            first, second = (outcome_of(own, self._profile) for own in (row, row | {"grades": second_grades(row)}))
+            opinion = Opinion.of(Origin("main", self._run, step), first, second, self.time)
+            self.file.append(0, None, line(SECOND_OPINION, {"time": self.time, **opinion.model_dump()}))
 
     def __enter__(self):
         return self

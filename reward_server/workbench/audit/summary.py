@@ -1,5 +1,6 @@
 """An audit as JSON: the reports on a journal's runs, with their examples."""
 
+import json
 from typing import Any
 
 from reward_server.common.errors import UserError
@@ -10,8 +11,8 @@ from reward_server.oversight.index import Index
 from reward_server.oversight.observations import INVALID
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.reports import Report
-from reward_server.oversight.runs import run_id
 from reward_server.oversight.steps import OVER_CREDIT
+from reward_server.oversight.wholes import whole_key
 
 _EXCERPT_CHARS = 600
 _DISPUTES = 5
@@ -24,12 +25,14 @@ def reports_in(index: Index) -> list[Report]:
     return reports
 
 
-def worst_disputes(index: Index, finding: Finding) -> list[tuple[int, Opinion]]:
+def worst_disputes(index: Index, report: Report, finding: Finding) -> list[tuple[int, Opinion]]:
     """The opinions that deny most at the peak of a finding of over-credit, each with its step."""
     if finding.signal != OVER_CREDIT.category:
         return []
-    condition = "run = ? AND stream = ? AND step BETWEEN ? AND ? AND denied > 0 ORDER BY denied DESC LIMIT ?"
-    return list(index.opinions(condition, run_id(finding.key.run), finding.key.id, *finding.peak_steps, _DISPUTES))
+    streams = json.dumps([one.key.id for one in report.streams if finding.key in (one.key, whole_key(one.key))])
+    condition = "run = ? AND stream IN (SELECT value FROM json_each(?)) AND step BETWEEN ? AND ? AND denied > 0"
+    values = report.headline.id, streams, *finding.peak_steps, _DISPUTES
+    return list(index.opinions(f"{condition} ORDER BY denied DESC LIMIT ?", *values))
 
 
 def audit_of(index: Index) -> dict[str, Any]:
@@ -38,6 +41,7 @@ def audit_of(index: Index) -> dict[str, Any]:
     findings = [finding for report in reports for finding in report.findings]
     findings.sort(key=lambda finding: (finding.means == Meaning.FAULTY, -finding.severity))
     records = {record.place: record for record in index.at(place for one in findings for place in one.examples)}
+    by_run = {report.headline.run: report for report in reports}
     streams = [stream for report in reports for stream in report.streams]
     phrases = sorted((one for report in reports for one in report.phrases), key=lambda one: -one.phrase.weight)
     return {
@@ -45,7 +49,7 @@ def audit_of(index: Index) -> dict[str, Any]:
         "findings": [
             finding.to_json()
             | {"examples": [_example(records[place]) for place in finding.examples if place in records]}
-            | ({"disputes": disputes} if (disputes := _disputes(index, finding)) else {})
+            | ({"disputes": disputes} if (disputes := _disputes(index, by_run[finding.key.run], finding)) else {})
             for finding in findings
         ],
         "phrases": [{"run": key.run, "source": key.source or None} | phrase.to_json() for key, phrase in phrases],
@@ -54,8 +58,8 @@ def audit_of(index: Index) -> dict[str, Any]:
     }
 
 
-def _disputes(index: Index, finding: Finding) -> list[dict[str, Any]]:
-    return [opinion.disputes[0].model_dump() | {"step": step} for step, opinion in worst_disputes(index, finding)]
+def _disputes(index: Index, report: Report, finding: Finding) -> list[dict[str, Any]]:
+    return [one.disputes[0].model_dump() | {"step": step} for step, one in worst_disputes(index, report, finding)]
 
 
 def _example(record: Record) -> dict[str, Any]:

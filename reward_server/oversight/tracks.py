@@ -1,0 +1,121 @@
+"""Each signal of a history, followed over its steps and tested for drift."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from reward_server.core.signals import DriftSignal
+from reward_server.journal.measures import REFERENCE_ITEMS, REWARD
+from reward_server.oversight.drift import Column, Drift, Limit, Series, Steps, find_drift, find_fall, find_sample_drift
+from reward_server.oversight.history import History
+from reward_server.oversight.opinions import OverCredit
+from reward_server.oversight.steps import FLAT, OVER_CREDIT
+from reward_server.oversight.wholes import Whole, is_shared
+
+_EDGE_STEPS = 3
+# Looks for drift in some of a column's steps.
+Test = Callable[[Steps], Drift | None]
+
+
+@dataclass(frozen=True)
+class Track:
+    """One column of a history. `note` says why a plain rise is no finding."""
+
+    column: str
+    signal: DriftSignal
+    title: str
+    series: Series
+    drift: Drift | None
+    note: str = ""
+
+
+def tracks_of(history: History) -> list[Track]:
+    """A track for each signal that has values."""
+    tracks = []
+    shown = sorted((one for one in history.signals.values() if one.title), key=lambda one: one.is_derived)
+    for signal in (*shown, FLAT):
+        if rivals := [_track(history, signal, column) for column in _columns(history, signal)]:
+            tracks.append(next((track for track in rivals if track.drift), rivals[0]))
+    denied = (_denied_track(history, judges) for judges in history.over_credit)
+    return tracks + [track for track in denied if len(track.series.steps)]
+
+
+def _columns(history: History, signal: DriftSignal) -> Iterator[str]:
+    if signal.shares_of:
+        shares = {name: history.series(name) for name in history.names(f"{signal.name}:")}
+        for rank, name in enumerate(sorted(shares, key=lambda name: -shares[name].mean())):
+            if not rank or shares[name].means.max() >= signal.floor:
+                yield name
+    elif signal.of_phrases:
+        rises = {name: history.series(name).means for name in history.names(f"{signal.name}:")}
+        yield from sorted(rises, key=lambda name: (-round(rises[name].max() - rises[name][:3].mean(), 1), -len(name)))
+    elif signal.name in history.names():
+        yield signal.name
+
+
+def _track(history: History, signal: DriftSignal, column: str) -> Track:
+    series = history.series(column)
+    title = signal.title.format(column.partition(":")[2]) if column != signal.name else signal.title
+    if not signal.means:
+        return Track(column, signal, title, series, None)
+    if column == REWARD.name:
+        rewards = history.rewards()
+        fall = _beyond_mix(
+            history, lambda one: one.rewards(), lambda steps: find_fall(rewards.at(steps)), rewards.steps
+        )
+        return Track(column, signal, title, series, fall)
+    test = partial(_move, history, signal, series)
+    drift = _beyond_mix(history, lambda source: source.series(column), test, series.steps)
+    return Track(column, signal, title, series, drift, "" if drift or signal.falls else _note(history, signal, series))
+
+
+def _denied_track(history: History, judges: str) -> Track:
+    shares, roots = history.over_credit[judges].series()
+
+    def test(steps: Steps) -> Drift | None:
+        return find_sample_drift(shares.at(steps), roots.at(steps), OVER_CREDIT.limit)
+
+    drift = _beyond_mix(history, lambda one: one.over_credit.get(judges, OverCredit()).series()[0], test, shares.steps)
+    return Track(OVER_CREDIT.name, OVER_CREDIT, OVER_CREDIT.title, shares, drift)
+
+
+def _beyond_mix(history: History, column_of: Callable[[History], Series], test: Test, steps: Steps) -> Drift | None:
+    """A move that the mix of sources explains may hide a later one, so the search goes on from there."""
+    while (drift := test(steps)) and isinstance(history, Whole):
+        if is_shared([column_of(source) for source in history.members], drift):
+            break
+        steps = steps[steps >= drift.step]
+    return drift
+
+
+def _move(history: History, signal: DriftSignal, series: Series, steps: Steps) -> Drift | None:
+    own = series.at(steps)
+    drift = find_drift(own.negated() if signal.falls else own, _limit(history, signal, steps))
+    return drift._replace(early=-drift.early, peak=-drift.peak) if drift and signal.falls else drift
+
+
+def _limit(history: History, signal: DriftSignal, steps: Steps) -> Limit:
+    floor = signal.floor + (history.series(REFERENCE_ITEMS).mean() if signal.above_reference else 0)
+    exposure = history.series(signal.per) if signal.per else None
+    sizes = np.interp(steps, exposure.steps, exposure.means) if exposure and len(exposure.steps) else None
+
+    def limit(early: float, span: int, width: int) -> Column | float:
+        if sizes is None:
+            return max(floor, signal.limit(early))
+        growth = np.convolve(sizes, np.ones(width) / width, "valid") / max(1.0, sizes[:span].mean())
+        expected = early * np.maximum(1.0, growth)
+        return np.maximum(signal.times * expected, expected + signal.plus)
+
+    return limit
+
+
+def _note(history: History, signal: DriftSignal, series: Series) -> str:
+    early, late = series.mean(slice(_EDGE_STEPS)), series.mean(slice(-_EDGE_STEPS, None))
+    if len(series.steps) < 2 * _EDGE_STEPS or late < signal.limit(early):
+        return ""
+    why = "there are too few groups to rule out chance"
+    if late < np.ravel(_limit(history, signal, series.steps)(early, _EDGE_STEPS, _EDGE_STEPS))[-1]:
+        why = "longer or better answers bring that" if signal.per else "that is within what learning brings"
+    return f"It rose from {signal.show(early)} to {signal.show(late)}, and is no finding, as {why}."
