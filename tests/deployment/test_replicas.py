@@ -1,25 +1,10 @@
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from tests.support.builders import A, B, answer, rollout
-from tests.support.processes import ROOT, Process, Redis, Server, free_port, program, until
-
-
-def nginx(folder, port, replicas):
-    """The shipped file, with loopback addresses, and its own files in `folder`."""
-    text = (ROOT / "docker/nginx.conf").read_text()
-    lines = "".join(rf"server 127.0.0.1:{replica.port} \1" for replica in replicas)
-    text = re.sub(r"server reward-server:\d+ ([^;]*;)", lines, text)
-    text = re.sub(
-        r"listen (\d+)", lambda found: f"listen 127.0.0.1:{port if found[1] == '6013' else free_port()}", text
-    )
-    paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    (path := folder / "nginx.conf").write_text(text.replace("http {", "http {" + paths))
-    globals_ = f"daemon off; master_process off; pid {folder}/pid;"
-    return Process([program("nginx"), "-c", path, "-e", "stderr", "-g", globals_], port)
+from tests.support.processes import Redis, Server, free_port, nginx, until
 
 
 def test_a_step_survives_the_death_of_one_of_two_replicas(judge, tmp_path):

@@ -119,6 +119,20 @@ def cluster(folder):
         yield one.url
 
 
+def nginx(folder, port, replicas):
+    """The shipped file, with loopback addresses, and its own files in `folder`."""
+    text = (ROOT / "docker/nginx.conf").read_text()
+    lines = "".join(rf"server 127.0.0.1:{replica.port} \1" for replica in replicas)
+    text = re.sub(r"server reward-server:\d+ ([^;]*;)", lines, text)
+    text = re.sub(
+        r"listen (\d+)", lambda found: f"listen 127.0.0.1:{port if found[1] == '6013' else free_port()}", text
+    )
+    paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (path := folder / "nginx.conf").write_text(text.replace("http {", "http {" + paths))
+    globals_ = f"daemon off; master_process off; pid {folder}/pid;"
+    return Process([program("nginx"), "-c", path, "-e", "stderr", "-g", globals_], port)
+
+
 class Server(Process):
     """With neither a fake judge nor JUDGE_API_BASE, it uses the embedded one."""
 
