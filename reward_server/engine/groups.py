@@ -85,7 +85,7 @@ class Groups:
         self._log = SparingLog(__name__)
         self.listener: Listener | None = None
         # Says where else a group's missing members may be.
-        self.elsewhere: Callable[[], str] = lambda: " Replicas need one Redis to share a group."
+        self.elsewhere: Callable[[], str] = lambda: " Several servers can share a group only through Redis."
 
     @property
     def is_holding(self) -> bool:
