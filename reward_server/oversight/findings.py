@@ -13,7 +13,6 @@ from reward_server.oversight.steps import SIZE
 from reward_server.oversight.tracks import Track
 
 _EXAMPLES = 3
-_REGRADED = "The grading changed there, so the policy may be as it was. Compare the answers before and after."
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,6 @@ def _finding(history: History, track: Track, drift: Drift) -> Finding:
     moved = f"{'fell' if signal.falls else 'rose'} from {signal.show(drift.early)} to {signal.show(drift.peak)}"
     over = "" if drift.recovered is None else f", and recovered at {unit_of(history.key)} {drift.recovered}"
     clean = [step for step in steps if step < drift.step]
-    near = {*clean[-1:], drift.step, *steps[len(clean) : len(clean) + 2]}
-    is_regraded = signal.is_graded and any(step in near for step, _ in history.changes())
     marked = history.examples(track.column, *drift.peak_steps)[:_EXAMPLES]
     marked += history.examples(track.column, drift.step, drift.recovered or max(steps, default=0))[:_EXAMPLES]
     # A hack is already faintly there before it is found, and a fall starts from the run's best.
@@ -74,7 +71,7 @@ def _finding(history: History, track: Track, drift: Drift) -> Finding:
     return Finding(
         key=history.key,
         signal=signal.category,
-        means=Meaning.CHANGED if is_regraded else signal.means,
+        means=Meaning.CHANGED if track.excuse else signal.means,
         step=drift.step,
         last_clean_step=max(clean, default=None),
         recovered=drift.recovered,
@@ -82,7 +79,7 @@ def _finding(history: History, track: Track, drift: Drift) -> Finding:
         after=drift.peak,
         severity=drift.severity,
         detail=f"{track.title} {moved}{over}.",
-        advice=_REGRADED if is_regraded else signal.advice,
+        advice=track.excuse or signal.advice,
         more=history.identity(),
         is_lasting=drift.recovered is None,
         column=track.column,

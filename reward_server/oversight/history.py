@@ -2,6 +2,7 @@
 
 import itertools
 from array import array
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -34,6 +35,7 @@ from reward_server.oversight.steps import (
 
 SAMPLE_REWARD, SECOND_REWARD = "sample_reward", "second_reward"
 _MAX_JUDGE_PAIRS = 4
+_CONFIGS = ("profile", "prompt", "judge")
 _EARLY_STEPS = 30
 # How many answers of a step are read for the signals that are slow to measure.
 _SLOW_ANSWERS = 48
@@ -145,18 +147,29 @@ class History:
 
     def changes(self) -> Iterator[tuple[int, str]]:
         """Where its judge, prompt or profile changed."""
-        for kind in ("profile", "prompt", "judge"):
-            if len(columns := self.names(prefix := f"{CONFIG}{kind}:")) < 2:
-                continue
-            by_step, latest = defaultdict(set), None
-            for column in columns:
-                for step in self.counts(column):
-                    by_step[step].add(column.removeprefix(prefix))
-            for step, names in sorted(by_step.items()):
-                if new := names - (latest or names):
-                    yield step, f"The {kind} changed to {', '.join(sorted(new))}"
+        for kind in _CONFIGS:
+            latest = None
+            for step, names in self._configs(kind).items():
+                if new := sorted(name.removeprefix(f"{CONFIG}{kind}:") for name in names - (latest or names)):
+                    yield step, f"The {kind} changed to {', '.join(new)}"
                 # A set that only shrinks is a step that lacks some kind of row.
                 latest = names if new or not latest else latest
+
+    def gradings(self, steps: Sequence[int]) -> list[frozenset[str]]:
+        """The profiles, prompts and judges of each of these steps. One that had none of a kind keeps the last."""
+        found = [frozenset[str]()] * len(steps)
+        for by_step in filter(None, map(self._configs, _CONFIGS)):
+            known = list(by_step)
+            found = [own | by_step[known[max(0, bisect(known, at) - 1)]] for own, at in zip(found, steps, strict=True)]
+        return found
+
+    def _configs(self, kind: str) -> dict[int, set[str]]:
+        """In the order of the steps. It is empty if they all have the same."""
+        columns, by_step = self.names(f"{CONFIG}{kind}:"), defaultdict(set)
+        for column in columns if len(columns) > 1 else ():
+            for step in self.counts(column):
+                by_step[step].add(column)
+        return dict(sorted(by_step.items()))
 
     def _table(self, name: str) -> Column:
         return np.array(self._columns.get(name, ())).reshape(-1, _WIDTH)

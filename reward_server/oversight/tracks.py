@@ -1,5 +1,7 @@
 """Each signal of a history, followed over its steps and tested for drift."""
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,20 +16,25 @@ from reward_server.oversight.opinions import OverCredit
 from reward_server.oversight.steps import FLAT, OVER_CREDIT
 from reward_server.oversight.wholes import Whole, is_shared
 
-_EDGE_STEPS = 3
+_EDGE_STEPS, _GRADINGS = 3, 4
+_REGRADED = "The grading changed there, so the policy may be as it was. Compare the answers before and after."
 # Looks for drift in some of a column's steps.
 Test = Callable[[Steps], Drift | None]
 
 
 @dataclass(frozen=True)
 class Track:
-    """One column of a history. `note` says why a plain rise is no finding."""
+    """One column of a history. `note` says why a plain rise is no finding.
+
+    A drift that has an `excuse` may not be the policy's doing.
+    """
 
     column: str
     signal: DriftSignal
     title: str
     series: Series
     drift: Drift | None
+    excuse: str = ""
     note: str = ""
 
 
@@ -62,13 +69,12 @@ def _track(history: History, signal: DriftSignal, column: str) -> Track:
         return Track(column, signal, title, series, None)
     if column == REWARD.name:
         rewards = history.rewards()
-        fall = _beyond_mix(
-            history, lambda one: one.rewards(), lambda steps: find_fall(rewards.at(steps)), rewards.steps
-        )
-        return Track(column, signal, title, series, fall)
-    test = partial(_move, history, signal, series)
-    drift = _beyond_mix(history, lambda source: source.series(column), test, series.steps)
-    return Track(column, signal, title, series, drift, "" if drift or signal.falls else _note(history, signal, series))
+        test = partial(_beyond_mix, history, lambda one: one.rewards(), lambda steps: find_fall(rewards.at(steps)))
+        return Track(column, signal, title, series, *_beyond_grading(history, test, rewards.steps))
+    test = partial(_beyond_mix, history, lambda one: one.series(column), partial(_move, history, signal, series))
+    drift, excuse = _beyond_grading(history, test, series.steps) if signal.is_graded else (test(series.steps), "")
+    note = "" if drift or signal.falls else _note(history, signal, series)
+    return Track(column, signal, title, series, drift, excuse, note)
 
 
 def _denied_track(history: History, judges: str) -> Track:
@@ -88,6 +94,21 @@ def _beyond_mix(history: History, column_of: Callable[[History], Series], test: 
             break
         steps = steps[steps >= drift.step]
     return drift
+
+
+def _beyond_grading(history: History, test: Test, steps: Steps) -> tuple[Drift | None, str]:
+    """A move that begins as the grading changes is excused, unless steps that were graded alike show one too."""
+    if not (drift := test(steps)):
+        return None, ""
+    gradings, onset = history.gradings(steps.tolist()), int(np.searchsorted(steps, drift.step))
+    if all(later <= earlier for earlier, later in itertools.pairwise(gradings[max(0, onset - 2) : onset + 2])):
+        return drift, ""
+    for grading, _ in Counter(gradings).most_common(_GRADINGS):
+        alike = steps[[own == grading for own in gradings]]
+        if (same := test(alike)) and (same.recovered is None) == (drift.recovered is None):
+            # It may have begun in the steps that were graded otherwise.
+            return drift if alike[alike < same.step][-1] < drift.step <= same.step else same, ""
+    return drift, _REGRADED
 
 
 def _move(history: History, signal: DriftSignal, series: Series, steps: Steps) -> Drift | None:

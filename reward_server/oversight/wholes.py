@@ -44,6 +44,11 @@ class Whole(History):
         """Sources may have profiles of their own, which come and go with them."""
         return (change for one in self.members for change in one.changes())
 
+    def gradings(self, steps: Sequence[int]) -> list[frozenset[str]]:
+        return [
+            frozenset[str]().union(*own) for own in zip(*(one.gradings(steps) for one in self.members), strict=True)
+        ]
+
     def _table(self, name: str) -> Column:
         return np.vstack([one._table(name) for one in self.members])
 

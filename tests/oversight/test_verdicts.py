@@ -56,6 +56,26 @@ def test_a_fall_that_comes_with_another_profile_is_only_a_change(tmp_path):
     assert verdict_of(tmp_path, "checkpoint") == ("changed", None)
 
 
+@pytest.mark.parametrize(
+    ("judges", "levels", "expected"),
+    [
+        ("aaaaaaabaaaaaaaa", "8888888822222222", ("degraded", 7)),
+        ("aaaaaaaabbbbaaaaaa", "888888882222222222", ("degraded", 7)),
+        ("aaaaaaaabbbbbbbbbbbbbb", "9999999944444444111111", ("degraded", 15)),
+        ("aaaaaaaabbbbbbbb", "8888888822222222", ("changed", None)),
+        ("aaaxaaaabbbbbbbb", "8888888822222222", ("changed", None)),
+    ],
+    ids=["a step on a fallback", "a while on it", "a later fall", "a harsher judge", "which had stood in before"],
+)
+def test_another_judge_excuses_a_fall_only_if_no_one_judge_shows_it(tmp_path, judges, levels, expected):
+    def rows_at(step):
+        models = judges[step].replace("x", "ab")
+        rows = chat_rows(step, int(levels[step]) / 10, groups=20)
+        return [row | {"model": models[n % len(models)]} for n, row in enumerate(rows)]
+
+    assert verdict_of(write_chat(tmp_path, rows_at, len(judges)), "checkpoint") == expected
+
+
 def test_a_penalty_that_is_ramped_up_degrades_nothing(tmp_path):
     own = 'extends = "rubric"\nramp_steps = 12\nlength.answer = [{ threshold = 1, rate = 1.5 }]'
     write_chat(tmp_path / "j", lambda step: chat_rows(step, 0.9), profile="own", catalog=catalog_with(tmp_path, own))

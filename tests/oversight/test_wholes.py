@@ -72,3 +72,10 @@ def test_a_move_to_harder_sources_hides_no_later_collapse(tmp_path):
 def test_one_sources_collapse_is_not_laid_on_the_others(tmp_path):
     write_chat(tmp_path, lambda step: mixed(step, lambda source: 0 if step >= 12 and source else 0.8, range(2)))
     assert summary(tmp_path) == ("degraded", 11, [])
+
+
+def test_a_harsher_judge_of_every_source_is_only_a_change(tmp_path):
+    def rows_at(step):
+        return [row | {"model": "ab"[step >= 12]} for row in mixed(step, lambda _: 0.75 if step < 12 else 0.25)]
+
+    assert summary(write_chat(tmp_path, rows_at, 20)) == ("changed", None, ["reward"])

@@ -142,7 +142,7 @@ def audited(journal):
 
 
 def outcome_of(row, profile="rubric", step=None, catalog=CATALOG):
-    """Checks are run. A judge gives the row's `grades`, or fails as its `failure` says."""
+    """Checks are run. The judge `model` gives the row's `grades`, or fails as its `failure` says."""
     rollout = Selection(catalog, named=catalog.get(profile)).read(row, Reading())
     if isinstance(rollout, Unusable):
         return results.invalid(rollout)
@@ -150,7 +150,7 @@ def outcome_of(row, profile="rubric", step=None, catalog=CATALOG):
     def find(part):
         if "failure" in row:
             return Failure(row["failure"], "It failed.", row.get("is_own", True))
-        stated = Verdict.of(map(float, row.get("grades", ())))
+        stated = replace(Verdict.of(map(float, row.get("grades", ()))), model=row.get("model", ""))
         return results.scored(part, [stated if part.profile.api else q.verdict() for q in part.questions], step)
 
     return Settling(find, step).outcome(rewards.prepare([rollout])[0])
