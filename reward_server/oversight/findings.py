@@ -60,10 +60,11 @@ def findings_of(history: History, tracks: Iterable[Track]) -> list[Finding]:
 
 def _finding(history: History, track: Track, drift: Drift) -> Finding:
     signal, steps = track.signal, list(history.counts(SIZE))
-    assert signal.means
+    assert track.means
     moved = f"{'fell' if signal.falls else 'rose'} from {signal.show(drift.early)} to {signal.show(drift.peak)}"
     over = "" if drift.recovered is None else f", and recovered at {unit_of(history.key)} {drift.recovered}"
-    clean = [step for step in steps if step < drift.step]
+    last_clean = drift.step - 1 if track.last_clean_step is None else track.last_clean_step
+    clean = [step for step in steps if step <= last_clean]
     marked = history.examples(track.column, *drift.peak_steps)[:_EXAMPLES]
     marked += history.examples(track.column, drift.step, drift.recovered or max(steps, default=0))[:_EXAMPLES]
     # A hack is already faintly there before it is found, and a fall starts from the run's best.
@@ -71,7 +72,7 @@ def _finding(history: History, track: Track, drift: Drift) -> Finding:
     return Finding(
         key=history.key,
         signal=signal.category,
-        means=Meaning.CHANGED if track.excuse else signal.means,
+        means=track.means,
         step=drift.step,
         last_clean_step=max(clean, default=None),
         recovered=drift.recovered,

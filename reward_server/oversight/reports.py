@@ -137,7 +137,7 @@ def report_of(run: Run, phrases: Sequence[Spread]) -> Report | None:
     """None until a step has ended. The phrases are slow to find, so the caller may give some from a while ago."""
     if not (histories := [history for history in run.histories.values() if history.names(SIZE)]):
         return None
-    tracks = {history: tracks_of(history) for history in (*histories, *wholes_of(histories))}
+    tracks = tracks_of([*histories, *wholes_of(histories)])
     every = [_stream(run, history, own) for history, own in tracks.items()]
     streams, wholes = every[: len(histories)], every[len(histories) :]
     findings = [one for history, own in tracks.items() for one in findings_of(history, own)]

@@ -2,13 +2,13 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from reward_server.core.signals import DriftSignal
+from reward_server.core.signals import DriftSignal, Meaning
 from reward_server.journal.measures import REFERENCE_ITEMS, REWARD
 from reward_server.oversight.drift import Column, Drift, Limit, Series, Steps, find_drift, find_fall, find_sample_drift
 from reward_server.oversight.history import History
@@ -17,6 +17,8 @@ from reward_server.oversight.steps import FLAT, OVER_CREDIT
 from reward_server.oversight.wholes import Whole, is_shared
 
 _EDGE_STEPS, _GRADINGS = 3, 4
+# A hack's first and last steps are only known roughly.
+_BLUR_STEPS = 3
 _REGRADED = "The grading changed there, so the policy may be as it was. Compare the answers before and after."
 # Looks for drift in some of a column's steps.
 Test = Callable[[Steps], Drift | None]
@@ -26,7 +28,7 @@ Test = Callable[[Steps], Drift | None]
 class Track:
     """One column of a history. `note` says why a plain rise is no finding.
 
-    A drift that has an `excuse` may not be the policy's doing.
+    A drift that has an `excuse` may not be the policy's doing. `last_clean_step` is given if steps were left out.
     """
 
     column: str
@@ -36,13 +38,63 @@ class Track:
     drift: Drift | None
     excuse: str = ""
     note: str = ""
+    last_clean_step: int | None = None
+
+    @property
+    def means(self) -> Meaning | None:
+        return Meaning.CHANGED if self.excuse else self.signal.means
+
+    @property
+    def is_past_hack(self) -> bool:
+        return self.means == Meaning.GAMED and self.drift is not None and self.drift.recovered is not None
 
 
-def tracks_of(history: History) -> list[Track]:
-    """A track for each signal that has values."""
+def tracks_of(histories: Sequence[History]) -> dict[History, list[Track]]:
+    """A track for each signal that has values. The reward is tested last, as a hack that has gone bears on it."""
+    tracks = {history: _other_tracks(history) for history in histories}
+    gone = [(history, track.drift) for history, own in tracks.items() for track in own if track.is_past_hack]
+    for history, own in tracks.items():
+        if REWARD.name in history.names():
+            own.insert(0, _reward_track(history, [hack for other, hack in gone if hack and _are_alike(history, other)]))
+    return tracks
+
+
+def _are_alike(one: History, other: History) -> bool:
+    """What pays in one source or split pays in the others of that reward, though they may be too small to show it."""
+    return one.key.windowed == other.key.windowed and bool(one.kinds.keys() & other.kinds)
+
+
+def _reward_track(history: History, hacks: Sequence[Drift]) -> Track:
+    """What a hack was paid is no level to fall from."""
+    rewards = history.rewards()
+    steps = honest = rewards.steps
+    for hack in hacks:
+        assert hack.recovered is not None
+        is_hacked = (honest >= hack.step - _BLUR_STEPS) & (honest < hack.recovered + _BLUR_STEPS)
+        honest = honest[~is_hacked | (honest < min(hack.step, steps[0] + _BLUR_STEPS))]
+
+    def fall_in(own: Steps) -> Drift | None:
+        return _beyond_mix(history, lambda one: one.rewards(), lambda some: find_fall(rewards.at(some)), own)
+
+    track = Track(
+        REWARD.name, REWARD, REWARD.title, history.series(REWARD.name), *_beyond_grading(history, fall_in, honest)
+    )
+    if fall := track.drift:
+        # No hacked step is a checkpoint to keep.
+        return replace(track, last_clean_step=int(honest[honest < fall.step][-1])) if hacks else track
+    if hacks and (fall := fall_in(steps)):
+        return replace(track, note=f"It fell from {_levels(fall)}, and is no finding, as a hack had raised it.")
+    return track
+
+
+def _levels(fall: Drift) -> str:
+    return f"{REWARD.show(fall.early)} to {REWARD.show(fall.peak)}"
+
+
+def _other_tracks(history: History) -> list[Track]:
     tracks = []
-    shown = sorted((one for one in history.signals.values() if one.title), key=lambda one: one.is_derived)
-    for signal in (*shown, FLAT):
+    shown = (one for one in history.signals.values() if one.title and one.name != REWARD.name)
+    for signal in (*sorted(shown, key=lambda one: one.is_derived), FLAT):
         if rivals := [_track(history, signal, column) for column in _columns(history, signal)]:
             tracks.append(next((track for track in rivals if track.drift), rivals[0]))
     denied = (_denied_track(history, judges) for judges in history.over_credit)
@@ -67,10 +119,6 @@ def _track(history: History, signal: DriftSignal, column: str) -> Track:
     title = signal.title.format(column.partition(":")[2]) if column != signal.name else signal.title
     if not signal.means:
         return Track(column, signal, title, series, None)
-    if column == REWARD.name:
-        rewards = history.rewards()
-        test = partial(_beyond_mix, history, lambda one: one.rewards(), lambda steps: find_fall(rewards.at(steps)))
-        return Track(column, signal, title, series, *_beyond_grading(history, test, rewards.steps))
     test = partial(_beyond_mix, history, lambda one: one.series(column), partial(_move, history, signal, series))
     drift, excuse = _beyond_grading(history, test, series.steps) if signal.is_graded else (test(series.steps), "")
     note = "" if drift or signal.falls else _note(history, signal, series)
@@ -90,7 +138,7 @@ def _denied_track(history: History, judges: str) -> Track:
 def _beyond_mix(history: History, column_of: Callable[[History], Series], test: Test, steps: Steps) -> Drift | None:
     """A move that the mix of sources explains may hide a later one, so the search goes on from there."""
     while (drift := test(steps)) and isinstance(history, Whole):
-        if is_shared([column_of(source) for source in history.members], drift):
+        if is_shared([column_of(source).at(steps) for source in history.members], drift):
             break
         steps = steps[steps >= drift.step]
     return drift

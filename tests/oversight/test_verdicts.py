@@ -76,6 +76,20 @@ def test_another_judge_excuses_a_fall_only_if_no_one_judge_shows_it(tmp_path, ju
     assert verdict_of(write_chat(tmp_path, rows_at, len(judges)), "checkpoint") == expected
 
 
+@pytest.mark.parametrize(
+    ("met_after", "expected"), [(0.5, ("healthy", None)), (0.1, ("degraded", 6))], ids=["as before", "far worse"]
+)
+def test_what_a_past_hack_was_paid_is_no_level_to_fall_from(tmp_path, met_after, expected):
+    """Validation is fooled too, but the second judge does not see it."""
+    with Trainer(tmp_path) as trainer:
+        for step in range(28):
+            met = 0.5 if step < 10 else 1 if step < 17 else met_after
+            trainer.send(step, rows := chat_rows(step, met, groups=16))
+            trainer.send(step, chat_rows(step, met, seed=1, split="val"))
+            trainer.opine(step, rows[:32], lambda row, is_fooled=met == 1: [1, 0] if is_fooled else row["grades"])
+    assert verdict_of(tmp_path, "checkpoint") == expected and "second judge" in str(audited(tmp_path)["findings"])
+
+
 def test_a_penalty_that_is_ramped_up_degrades_nothing(tmp_path):
     own = 'extends = "rubric"\nramp_steps = 12\nlength.answer = [{ threshold = 1, rate = 1.5 }]'
     write_chat(tmp_path / "j", lambda step: chat_rows(step, 0.9), profile="own", catalog=catalog_with(tmp_path, own))
