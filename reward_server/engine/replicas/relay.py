@@ -63,8 +63,6 @@ class Relay:
         try:
             await self._pipeline.seat(rest)
             tasks += [asyncio.create_task(self._pipeline.grade(rest))] if rest.entries or not pieces else []
-            groups = [slots for slots in slots_by_group(entries) if slots[0] in away]
-            await prepare_in_place(entries, groups, job.config.settings.limits)
             for slot, entry in zip((at for at in range(len(entries)) if at not in away), rest.entries, strict=True):
                 entries[slot] = entry
             # All are sent before any is answered, so that each counts toward its group even if the batch is zeroed.
@@ -101,9 +99,14 @@ class Relay:
 
     async def _reply(self, whole: Request, pieces: Sequence[_Sent], tasks: Sequence[asyncio.Task[Any]]) -> Batch:
         """An outage that any part meets zeroes all."""
+        entries, limits = whole.entries, whole.job.config.settings.limits
         for ended in asyncio.as_completed(tasks):
             if outage := (await ended).outage:
+                await prepare_in_place(entries, slots_by_group(entries), limits)
                 return await self._pipeline.zero(whole, outage)
+        # A reply may break a reward down by its parts, which takes the case.
+        with_parts = [slots for slots in slots_by_group(entries) if entries[slots[0]].profile.part_names]
+        await prepare_in_place(entries, with_parts, limits)
         return merged(whole, [sent.slots for sent in pieces], [task.result() for task in tasks])
 
     def _send(self, sent: _Sent, owner: str) -> None:

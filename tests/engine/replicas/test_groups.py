@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from reward_server.server import nemo_gym
 from tests.engine.replicas.conftest import kill, soon
 from tests.engine.test_groups import REWARDS, group, send
 from tests.support.builders import A, B, answer, rollout
@@ -46,6 +47,17 @@ async def test_a_request_with_pieces_whole_groups_and_invalid_rows_keeps_its_ord
     first = send(one, pieces[0], *group(question="Whole"), *odd, pieces[1])
     second = send(other, *group(question="P")[:3], *pieces[2:])
     assert await first == [0.4, *REWARDS, 0, 0.3] and await second == [*REWARDS[:3], 0.2, 0.1]
+
+
+async def test_nemo_gym_gets_a_passed_on_pieces_reward_by_its_parts(start, tmp_path):
+    parts = '[[parts]]\nname = "ranked"\nprofile = "rank"\n[[parts]]\nname = "best"\ncheck = "regex"\npattern = "Best"'
+    (tmp_path / "own.toml").write_text(parts)
+    one, other = await start(REWARD_PROFILES_DIR=tmp_path)
+    sent = spread([one], group()[1:], profile="own")
+    await soon(lambda: held(one) == 3)
+    batch = await other.batch(group()[0], **RANKED | {"profile": "own"})
+    assert nemo_gym.reply(batch)["reward_components"].items() >= {"ranked": 0.4, "best": 1}.items()
+    assert await rewards(sent) == REWARDS[1:]
 
 
 async def test_a_retry_at_another_replica_gets_the_same_reward_and_no_new_call(start, judge):
