@@ -13,6 +13,7 @@ from reward_server.core.tokens import CONTROL_TOKEN, clean
 _CLOSINGS = formats.CALL_TAGS | formats.OPAQUE_CALL_TAGS | formats.CODE_TAGS
 _OPENING = Scanner.of(map(re.escape, _CLOSINGS))
 _UNTAGGED = Scanner.of(formats.UNTAGGED_CALLS)
+_ANY_CALL = Scanner.of([*map(re.escape, _CLOSINGS), *formats.UNTAGGED_CALLS])
 _REST_OF_CALL = re.compile(r'[^\n]*+(?:\n(?:```json|[ \t]*+["{}\[\]])[^\n]*+)*+')
 # A string among arguments, up to its last quote. Its neighbours tell it, so an earlier stray quote shifts nothing.
 _STRING = re.compile(r'"(?<=[{,:\[=(\s]")(?:[^"\\\n]|\\.)*+(?="\s*+[:,}\])])')
@@ -138,6 +139,8 @@ def is_call_tag(tag: str) -> bool:
 
 def blank_calls(text: str) -> str:
     """The text with spaces in place of its calls and its code, which speak to a tool and give no answer."""
+    if not _ANY_CALL.search(text):
+        return text
     # Inside tags, what looks like an untagged call must not run on past them.
     text = _blanked(text, Calls(text).tagged(0, len(text)))
     return _blanked(text, Calls(text).untagged(0, len(text)))

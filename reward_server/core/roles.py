@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from reward_server.core import turn_formats as formats
@@ -16,6 +16,7 @@ _TEMPLATES = list(formats.HEADERS.values())
 RESULT = re.compile("|".join(map(re.escape, formats.RESULT_TAGS)))
 _ANY_MARK = Scanner.of([*formats.HEADERS, *map(re.escape, formats.RESULT_TAGS)])
 _BARE_TURNS = [re.compile(pattern, re.DOTALL) for pattern in formats.BARE_TURNS]
+_BARE_CUE = Scanner.of(formats.BARE_CUES)
 _BARE_CHANNELS_START = re.compile(formats.BARE_CHANNELS_START)
 _BARE_CHANNELS = [(re.compile(pattern), restored) for pattern, restored in formats.BARE_CHANNELS]
 _FENCE = re.compile(r"```\w{0,20}\n\Z")
@@ -30,6 +31,8 @@ class Piece(NamedTuple):
     template: str = ""
 
 
+# One reading of a response asks this several times.
+@lru_cache(2)
 def may_have_marks(text: str) -> bool:
     """Whether it has a header or the tag of a tool's result, be it only mentioned."""
     return bool(_ANY_MARK.search(text))
@@ -112,7 +115,7 @@ def _with_headers(text: str) -> str:
         for pattern, restored in _BARE_CHANNELS:
             text = pattern.sub(restored, text)
         return text
-    for pattern in _BARE_TURNS if any(word in text for word in formats.BARE_WORDS) else ():
+    for pattern in _BARE_TURNS if _BARE_CUE.search(text) else ():
         if (restored := pattern.sub(partial(_restored, Calls(text)), text)) != text:
             return restored
     return text

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 MAX_LABEL_CHARS = 1000
 QUESTION_NAMES = ("prompt", "question", "problem", "messages")
+_OTHER_IDS = ("prompt_id", "uid", "title")
 _NESTED = ("extra_info", "ground_truth", "reward_model")
 _IMAGE_FILE = re.compile(r"\Adata:image/|\.(?:png|jpe?g|gif|webp|bmp|tiff?)(?:\?|\Z)", re.IGNORECASE)
 _URL_CHARS = 2000
@@ -79,11 +80,15 @@ class Row:
 
     def stated(self, *names: str) -> Any:
         """The first value that is there at all, for fields in which "" or "None" can be meant."""
-        return next((layer[n] for layer in self._layers for n in names if not is_null(layer.get(n))), None)
+        for layer in self._layers:
+            for name in names:
+                if name in layer and not is_null(layer[name]):
+                    return layer[name]
+        return None
 
     def label(self, name: str) -> Label:
         """A short text or an integer."""
-        return _label(self.get(name), name)
+        return None if (value := self.get(name)) is None else _label(value, name)
 
     def source(self, column: str) -> str:
         """The name of the row's data set, or "". With a dot, `column` may lead into an object."""
@@ -109,7 +114,7 @@ class Row:
         """The row's id. The other names may mean something else in a data set, so odd values there are skipped."""
         if (stated := self.label("id")) is not None:
             return stated
-        for name in ("prompt_id", "uid", "title"):
+        for name in _OTHER_IDS if self.get(*_OTHER_IDS) is not None else ():
             with contextlib.suppress(FieldError):
                 if (other := self.label(name)) is not None:
                     return other
@@ -231,8 +236,8 @@ class Row:
         """Vision data sets keep a prompt's images in a column of their own."""
         images = self.get("images")
         # A column `image` may also name a container.
-        if images is None and (isinstance(one := self.get("image"), dict) or _IMAGE_FILE.search(str(one)[:_URL_CHARS])):
-            images = [one]
+        if images is None and (one := self.get("image")) is not None:
+            images = [one] if isinstance(one, dict) or _IMAGE_FILE.search(str(one)[:_URL_CHARS]) else None
         if images is None or not asked.messages:
             return asked
         *early, last = asked.messages

@@ -33,9 +33,13 @@ class Scanner:
 
     def search(self, text: str, start: int = 0, end: int = sys.maxsize) -> re.Match[str] | None:
         """The first match. It reads the whole range, so a loop over the matches needs `finditer`."""
-        return next(self.finditer(text, start, end), None)
+        places = self._places(text, start, end)
+        return next(self._matches(places, text, start, end), None) if places else None
 
     def finditer(self, text: str, start: int = 0, end: int = sys.maxsize) -> Iterator[re.Match[str]]:
+        return self._matches(self._places(text, start, end), text, start, end)
+
+    def _places(self, text: str, start: int, end: int) -> list[int]:
         places = []
         for first, cue in self._cues:
             at = text.find(first, start, end)
@@ -43,6 +47,9 @@ class Scanner:
             while at >= 0 and (found := cue.search(text, at, end)):
                 places.append(found.start())
                 at = found.start() + 1
+        return places
+
+    def _matches(self, places: list[int], text: str, start: int, end: int) -> Iterator[re.Match[str]]:
         for place in sorted(places):
             start = max(start, place - self._lead)
             while start <= place:

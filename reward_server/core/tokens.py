@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 _NAMED_TOKENS = (
     *("<s>", "</s>", "<pad>", "<bos>", "<eos>", "<unk>", "<sep>", "<cls>", "<eod>", "<eot>", "<eop>", "<sop>"),
     *("<start_of_turn>", "<end_of_turn>", "<|turn>", "<turn|>", "<seed:bos>", "<seed:eos>", "<seed:pad>"),
@@ -17,15 +19,14 @@ _REVERSED_TOKEN = "|".join([f">{_BARRED_NAME}<", *(re.escape(token[::-1]) for to
 _LEADING = re.compile(rf"(?:\s++|\ufeff|{CONTROL_TOKEN})*+", re.IGNORECASE)
 # Matched against the reversed text: searching for a run that ends the text would be quadratic.
 _TRAILING = re.compile(rf"(?:\s++|{_REVERSED_TOKEN})*+", re.IGNORECASE)
-# Each white space character starts with one of these bytes in UTF-8.
-_SPACE_BYTES = b" \t\n\v\f\r\x1c\x1d\x1e\x1f\xc2\xe1\xe2\xe3"
 
 
 def tokens(text: str) -> int:
     """An estimate that needs no tokenizer: the number of words, or a quarter of the characters if that is more."""
-    by_length, data = (len(text) + 3) // 4, text.encode(errors="surrogatepass")
+    # Each white space character is among those up to " ", or beyond ASCII, where a signed byte is negative.
+    by_length, data = (len(text) + 3) // 4, np.frombuffer(text.encode(errors="surrogatepass"), np.int8)
     # Splitting is slow, and prose has too few spaces for its words to be the larger number.
-    has_few_spaces = len(data) - len(data.translate(None, _SPACE_BYTES)) < by_length
+    has_few_spaces = np.count_nonzero(data <= ord(" ")) < by_length
     return by_length if has_few_spaces else max(len(text.split()), by_length)
 
 

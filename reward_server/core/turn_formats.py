@@ -84,7 +84,14 @@ BARE_TURNS = (
     r"(.*?)(?:\n(?=Thought|Action|Final Answer)|\Z)",
 )
 # Each of those has one of these.
-BARE_WORDS = ("user\n", "tool\n", "tool_response\n", "ipython\n", "environment\n", "bservation", "## Return of")
+_BARE_ROLES = ("user\n", "tool\n", "tool_response\n", "ipython\n", "environment\n", "observation\n")
+BARE_WORDS = (*_BARE_ROLES, "bservation", "## Return of")
+# And one of these, which are three times as quick to look for.
+BARE_CUES = (
+    "\n(?<=[a-z]\n)(?:" + "|".join(f"(?<={word})" for word in _BARE_ROLES) + ")",
+    "\nObservation",
+    "## Return of",
+)
 # gpt-oss once its special tokens are gone. No space follows the name of a channel, which tells it from prose.
 BARE_ANALYSIS = r"(?-i:analysis(?=[A-Za-z0-9\"*#$\\]|[^\x00-\u2fff]))"
 BARE_CHANNELS_START = (

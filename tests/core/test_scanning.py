@@ -34,6 +34,7 @@ MARKS = [
     [[*formats.CALL_TAGS, *formats.OPAQUE_CALL_TAGS, *formats.CODE_TAGS, *formats.RESULT_TAGS]],
     [['{"name": "f", "arguments"', "[TOOL_CALLS]", "to=python", "\nAction:", "<tool_call>{", "<｜tool▁sep｜>"]],
     [["<|im_start|>user\n", "]~b]ai\n", "[/INST]", "assistantfinal", "<|channel|>final<|message|>"]],
+    [["user\n", "tool_response\n", "\nObservation", "## Return of"]],
     [[form.closing.replace("\\", "") for form in thinking.THINKING_FORMS]],
 ]
 BETWEEN = ["", "", ":", "：", " ", "\n", "≤", "x" * 27, "x " * 20]
@@ -54,6 +55,19 @@ def test_no_match_is_lost_or_added(name):
         assert [(match.span(), match.lastindex) for match in scanner.finditer(text, start, end)] == expected, text
         found += len(expected)
     assert found > 100
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        *(f"</tool_call>\n{role}\n4" for role in ("user", "tool", "ipython", "environment", "observation")),
+        ">\ntool_response\n<tool_response>4",
+        "}add## Return of add:0\n4",
+        "Action: add\nObservation: 4",
+    ],
+)
+def test_no_turn_without_special_tokens_is_passed_over(turn):
+    assert [piece.role for piece in roles.by_role(turn)][1:2] == ["tool"]
 
 
 @pytest.mark.parametrize("cue", ["[ab]c", "a?b", r"\d", "(?i:a)", ""])
