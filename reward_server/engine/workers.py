@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import logging
 import os
@@ -213,6 +214,8 @@ def serve() -> None:
         try:
             if only_load:
                 check.load()
+                # Else each full collection would walk all of its libraries, in the middle of some check.
+                gc.freeze()
             else:
                 # This ends a check that runs on after its server was killed.
                 signal.alarm(int(_LONGEST * check.seconds) + 5)

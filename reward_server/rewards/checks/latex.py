@@ -48,11 +48,14 @@ _GUARDS: tuple[tuple[re.Pattern[str], Any], ...] = tuple(
         ),
     )
 )
+# The parser learns each form when it first meets it, which takes up to a hundred times as long as any later time.
+_COMMON_FORMS = (r"-\frac{1}{2}", r"2\frac{1}{3}", r"3\sqrt{2} + \pi", "(1, 2.5)", "y = 3x^2 - 1")
 
 
 def load() -> None:
     """Imports the library, and builds its grammar. Raises FieldError if it is missing."""
-    parsed(r"\frac{1}{2}")
+    for text in _COMMON_FORMS:
+        parsed(text)
 
 
 @functools.lru_cache(256)

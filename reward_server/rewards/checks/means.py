@@ -13,7 +13,9 @@ from reward_server.rewards.checks.notation import Value
 _WHOLE = r"(?:0|[1-9][0-9]{0,14})"
 _DECIMAL = rf"{_WHOLE}(?:\.[0-9]{{1,15}})?"
 _DIVISOR = r"[1-9][0-9]{0,14}"
-_PLAIN_NUMBER = re.compile(rf"(-?)(?:({_DECIMAL})(?:/({_DIVISOR}))?|\\frac\{{({_DECIMAL})\}}\{{({_DIVISOR})\}})")
+_QUOTIENT = re.compile(rf"({_DECIMAL})(?:/({_DIVISOR}))?")
+_FRACTION = re.compile(rf"\\frac\{{({_DECIMAL})\}}\{{({_DIVISOR})\}}")
+_MIXED_NUMBER = re.compile(rf"({_WHOLE}) ?\\frac\{{({_WHOLE})\}}\{{({_DIVISOR})\}}")
 # Well beyond what `equality.py` lets pass as rounding.
 _CLEAR_GAP, _CLEAR_SHARE = Fraction(1, 10**5), Fraction(1, 10**9)
 
@@ -59,9 +61,12 @@ class _Arithmetic:
 
 
 def _number(text: str) -> Fraction:
-    if not (plain := _PLAIN_NUMBER.fullmatch(text)):
-        raise NeedsLibrary
-    return Fraction(plain[1] + (plain[2] or plain[4])) / int(plain[3] or plain[5] or 1)
+    sign, text = -1 if text.startswith("-") else 1, text.removeprefix("-")
+    if plain := _QUOTIENT.fullmatch(text) or _FRACTION.fullmatch(text):
+        return sign * Fraction(plain[1]) / int(plain[2] or 1)
+    if mixed := _MIXED_NUMBER.fullmatch(text):
+        return sign * (int(mixed[1]) + Fraction(int(mixed[2]), int(mixed[3])))
+    raise NeedsLibrary
 
 
 LIBRARY: Means = _Library()

@@ -29,6 +29,8 @@ MARKS = [r"So \boxed{%s}.", "Answer: %s", r"\boxed{%s} and \boxed{7}", "<answer>
 
 def spelled(draw, value):
     n, d = value.numerator * (scale := draw.choice([1, 1, 1, 2])), value.denominator * scale
+    if draw.random() < 0.1:
+        return rf"{'-' * (n < 0)}{abs(n) // d}{draw.choice(['', ' '])}\frac{{{abs(n) % d}}}{{{d}}}"
     return draw.choice(AROUND).format(draw.choice(SPELLINGS).format(n=n, d=d, x=float(value)))
 
 
