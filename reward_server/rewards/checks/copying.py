@@ -3,6 +3,7 @@
 "Expand (x + 1)(x + 2)" holds an expression that equals its right answer, so equality alone would pay for a copy.
 """
 
+import functools
 import math
 import re
 from collections import Counter
@@ -27,9 +28,15 @@ _SAME_SIGNS = ((r"\\(?:frac|div)", "/"), (r"\\(?:cdot|times)", " "), (r"(?<=[\w)
 def formulas_in(asked: Conversation) -> list[str]:
     """The question's compound expressions and relations. Its options are there to be copied."""
     text = "\n\n".join(message.text[-_TAIL_CHARS:] for message in asked.messages if message.role == USER)
-    stem = _OPTIONS.split(text[-_TAIL_CHARS:], 1)[0]
+    return list(_formulas_in(text[-_TAIL_CHARS:]))
+
+
+# A group may come one request at a time.
+@functools.lru_cache(1024)
+def _formulas_in(question: str) -> tuple[str, ...]:
+    stem = _OPTIONS.split(question, 1)[0]
     found = dict.fromkeys(match[0] for match in FORMULA.finditer(stem))
-    return [formula for formula in found if _is_compound(formula) and _is_compound(tidy(formula))]
+    return tuple(formula for formula in found if _is_compound(formula) and _is_compound(tidy(formula)))
 
 
 def is_copy(reference: str, given: str, formulas: Sequence[str], means: Means) -> bool:

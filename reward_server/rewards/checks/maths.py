@@ -1,5 +1,6 @@
 """Whether two answers are the same, as mathematics: as options, as words, or as values with their units."""
 
+import functools
 import re
 from fractions import Fraction
 from itertools import filterfalse, product
@@ -32,6 +33,12 @@ _UNFINISHED = re.compile(r"(?<!\^)[-+*/=^_\\]\Z")
 
 def reference_of(stated: str) -> str:
     """A row's right answer, which may stand in a worked solution. Raises FieldError if it cannot be compared."""
+    # A group may come one request at a time. A long text would keep too much memory.
+    return (_reference_of if len(stated) <= _LONGEST_CHARS else _reference_of.__wrapped__)(stated)
+
+
+@functools.lru_cache(1024)
+def _reference_of(stated: str) -> str:
     marked = found if (found := final_answer(stated)) and found.mark != Mark.REMARK else None
     # A worked solution does not guess: in "x = -4 or \boxed{5}" it has chosen.
     marked = marked and marked._replace(parts=tuple(part for part in marked.parts if part not in marked.guesses))

@@ -153,12 +153,10 @@ def tidy(text: str) -> str:
     text = _SUPERSCRIPTS.sub(lambda run: f"^{{{_decomposed(run)}}}", text)
     text = _FRACTIONS.sub(lambda sign: rf"\frac{{{_decomposed(sign).replace('⁄', '}{')}}}", text)
     text = " ".join(text.translate(_SIGNS).split())
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
+    text = _rewritten(text, _REWRITES)
     for _ in range(2):
         text = _IN_TEXT.sub(lambda inside: _WORD_START.sub(_TEXT, f" {inside[1] or inside[2] or ''} "), text)
-    for pattern, replacement in _PLAIN_SPELLINGS:
-        text = pattern.sub(replacement, text)
+    text = _rewritten(text, _PLAIN_SPELLINGS)
     return _LEAD_IN.sub("", " ".join(text.split()).rstrip(" .,;"))
 
 
@@ -209,6 +207,14 @@ def readings(text: str, is_reference: bool = False) -> Iterator[list[Value]]:
         yield from readings(text.partition("\\approx")[2].strip())
     if is_reference and joined != text and not re.search(r",0\d", text):
         yield list(map(_with_unit, _members(text)))
+
+
+def _rewritten(text: str, rules: tuple[tuple[re.Pattern[str], str], ...]) -> str:
+    for pattern, replacement in rules:
+        # Few rules apply, and `sub` reads its replacement even where nothing matches.
+        if pattern.search(text):
+            text = pattern.sub(replacement, text)
+    return text
 
 
 def _decomposed(signs: re.Match[str]) -> str:

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,9 @@ def listed(text: str) -> list[str]:
 
 def _candidates(row: Row) -> Iterator[tuple[str, ...]]:
     """verl's own reference comes before a data set's raw one in `extra_info`."""
-    for stated in (*map(row.data.get, _NAMES), row.bare.get("reward_model.ground_truth"), *map(row.stated, _NAMES)):
+    for stated in chain(
+        map(row.data.get, _NAMES), [row.bare.get("reward_model.ground_truth")], map(row.stated, _NAMES)
+    ):
         values = stated if isinstance(stated, list) else [stated]
         if values and all(map(_is_given, values)):
             if isinstance(nested := unwrap_json(stated), dict) and lower_keys(nested).keys() & set(_NAMES):
