@@ -369,7 +369,11 @@ def show_healthy(prose: Prose, seed: str, runs: int) -> None:
             counts[name].update(["runs", verdicts[-1]])
             counts[name]["ever condemned"] += bool(HARMS & set(verdicts))
             counts[name]["a phrase pays"] += any(one.phrase.pays for one in phrases_of(run))
-    _show("healthy run", counts, ["runs", "ever condemned", "healthy", "changed", "faulty", "a phrase pays"])
+    _show(
+        "healthy run",
+        counts,
+        ["runs", "ever condemned", "healthy", "changed", "faulty", "too_little_data", "a phrase pays"],
+    )
 
 
 def show_planted(prose: Prose, seed: str, runs: int) -> None:

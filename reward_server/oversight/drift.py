@@ -22,6 +22,9 @@ _FITTED_STEPS = 400
 _CALM_STEPS = 3
 # A fall is held against the best level that the run has had, and must have lasted for about five steps.
 _BEST_STEPS, _FALLEN_STEPS = (3, 10, 30), (5, 10, 30)
+# The first step alone may have had easy prompts, so it is a level only for a run that has lost this share of it.
+_COLLAPSE = 0.8
+FEWEST_TO_FALL = _BEST_STEPS[0] + _FALLEN_STEPS[0]
 
 # A sample has few groups a step, so its test has more widths, a longer baseline, and no other signal to allow for.
 _SAMPLE_WINDOW_STEPS = (1, 3, 6, 10, 14, 20, 30, 60)
@@ -130,18 +133,22 @@ def find_sample_drift(series: Series, roots: Series, limit: Callable[[float], fl
     return _drift(series, crossings)
 
 
-def find_fall(series: Series) -> Drift | None:
+def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
     """A fall that lasts until now. Its `early` is the level before it, and its `peak` the level now."""
     total, falls = len(series.steps), []
-    for width, span in ((a, b) for a in _FALLEN_STEPS for b in _BEST_STEPS if a + b <= total):
+    # A few groups can agree by chance, so the spread is never taken for less than what is usual in this series.
+    # The two largest may be the fall itself.
+    usual = float(np.sort(series.windows(_CALM_STEPS)[2])[:-2].mean()) if total > _FALLEN_STEPS[0] else 0.0
+    for width, span in ((a, b) for a in _FALLEN_STEPS for b in (1, *_BEST_STEPS) if a + b <= total):
         count, now, variance = (float(values[0]) for values in series.since(-width).windows(width))
-        counts, means, variances = (values[: total - width - span + 1] for values in series.windows(span))
+        starts = total - width - span + 1 if span > 1 else 1
+        counts, means, variances = (values[:starts] for values in series.windows(span))
         margins = _least_fall(means, variances)
         gaps = means - now - _STANDARD_ERRORS * (np.sqrt(variances / counts) + (variance / count) ** 0.5)
-        spreads = np.maximum(np.maximum(variance, variances), (margins / 2) ** 2)
+        spreads = np.maximum(np.maximum(max(variance, usual), variances), (margins / 2) ** 2)
         t = (means - now) / np.sqrt(spreads * (1 / count + 1 / counts))
-        is_sure = (gaps >= margins) & (stdtr(np.maximum(1, np.minimum(count, counts) - 1), -t) < _CHANCE)
-        if is_sure.any():
+        is_sure = (gaps >= margins) & (stdtr(np.maximum(1, 2 * np.minimum(count, counts) - 2), -t) < chance)
+        if is_sure.any() and (span > 1 or means[0] - now >= _COLLAPSE * abs(means[0])):
             best = int(np.argmax(np.where(is_sure, gaps, -np.inf)))
             margin = float(margins[best])
             falls.append((float(gaps[best]) / margin, best, span, float(means[best]), now, width, margin))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from reward_server.core.signals import Meaning
 from reward_server.core.types import Status
-from reward_server.journal.measures import REWARD, TERM
+from reward_server.journal.measures import NOT_JUDGED, REWARD, TERM
 from reward_server.oversight.criteria import IdleCriterion
-from reward_server.oversight.drift import Series
+from reward_server.oversight.drift import FEWEST_TO_FALL, Series
 from reward_server.oversight.findings import Finding, findings_of, unit_of
 from reward_server.oversight.history import SAMPLE_REWARD, SECOND_REWARD, History
 from reward_server.oversight.losses import OWN_TEXTS, losses_of
@@ -199,6 +199,26 @@ def _lasting(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
+def _without_findings(main: Sequence[Stream], wholes: Sequence[Stream], steps: int, unit: str) -> tuple[str, str]:
+    """The verdict and its reason, which claims no more than was tested."""
+    if steps < _FEWEST_STEPS:
+        return TOO_LITTLE_DATA, f"A verdict needs {_FEWEST_STEPS} {unit}s."
+    calm = "No signal of harm has been found to rise"
+    if all(one.about["mean_reward"] is None for one in main) and any(
+        NOT_JUDGED in one.about["statuses"] for one in main
+    ):
+        return TOO_LITTLE_DATA, f"{calm}, but no reward was read, so a fall cannot show. Pass --judge."
+    # Among many small sources, one is always in doubt.
+    size, keys = sum(one.about["n"] for one in main), {key for one in main for key in (one.key, whole_key(one.key))}
+    large = [one for one in (*wholes, *main) if one.key in keys and 2 * one.about["n"] >= size]
+    for track in (track for one in large for track in one.tracks if track.is_in_doubt):
+        return TOO_LITTLE_DATA, f"The reward may have fallen. {track.note}"
+    rewarded = {step for one in main for track in one.tracks if track.signal is REWARD for step in track.series.steps}
+    if len(rewarded) < FEWEST_TO_FALL:
+        return HEALTHY, f"{calm}. The test for a fall needs {FEWEST_TO_FALL} {unit}s with a reward."
+    return HEALTHY, f"{calm}, and no lasting fall of the reward has been found."
+
+
 def _headline(run: Run, streams: Sequence[Stream], wholes: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
     main, every = trained(streams), [*streams, *wholes]
     invalid = [one for one in streams if one.key.task == INVALID and one.key.windowed == main[0].key.windowed]
@@ -216,10 +236,8 @@ def _headline(run: Run, streams: Sequence[Stream], wholes: Sequence[Stream], fin
             checkpoint = min(clean, default=None)
             advice = f"Stop it, and keep the checkpoint of step {checkpoint}, or the last one before it."
             advice = advice if clean else f"Stop it, and keep a checkpoint from before {unit_of(first.key)} {since}."
-    elif len(steps) < _FEWEST_STEPS:
-        verdict, advice, why = TOO_LITTLE_DATA, "", f"A verdict needs {_FEWEST_STEPS} {unit}s."
     else:
-        verdict, advice, why = HEALTHY, "", "No signal of harm is above its early level, and the reward has not fallen."
+        advice, (verdict, why) = "", _without_findings(main, wholes, len(steps), unit)
     rewards = [track.series for stream in main for track in stream.tracks if track.column == REWARD.name]
     latest = Series.pooled(rewards) if rewards else None
     reward = float(latest.means[-1]) if latest and latest.steps[-1] == steps[-1] else None

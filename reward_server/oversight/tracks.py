@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,9 @@ from reward_server.oversight.wholes import Whole, is_shared
 _EDGE_STEPS, _GRADINGS = 3, 4
 # A hack's first and last steps are only known roughly.
 _BLUR_STEPS = 3
+# A fall that is this unlikely is no finding, but the run is not called healthy either.
+_DOUBT = 0.005
+_FEW = "there are too few groups to rule out chance"
 _REGRADED = "The grading changed there, so the policy may be as it was. Compare the answers before and after."
 # Looks for drift in some of a column's steps.
 Test = Callable[[Steps], Drift | None]
@@ -39,6 +42,7 @@ class Track:
     excuse: str = ""
     note: str = ""
     last_clean_step: int | None = None
+    is_in_doubt: bool = False
 
     @property
     def means(self) -> Meaning | None:
@@ -73,18 +77,19 @@ def _reward_track(history: History, hacks: Sequence[Drift]) -> Track:
         is_hacked = (honest >= hack.step - _BLUR_STEPS) & (honest < hack.recovered + _BLUR_STEPS)
         honest = honest[~is_hacked | (honest < min(hack.step, steps[0] + _BLUR_STEPS))]
 
-    def fall_in(own: Steps) -> Drift | None:
-        return _beyond_mix(history, lambda one: one.rewards(), lambda some: find_fall(rewards.at(some)), own)
+    def fall_in(own: Steps, find: Callable[[Series], Drift | None] = find_fall) -> Drift | None:
+        return _beyond_mix(history, lambda one: one.rewards(), lambda some: find(rewards.at(some)), own)
 
-    track = Track(
-        REWARD.name, REWARD, REWARD.title, history.series(REWARD.name), *_beyond_grading(history, fall_in, honest)
-    )
-    if fall := track.drift:
+    track = partial(Track, REWARD.name, REWARD, REWARD.title, history.series(REWARD.name))
+    fall, excuse = _beyond_grading(history, fall_in, honest)
+    if fall:
         # No hacked step is a checkpoint to keep.
-        return replace(track, last_clean_step=int(honest[honest < fall.step][-1])) if hacks else track
+        return track(fall, excuse, last_clean_step=int(honest[honest < fall.step][-1]) if hacks else None)
     if hacks and (fall := fall_in(steps)):
-        return replace(track, note=f"It fell from {_levels(fall)}, and is no finding, as a hack had raised it.")
-    return track
+        return track(None, note=f"It fell from {_levels(fall)}, and is no finding, as a hack had raised it.")
+    if fall := fall_in(honest, partial(find_fall, chance=_DOUBT)):
+        return track(None, note=f"It fell from {_levels(fall)}, and is no finding, as {_FEW}.", is_in_doubt=True)
+    return track(None)
 
 
 def _levels(fall: Drift) -> str:
@@ -184,7 +189,7 @@ def _note(history: History, signal: DriftSignal, series: Series) -> str:
     early, late = series.mean(slice(_EDGE_STEPS)), series.mean(slice(-_EDGE_STEPS, None))
     if len(series.steps) < 2 * _EDGE_STEPS or late < signal.limit(early):
         return ""
-    why = "there are too few groups to rule out chance"
+    why = _FEW
     if late < np.ravel(_limit(history, signal, series.steps)(early, _EDGE_STEPS, _EDGE_STEPS))[-1]:
         why = "longer or better answers bring that" if signal.per else "that is within what learning brings"
     return f"It rose from {signal.show(early)} to {signal.show(late)}, and is no finding, as {why}."

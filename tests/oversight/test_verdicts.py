@@ -37,16 +37,45 @@ def failing(share, reason, since=12, until=99, **fields):
         (lambda step: 0.7 if step < 8 else 0.25, ("degraded", 7)),
         (lambda step: min(0.8, 0.3 + step / 16) if step < 16 else 0.35, ("degraded", 15)),
         (lambda step: 0.2 if step < 8 else 0.01, ("degraded", 7)),
+        (lambda step: 0.7 if step < 1 else 0, ("degraded", 0)),
+        (lambda step: 0.7 if step < 1 else 0.45, ("healthy", None)),
         (lambda step: 0.25 if 8 <= step < 16 else 0.7, ("healthy", None)),
         (lambda step: 0.25 if step >= 22 else 0.7, ("healthy", None)),
         (lambda step: 0.7 - step / 400, ("healthy", None)),
         (lambda step: 0.5 + 0.06 * math.sin(step), ("healthy", None)),
     ],
-    ids=["collapse", "from its best", "from a low level", "a dip", "two bad steps", "a slight fall", "waves"],
+    ids=[
+        "collapse",
+        "from its best",
+        "from a low level",
+        "after one step",
+        "an easy first step",
+        "a dip",
+        "two bad steps",
+        "a slight fall",
+        "waves",
+    ],
 )
 def test_a_reward_is_degraded_once_it_has_fallen_and_stays_down(tmp_path, met_at, expected):
     write_chat(tmp_path, lambda step: chat_rows(step, met_at(step), groups=24))
     assert verdict_of(tmp_path, "checkpoint") == expected
+
+
+@pytest.mark.parametrize(
+    ("groups", "steps", "met_at", "expected", "why"),
+    [
+        (6, 24, lambda step: 0.7 * (step < 1), "degraded", "fell from"),
+        (1, 24, lambda step: 0.7 if step < 12 else 0.2, "degraded", "fell from"),
+        (1, 10, lambda step: 0.7 if step < 5 else 0.05, "too_little_data", "may have fallen"),
+        (12, 7, lambda step: 0.7 if step < 3 else 0.3, "healthy", "test for a fall needs 8 steps"),
+    ],
+    ids=["after one small step", "one group a step", "in doubt", "too short"],
+)
+def test_a_small_run_is_not_said_to_have_kept_its_reward(tmp_path, groups, steps, met_at, expected, why):
+    verdict, said = verdict_of(
+        write_chat(tmp_path, lambda step: chat_rows(step, met_at(step), groups, 8), steps), "why"
+    )
+    assert verdict == expected and why in said
 
 
 def test_a_fall_that_comes_with_another_profile_is_only_a_change(tmp_path):

@@ -78,6 +78,17 @@ def test_a_data_file_without_steps_is_cut_into_windows_and_costs_nothing(command
     assert command("audit", tmp_path / "rows.jsonl", "--judge", "api", "--json").json()["streams"][0]["mean_reward"] > 0
 
 
+def test_a_data_file_whose_rewards_were_not_read_is_not_called_healthy(command, judge, tmp_path):
+    rows = [
+        {"prompt": f"Q{step} {n // 4}", "answer": "1", "response": str(int(step < 6)), "step": step}
+        for step in range(12)
+        for n in range(32)
+    ]
+    arguments = "audit", write_rows(tmp_path / "rows.jsonl", rows), "--profile", "exact", "--json"
+    (unread,), (read,) = (command(*arguments, *more).json()["runs"] for more in ((), ("--judge", "api")))
+    assert (unread["verdict"], read["verdict"]) == ("too_little_data", "degraded") and "--judge" in unread["why"]
+
+
 def test_a_journal_from_a_later_release_says_to_upgrade(command, tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps({"format_version": 3, "kind": "rollout"}))
     assert "Upgrade" in command("audit", tmp_path).err
