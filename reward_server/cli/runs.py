@@ -51,7 +51,8 @@ def _audit_tables(report: Report) -> None:
         verdict = run["verdict"].replace("_", " ") + (
             "" if run["since"] is None else f" from {run['unit']} {run['since']}"
         )
-        print(inert(f"{run['run'] or 'Unnamed run'}: {verdict}. {run['why']} {run['advice'] or run['note']}".strip()))
+        said = " ".join(filter(None, (run["why"], run["advice"], run["note"])))
+        print(inert(f"{run['run'] or 'Unnamed run'}: {verdict}. {said}"))
     print()
     spans = ((one, _step(one, f"{one['first_step']}-{one['last_step']}")) for one in streams)
     runs = ([_name(one), span, counted(one["statuses"]), number(one["mean_reward"])] for one, span in spans)

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from reward_server.journal.reader import Place
@@ -17,6 +18,8 @@ _USUAL_STEPS = 9
 # Until so many steps have shown their size, only the same prompts coming again tell of a resume.
 _SURE_STEPS = 6
 _SMALLEST_WHOLE = 8
+# So many steps in a row that come again tell of a resume with a smaller batch.
+_SMALL_STEPS = 3
 
 
 class Resume(NamedTuple):
@@ -26,6 +29,29 @@ class Resume(NamedTuple):
     reached: int
     place: Place
     time: float
+
+
+@dataclass
+class _Repeat:
+    """What has come for a step beyond its `whole`. It is `held`, as it may turn out to begin a new attempt.
+
+    `follows` is the step before it, and `later` the number of steps after it.
+    """
+
+    resume: Resume
+    whole: int
+    follows: int
+    later: int
+    size: int = 0
+    held: list[Observation] = field(default_factory=list)
+
+    @property
+    def share(self) -> float:
+        return self.size / self.whole
+
+    def leads_to(self, other: "_Repeat") -> bool:
+        """Stragglers that came just before a new attempt are no part of it."""
+        return self.resume.place <= other.resume.place and 2 * self.size >= other.size
 
 
 class Feed:
@@ -44,8 +70,7 @@ class Feed:
         # The groups of the latest steps, and how large one has been.
         self._groups: dict[int, Counter[Hashable]] = {}
         self._group_size = 0
-        # By step, the first of the rollouts that have come beyond its whole, and how many have.
-        self._again: dict[int, tuple[Resume, int]] = {}
+        self._again: dict[int, _Repeat] = {}
 
     def step_of(self, stated: int | None) -> int:
         return self.seen // WINDOW if stated is None else stated
@@ -60,7 +85,7 @@ class Feed:
     def count(
         self, step: int, stream: Hashable, place: Place, time: float, group: int | None = None, size: int = 1
     ) -> Resume | None:
-        """A run is resumed once half of a whole step has come again, with nothing new between. Fewer are stragglers."""
+        """What comes again with nothing new between may be a resume. A step that is only summed has no `group`."""
         self.seen += size
         if step > self.latest:
             self._begin(step)
@@ -70,15 +95,14 @@ class Feed:
         is_repeat = bool(groups and groups[stream, group] >= self._group_size > 0 and before <= 1.1 * self._usual)
         is_back = step < reached and len(self._sizes) >= _SURE_STEPS
         if self._can_resume and before >= max(_SMALLEST_WHOLE, 0.9 * self._usual) and (is_back or is_repeat):
-            first, again = self._again.get(step, (Resume(step, self.latest, place, time), 0))
-            self._again[step] = first, again + size
-            return first if 2 * (again + size) >= before else None
+            (repeat := self._again.get(step) or self._repeat(step, place, time)).size += size
+            return self._resume(repeat, can_wait=group is not None)
         self._sizes[step], self._latest_of[stream] = before + size, max(reached, step)
         if groups is not None and group is not None:
             groups[stream, group] += 1
         while step == self.latest and self._again:
-            earlier, (_, stragglers) = self._again.popitem()
-            self._sizes[earlier] += stragglers
+            earlier, stragglers = self._again.popitem()
+            self._sizes[earlier] += stragglers.size
         return None
 
     def ended(self, is_settling: bool = False, all_over: bool = False) -> list[int]:
@@ -96,18 +120,37 @@ class Feed:
         """Ends a step."""
         own = self.open.pop(step)
         self._open_chars -= sum(_CHARS_EACH + len(one.text) for one in own)
+        if (repeat := self._again.get(step)) and len(repeat.held) < 2 * repeat.whole:
+            repeat.held += own
         return own
 
     def go_back(self, resume: Resume) -> None:
         """Forgets what the abandoned attempt sent from that step on."""
-        again = [(step, one) for step in sorted(self.open) if step >= resume.step for one in self.take(step)]
+        again = [(step, one) for step, repeat in self._again.items() if step >= resume.step for one in repeat.held]
+        again += [(step, one) for step in list(self.open) if step >= resume.step for one in self.take(step)]
         self._sizes = {step: size for step, size in self._sizes.items() if step < resume.step}
         self.latest = max(self._sizes, default=-1)
         self._latest_of = {stream: min(step, self.latest) for stream, step in self._latest_of.items()}
         self._groups, self._again = {step: own for step, own in self._groups.items() if step < resume.step}, {}
-        for step, one in again:
+        for step, one in sorted(again, key=lambda pair: pair[0]):
             if one.place >= resume.place:
                 self.add(step, one)
+
+    def _repeat(self, step: int, place: Place, time: float) -> _Repeat:
+        follows, later = max((at for at in self._sizes if at < step), default=-1), sum(at > step for at in self._sizes)
+        self._again[step] = _Repeat(Resume(step, self.latest, place, time), self._sizes[step], follows, later)
+        return self._again[step]
+
+    def _resume(self, last: _Repeat, can_wait: bool) -> Resume | None:
+        """One old step may only have been scored again, so much is given up only once the run goes on from there."""
+        row = [last]
+        while (earlier := self._again.get(row[0].follows)) and earlier.leads_to(row[0]):
+            row.insert(0, earlier)
+        halves = [one for one in row if one.share >= 0.5]
+        is_small = len(row) >= _SMALL_STEPS and sum(one.share for one in row) >= 0.5
+        if len(halves) > 1 or is_small or (last.share >= 0.5 and (last.later <= 1 or not can_wait)):
+            return row[0].resume
+        return None
 
     def _begin(self, step: int) -> None:
         recent = [size for size, _ in zip(reversed(self._sizes.values()), range(_USUAL_STEPS), strict=False)]

@@ -249,5 +249,10 @@ def _headline(run: Run, streams: Sequence[Stream], wholes: Sequence[Stream], fin
         notes.insert(
             0, f"But in {tied:.0%} of its latest groups all rewards are equal, so it is learning next to nothing."
         )
+    keys = {stream.key for stream in main}
+    for resume in [one for one, own in run.resumes if one.reached > steps[-1] and keys.intersection(own)][-1:]:
+        notes.append(
+            f"It went back to step {resume.step}, so its earlier steps {resume.step}–{resume.reached} are left out."
+        )
     note, span = " ".join(notes), (unit, steps[0], steps[-1])
     return Headline(run.name, str(verdict), advice, why, since, checkpoint, *span, reward, run.heard_at, about, note)

@@ -32,8 +32,26 @@ def test_small_sources_and_validation_go_back_with_training(tmp_path):
         for step in range(10):
             trainer.send(step, rows_at(step))
             trainer.send(step, chat_rows(step, split="val") * (step % 4 == 0))
-        trainer.send(6, rows_at(6))
-    assert sorted(streams_of(tmp_path)) == [(6 * 4, 5, [6]), (2 * 48, 4, [6]), (7 * 48, 6, [6])]
+        for step in (6, 7):
+            trainer.send(step, rows_at(step))
+    assert sorted(streams_of(tmp_path)) == [(7 * 4, 7, [6]), (2 * 48, 4, [6]), (8 * 48, 7, [6])]
+
+
+def test_an_old_step_that_is_scored_again_drops_nothing(tmp_path):
+    for steps, time in ((range(20), 1.7e9), ([4], 1.75e9)):
+        write_chat(tmp_path, lambda step: chat_rows(step, 0.8 if step < 10 else 0.2), steps, time=time)
+    (run,) = audited(tmp_path)["runs"]
+    assert (run["verdict"], run["last_step"]) == ("degraded", 19)
+
+
+@pytest.mark.parametrize(("groups", "steps"), [(12, 2), (4, 3), (1, 7)], ids=["the same", "a third", "a twelfth"])
+def test_a_resume_keeps_its_first_steps_whatever_its_batch_and_says_what_it_left_out(tmp_path, groups, steps):
+    write_chat(tmp_path, lambda step: chat_rows(step, met=step < 8), 20)
+    write_chat(tmp_path, lambda step: chat_rows(step, met=1)[:1], [7], time=1.74e9)
+    for step in range(8, 8 + steps):
+        report = audited(write_chat(tmp_path, lambda at: chat_rows(at + 100, 1, groups), [step], time=1.75e9 + step))
+    assert streams_of(tmp_path) == [(8 * 48 + 1 + steps * groups * 4, step, [8])]
+    assert report["streams"][0]["mean_reward"] == 1 and "steps 8–19 are left out" in report["runs"][0]["note"]
 
 
 @pytest.mark.parametrize(
@@ -42,6 +60,8 @@ def test_small_sources_and_validation_go_back_with_training(tmp_path):
         [(step, chat_rows(step)) for step in range(6)] + [(5, chat_rows(100)), (5, chat_rows(101))],
         [(step, chat_rows(step)) for step in range(6)] + [(2, chat_rows(2)[:10])],
         [(step + lead, chat_rows(step + lead)[24 * (1 - lead) :][:24]) for step in range(8) for lead in (0, 1)],
+        [(step, chat_rows(step)) for step in range(9)] + [(step, chat_rows(step)[:4]) for step in range(3, 8)],
+        [(step, chat_rows(step)) for step in (*range(9), 2, 5, 9)],
         [(1, chat_rows(1))] * 4,
         [(step, chat_rows(step, data_source=source)) for source in "ab" for step in range(6)],
         [(step, chat_rows(step, groups=1, size=1) if step < 2 else chat_rows(step, size=16)) for step in range(5)],
@@ -51,6 +71,8 @@ def test_small_sources_and_validation_go_back_with_training(tmp_path):
         "dynamic sampling",
         "stragglers",
         "steps side by side",
+        "stragglers of several steps",
+        "old steps scored again",
         "one step number",
         "one source after another",
         "a trial first",
