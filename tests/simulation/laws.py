@@ -1,5 +1,6 @@
 """The six laws, as assertions on a scenario that has been played."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -64,13 +65,20 @@ def _check_step(scenario, played, step):
         for slot, (row, outcome) in enumerate(zip(reply.sending.rows, reply.batch.outcomes, strict=True)):
             got[id(row)].append((reply, outcome, slot in reply.batch.repeats))
     cases = [outcome.case for own in got.values() for _, outcome, _ in own if outcome.case]
-    if step.options["step"] is not None:
+    if step.options["step"] is not None and not _may_straddle_reload(scenario, step):
         require(len({case.profile.version for case in cases}) < 2, 4, "a reload changed a step that had begun")
     for rows in step.groups:
         _Group(scenario, played, step, rows, got).check()
     return counts + Counter(
         (o.case.kind.name if o.case else "any", o.result.status) for own in got.values() for _, o, _ in own
     )
+
+
+def _may_straddle_reload(scenario, step):
+    """A reload takes a moment to reach the other replicas, and they must be in touch to know of each other's steps."""
+    if scenario.replicas == 1 or scenario.reload_at is None:
+        return False
+    return scenario.is_split or -0.6 < min(one.at for one in step.sendings) - scenario.reload_at < 0.1
 
 
 def _check_outage(scenario, step, reply):
@@ -147,8 +155,15 @@ class _Group:
         """A caller that waits out outages gives up in the end, and its member then never comes."""
         if len(self.rows) < (self.step.options["group_size"] or 2) or sum(r["response"] != 5 for r in self.rows) < 2:
             return True
+        # While replicas are apart no group is whole, and only those members that had a result move to a new owner.
+        hangs_up = any(one.hang_up is not None for one in self.step.sendings)
+        if self.scenario.is_split and (self.is_hurried or hangs_up or self._was_zeroed()):
+            return True
         last = {id(one.sending): one for one in self.played.replies if one.step is self.step}
         return any(not one.is_last for one in last.values())
+
+    def _was_zeroed(self):
+        return any(one.batch.outage for one in self.played.replies if one.step is self.step)
 
     def _may_be_accused(self, part, failure):
         """A call that hangs until the deadline, or that costs more than is left, may be the rollout's doing."""
@@ -167,7 +182,9 @@ class _Group:
         failures = [part.failure for _, _, outcome, _ in self.got for part in outcome.with_parts() if part.failure]
         may_lose = self.is_hurried and (self.scenario.episodes or self.scenario.passing_faults)
         is_dear = any(failure.reason == "judge_over_budget" for failure in failures)
-        return case.profile.needs_whole_group and (may_lose or is_dear)
+        return case.profile.needs_whole_group and (
+            may_lose or is_dear or (self.scenario.is_split and self._was_zeroed())
+        )
 
     def _check_late(self, case, outcome, about):
         scenario = self.scenario
@@ -189,11 +206,22 @@ class _Group:
         """One rollout can then have several calls that hang."""
         return len(self.played.world.hung) > 2 and "parts" in str(self.scenario.profiles)
 
+    def _may_not_know(self):
+        """Replicas that are out of touch, or that reply at the same moment, cannot tell each other's ways."""
+        replies = [(reply, (o.case.profile.digest, o.result.judge)) for _, reply, o, _ in self.got if o.case]
+        pairs = [(a, b) for (a, way), (b, other) in itertools.combinations(replies, 2) if way != other]
+        is_apart = all(a.replica is not b.replica for a, b in pairs)
+        return is_apart and (self.scenario.is_split or all(abs(a.came_at - b.came_at) < 0.04 for a, b in pairs))
+
     def _check_one_way(self):
         scored = [outcome for _, _, outcome, again in self.got if outcome.result.status == "scored" and not again]
         ways = {(o.case.profile.digest, o.result.judge) for o in scored}
         is_said = any("graded by another" in (outcome.result.detail or "") for outcome in scored)
-        require(len(ways) < 2 or is_said, 4, f"a group was graded in the ways {ways}, and nothing says so")
+        require(
+            len(ways) < 2 or is_said or self._may_not_know(),
+            4,
+            f"a group was graded in the ways {ways}, and nothing says so",
+        )
         if scored and scored[0].case.kind.task == "rank" and self.step.options["group_size"]:
             by_ranking = {(outcome.case.gathering, outcome.result.judge) for outcome in scored}
             require(len(by_ranking) == len(dict(by_ranking)), 4, "one ranking had two judges")

@@ -155,7 +155,6 @@ class Sending:
 class Step:
     run: str
     lane: str
-    replica: int
     options: dict
     # Its groups, each a list of rows.
     groups: list
@@ -174,8 +173,15 @@ class Scenario:
     reload_at: float | None = None
     has_store: bool = False
     replicas: int = 1
+    # When the last replica is killed.
+    kill_at: float | None = None
     chars_per_token: int = 4
     thinking_tokens: int = 0
+
+    @property
+    def is_split(self):
+        """Whether replicas lose touch with each other for a while."""
+        return self.replicas > 1 and (self.kill_at is not None or any(e.target == "store" for e in self.episodes))
 
     @property
     def has_budget(self):
@@ -194,7 +200,7 @@ def draw(seed):
         scenario.profiles["routed"] = PROFILES[routed](rng)
         tasks |= dict.fromkeys(mixes, routed)
     scenario.has_store = rng.random() < 0.4
-    scenario.replicas = rng.choice([1, 2]) if scenario.has_store else 1
+    scenario.replicas = rng.choice([1, 2, 3]) if scenario.has_store else 1
     scenario.config = _config(rng, scenario)
     scenario.passing_faults = rng.choice([0, 0, 0.2])
     scenario.reload_at = rng.choice([None, None, rng.uniform(0, 6)])
@@ -205,8 +211,13 @@ def draw(seed):
         )
         trouble = rng.choice(["funds", "errors", "hang", "overloaded", "rejected", "one address"])
         scenario.episodes.append(Episode(target, trouble, start := rng.uniform(0, 4), start + rng.choice([0.5, 3, 15])))
-    for number, run in enumerate(["a", "b"][: rng.randint(1, 2)]):
-        scenario.steps += _steps(rng, scenario, tasks, run, number % scenario.replicas)
+    if scenario.replicas > 1:
+        scenario.kill_at = rng.choice([None, None, rng.uniform(0, 3)])
+        if rng.random() < 0.3:
+            trouble, start = rng.choice(["errors", "hang", "rejected"]), rng.uniform(0, 3)
+            scenario.episodes.append(Episode("store", trouble, start, start + rng.choice([0.5, 3, 15])))
+    for run in ["a", "b"][: rng.randint(1, 2)]:
+        scenario.steps += _steps(rng, scenario, tasks, run)
     if rng.random() < 0.05:
         _calm_but_for_one_hang(rng, scenario)
     return scenario
@@ -214,7 +225,7 @@ def draw(seed):
 
 def _calm_but_for_one_hang(rng, scenario):
     """Only then is it certain who is to blame at a tight deadline, and chance alone seldom draws that."""
-    scenario.episodes, scenario.passing_faults = [], 0
+    scenario.episodes, scenario.passing_faults, scenario.kill_at = [], 0, None
     step = rng.choice(scenario.steps)
     row = rng.choice(rng.choice(step.groups))
     if isinstance(row["response"], str) and all(one.key for one in step.sendings):
@@ -251,7 +262,7 @@ def _config(rng, scenario):
     return config
 
 
-def _steps(rng, scenario, tasks, run, replica):
+def _steps(rng, scenario, tasks, run):
     lane, size, oddness = rng.choice(["main", "no_penalty"]), rng.randint(2, 4), rng.choice([0, 0.1, 0.3])
     way = rng.choice(["whole", "whole", "pieces", "pieces", "one by one", "one by one"])
     naming = rng.choice(["own ids", "keys", "keys and the prompt's id", "nothing"])
@@ -277,7 +288,7 @@ def _steps(rng, scenario, tasks, run, replica):
         is_short = way != "whole" and rng.random() < 0.05
         groups[0] = groups[0][: size - is_short]
         sendings = _sendings(rng, [row for rows in groups for row in rows], way, naming, at, f"{run}{number}")
-        yield Step(run, lane, replica, options | {"step": number if has_steps else None}, groups, sendings, is_short)
+        yield Step(run, lane, options | {"step": number if has_steps else None}, groups, sendings, is_short)
         at += rng.choice([0.5, 4])
 
 

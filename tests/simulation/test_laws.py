@@ -13,6 +13,7 @@ from reward_server.engine.gathering import Member
 from reward_server.engine.groups import Groups
 from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.ranking import Ranking
+from reward_server.engine.replicas.tables import Tables
 from reward_server.judges.backends.chat.backend import Dialect
 from reward_server.judges.ledger import Usage
 from reward_server.judges.watchdog import RecentCalls
@@ -47,6 +48,10 @@ async def _passes(_):
     pass
 
 
+async def _is_itself(tables, *_, **__):
+    return tables._roster.name
+
+
 _cached_by_hash = functools.lru_cache(Profile.without_penalties)
 
 # Each is a fault of the second release: the law that it breaks, and what to replace to put it back.
@@ -64,6 +69,7 @@ FAULTS = {
     "a check's outage is blamed on rollouts": (2, CheckHealth, "_probe", _passes),
     "a retry finds its group gone": (3, Groups, "_came_before", lambda *_: None),
     "a duplicate takes a member's place": (3, Member, "identity", property(lambda member: member)),
+    "each replica gathers its own part of a group": (3, Tables, "owner", _is_itself),
     "a group with two judges does not say so": (4, Pipeline, "_note_way", lambda *_: None),
     "the output limit is not reserved": (5, Dialect, "output_limit", lambda *_: 0),
     "a call that timed out is free": (5, Usage, "presume", lambda *_: None),
