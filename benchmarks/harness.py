@@ -93,10 +93,10 @@ async def _exchange(port: int, request: bytes) -> bytes:
     return reply
 
 
-def post_at_once(batches: Sequence[tuple[int, list[Rollout]]]) -> tuple[float, list[dict[str, Any]]]:
+def post_at_once(batches: Sequence[tuple[int, list[Rollout]]], **options: object) -> tuple[float, list[dict[str, Any]]]:
     """Each batch to its port. Returns the seconds from the first byte sent to the last received, and all results."""
     head = b"POST /reward HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
-    bodies = [(port, json.dumps({"rollouts": rollouts}).encode()) for port, rollouts in batches]
+    bodies = [(port, json.dumps({"rollouts": rollouts, **options}).encode()) for port, rollouts in batches]
     requests = [(port, head % len(body) + body) for port, body in bodies]
 
     async def send() -> tuple[float, list[bytes]]:
