@@ -18,12 +18,12 @@ from reward_server.common.tasks import Background
 from reward_server.common.urls import origin
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.judges.alerts import JudgeAlerts
-from reward_server.judges.backend import Backend, Call, Response, Services
+from reward_server.judges.backend import Backend, Call, JudgeResult, Response, Services
 from reward_server.judges.backends import backend_for
 from reward_server.judges.budgets import Cost
 from reward_server.judges.ledger import Usage
 from reward_server.judges.options import JudgeOptions
-from reward_server.judges.watchdog import Ticket, Watchdog
+from reward_server.judges.watchdog import KnownGood, Ticket, Watchdog
 from reward_server.telemetry.alerts import Alert
 
 # A command whose judge has never answered should say so soon.
@@ -218,9 +218,10 @@ class Endpoint:
     def __init__(self, name: str, backend: Backend, services: Services, moved: Callable[["Endpoint"], None]) -> None:
         self.name, self.backend, self._budgets, options = name, backend, services.budgets, backend.options
         self.limiter = Limiter(options.max_concurrent, options.request_timeout)
+        self.known_good = KnownGood()
         first_patience = None if services.serving else _COMMANDS_PATIENCE_SECONDS
         self.watchdog = Watchdog(
-            backend.probe, partial(moved, self), options.probe_interval, options.unavailable_after, first_patience
+            self._probe, partial(moved, self), options.probe_interval, options.unavailable_after, first_patience
         )
 
     @property
@@ -264,9 +265,24 @@ class Endpoint:
                 self.backend.report(fault)
                 watchdog.failed(ticket, fault, origin)
             raise
-        watchdog.succeeded(ticket)
+        self.known_good.note(call, response.result)
+        if isinstance(response.result, Fault) and self.known_good.is_in_doubt:
+            watchdog.failed(ticket, response.result, origin)
+        else:
+            watchdog.succeeded(ticket)
         self.backend.metrics.call_seconds.observe(asyncio.get_running_loop().time() - slot.sent_at)
         return response
+
+    async def _probe(self) -> None:
+        await self.backend.probe()
+        await self.known_good.probe(self._ask_aside)
+
+    async def _ask_aside(self, call: Call) -> JudgeResult:
+        try:
+            async with self._reserving(call, optional=False), asyncio.timeout(self.backend.options.request_timeout):
+                return (await self.backend.send(call)).result
+        except TimeoutError:
+            raise Fault(FaultKind.TIMEOUT) from None
 
     def _reserving(self, call: Call, optional: bool) -> contextlib.AbstractAsyncContextManager[None]:
         call.reserved = most = self.backend.most_tokens(call) if self._budgets.is_set else None

@@ -225,6 +225,11 @@ class RetryingCall:
         self._unusable += not result.is_mended
         self._input.is_blamed |= self._unusable > 1
         is_hopeless = result.caused_by_input or self._unusable > self._pool.options.validation_retries
+        if is_hopeless and endpoint.known_good.is_in_doubt and self._under_way:
+            is_hopeless = await endpoint.watchdog.answers_others(self._under_way[0])
+            if not is_hopeless:
+                self._unusable, self._input.is_blamed, self._unanswered, self._call.state = 0, False, None, None
+                await self._until_it_works()
         return result.final(caused_by_input=True) if is_hopeless else _Again()
 
     @contextlib.contextmanager

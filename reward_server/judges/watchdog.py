@@ -12,13 +12,15 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from reward_server.common.tasks import Blame, wait_for
 from reward_server.core.faults import REFUSALS, Fault, FaultKind
+from reward_server.core.questions import Verdict
 from reward_server.core.types import Origin
+from reward_server.judges.backend import Call, JudgeResult
 from reward_server.telemetry.alerts import Alert
 
 _FIRST_GAP_SECONDS = 0.25
@@ -28,6 +30,7 @@ _NOT_SENT = (FaultKind.NO_FILES, FaultKind.DROPPED)
 _INCONCLUSIVE = (FaultKind.THROTTLED, *_NOT_SENT)
 _REMEMBERED, _RECENT = 2048, 100
 _ANSWERED_SHARE = 0.9
+_DOUBT_AFTER, _KEPT, _TRIES = 8, 3, 3
 # A call hangs once it has taken this many times the median, and longer than nineteen in twenty.
 _MEDIANS, _SHORTEST_HANG_SECONDS = 3, 0.25
 
@@ -225,6 +228,46 @@ class Watchdog:
         if self._probe_at is None or self._clock() + seconds < self._probe_at:
             self._probe_at = self._clock() + seconds
             self._rescheduled.set()
+
+
+class KnownGood:
+    """The last questions on which an endpoint gave a verdict, and those on which it has failed to since.
+
+    A gateway may put its own error into a reply with the status 200. A probe passes then, as it needs no verdict.
+    """
+
+    def __init__(self) -> None:
+        self._good: deque[Call] = deque(maxlen=_KEPT)
+        self._unusable: set[str] = set()
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return bool(self._good) and len(self._unusable) >= _DOUBT_AFTER
+
+    def note(self, call: Call, result: JudgeResult) -> None:
+        if isinstance(result, Verdict):
+            self._good.append(call)
+            self._unusable.clear()
+        elif len(self._unusable) < _DOUBT_AFTER:
+            self._unusable.add(call.question.digest)
+
+    async def probe(self, ask: Callable[[Call], Awaitable[JudgeResult]]) -> None:
+        """In doubt, asks one of the good questions again. Raises Fault if that now gets no verdict either."""
+        if not self.is_in_doubt:
+            return
+        self._good.rotate()
+        call = replace(self._good[0], state=None)
+        for _ in range(_TRIES):
+            try:
+                if isinstance(await ask(call), Verdict):
+                    return self._unusable.clear()
+            except Fault as fault:
+                if fault.kind in (FaultKind.DROPPED, FaultKind.OVER_BUDGET):
+                    # With no money to ask, the rollouts stay to blame, so that failing never pays.
+                    return self._unusable.clear()
+                if fault.kind is not FaultKind.ADAPTED:
+                    raise
+        raise Fault(FaultKind.UNUSABLE, "so is that on a question which it had graded before")
 
 
 @dataclass(slots=True, eq=False)
