@@ -59,8 +59,8 @@ class Replicas:
             self._background.keep(partial(_at_each_tick, work))
 
     async def leave(self) -> None:
-        """Saves what the next owners need, and spares the others the wait for its lease to end."""
-        await asyncio.gather(self._host.look_over(None), self.drift.exchange())
+        """Says goodbye, which spares the others the wait for its lease to end."""
+        await asyncio.gather(self._host.close(), self.drift.exchange())
         self.roster.card.has_left = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GOODBYE_SECONDS):

@@ -104,6 +104,12 @@ class Host:
             *(self._look_over(name, self._places[name].desk) for name in names if name in self._places)
         )
 
+    async def close(self) -> None:
+        """Journals the pieces that it has answered, and saves what the next owners need."""
+        for guest in [guest for guest in self._guests.values() if guest.answer]:
+            self._end(guest, Ending.UNKNOWN)
+        await self.look_over(most=None)
+
     async def _look_over(self, name: str, desk: Desk) -> None:
         desk.settle()
         is_saved = await desk.save()

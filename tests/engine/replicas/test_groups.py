@@ -10,6 +10,7 @@ from tests.engine.replicas.conftest import kill, soon
 from tests.engine.test_groups import REWARDS, group, send
 from tests.support.builders import A, B, answer, rollout
 from tests.support.fake_judge import OUT_OF_FUNDS
+from tests.support.in_process import scorer
 from tests.support.processes import Redis
 
 pytestmark = pytest.mark.anyio
@@ -24,6 +25,11 @@ async def rewards(sent):
     return [reward for own in await asyncio.gather(*sent) for reward in own]
 
 
+def journalled(folder):
+    lines = [json.loads(line) for path in folder.glob("*.jsonl") for line in path.read_text().splitlines()]
+    return sorted(line["result"]["reward"] for line in lines if "result" in line)
+
+
 def held(score):
     return sum(gathering.count for gathering in score.runtime.groups._held)
 
@@ -32,13 +38,20 @@ async def test_a_group_is_judged_and_journalled_once_wherever_its_pieces_come(st
     replicas = await start(3, REWARD_JOURNAL=tmp_path)
     rows = [row for question in "PQR" for row in group(question=question)]
     assert await rewards(spread(replicas, rows)) == REWARDS * 3 and len(judge.questions) == 3
+    await soon(lambda: len(journalled(tmp_path)) >= 12)
+    assert journalled(tmp_path) == sorted(REWARDS * 3)
 
-    def journalled():
-        lines = [json.loads(line) for path in tmp_path.glob("*.jsonl") for line in path.read_text().splitlines()]
-        return sorted(line["result"]["reward"] for line in lines if "result" in line)
 
-    await soon(lambda: len(journalled()) >= 12)
-    assert journalled() == sorted(REWARDS * 3)
+async def test_an_owner_that_stops_has_journalled_what_it_answered(start, judge, store, tmp_path):
+    (other,) = await start(1)
+    async with scorer(judge, "main", REDIS_URL=store.url, REWARD_JOURNAL=tmp_path) as owner:
+        first = send(owner, *group()[:3])
+        await soon(lambda: held(owner))
+        last = send(other, group()[3], {"prompt": "Never whole", "response": "A"})
+        await first
+        await soon(lambda: any(guest.answer for guest in owner.runtime.replicas._host._guests.values()))
+    last.cancel()
+    assert journalled(tmp_path) == sorted(REWARDS)
 
 
 async def test_a_request_with_pieces_whole_groups_and_invalid_rows_keeps_its_order(start):
