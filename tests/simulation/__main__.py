@@ -43,8 +43,9 @@ def main(seeds):
             if violation:
                 violations += 1
                 print(violation, flush=True)
+    primings = counts.pop(("any", "primed"), 0)
     print(*(f"{kind} {status}: {count:,}" for (kind, status), count in sorted(counts.items())), sep=", ")
-    print(f"{len(seeds):,} seeds, {counts.total():,} rewards, {violations} violations")
+    print(f"{len(seeds):,} seeds, {counts.total():,} rewards, {primings:,} priming calls, {violations} violations")
     return bool(violations)
 
 

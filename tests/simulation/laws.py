@@ -28,7 +28,7 @@ def require(holds, law, text):
 
 @mock.patch.dict(rewards.KINDS, installed=kind_for("installed", Installed))
 def run(seed):
-    """Counts the results by kind of reward and status. Raises Violation, with the command that replays it."""
+    """Counts priming calls, and results by kind and status. Raises Violation, with the command that replays it."""
     try:
         scenario = draw(seed)
         try:
@@ -37,7 +37,8 @@ def run(seed):
             raise Violation(6, f"the engine raised {error!r}") from error
         require(not played.problems, 6, lambda: played.problems[0])
         _bill_stays_under_the_budget(scenario, played)
-        return sum((_check_step(scenario, played, step) for step in scenario.steps), Counter())
+        primed = Counter({("any", "primed"): played.world.primings})
+        return sum((_check_step(scenario, played, step) for step in scenario.steps), primed)
     except Violation as violation:
         violation.add_note(f"Replay it with: python -m tests.simulation {seed} {seed + 1}")
         raise

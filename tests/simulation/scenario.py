@@ -220,7 +220,16 @@ def draw(seed):
         scenario.steps += _steps(rng, scenario, tasks, run)
     if rng.random() < 0.05:
         _calm_but_for_one_hang(rng, scenario)
+    if rng.random() < 0.2:
+        _prime(rng, scenario)
     return scenario
+
+
+def _prime(rng, scenario):
+    """Only a long prefix is primed."""
+    scenario.config["judges"]["default"] |= {"prime_cache": True, "prime_pause": rng.choice([0, 0, 0.3])}
+    for row in (row for step in scenario.steps for rows in step.groups for row in rows):
+        row |= {column: row[column] + " And so forth." * 300 for column in ("prompt", "paper_context")}
 
 
 def _calm_but_for_one_hang(rng, scenario):

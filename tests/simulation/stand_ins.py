@@ -85,7 +85,7 @@ class World:
 
     def __init__(self, scenario):
         self.scenario, self.rng = scenario, random.Random(scenario.seed)
-        self.bill, self.calls = Counter(), Counter()
+        self.bill, self.calls, self.primings = Counter(), Counter(), 0
         # What has had its one passing fault, and the data of the calls that hung.
         self._faulted, self.hung = set(), set()
         self.tables, self.entries, self.queues = {}, {}, defaultdict(asyncio.Queue)
@@ -127,8 +127,13 @@ class Judges:
             world.hung |= {message} if reply == HANG else set()
             await asyncio.sleep(10**6 if reply == HANG else 0.1)
             raise httpx.ReadError("The connection was lost")
+        if is_priming := run and body.get("max_tokens") == 1:
+            reply, world.primings = reply or says("{", "length"), world.primings + 1
         status, content = reply or says(verdict_on(message, model) if run else "{}", model=model)
-        if status == 200 and is_model:
+        if status == 200 and is_priming:
+            content = content | {"usage": {"prompt_tokens": read, "completion_tokens": 1}}
+            world.bill[run[1]] += (read + 2) / 1e6
+        elif status == 200 and is_model:
             data = [{"probs": [math.nan if reply else output_on(message)]}]
             content = {"model": model, "data": data, "usage": {"prompt_tokens": read}}
             world.bill[run and run[1]] += read / 1e6

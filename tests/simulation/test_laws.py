@@ -15,7 +15,8 @@ from reward_server.engine.pipeline import Pipeline
 from reward_server.engine.ranking import Ranking
 from reward_server.engine.replicas.tables import Tables
 from reward_server.judges.backends.chat.backend import Dialect
-from reward_server.judges.ledger import Usage
+from reward_server.judges.backends.chat.priming import PrimingBackend
+from reward_server.judges.ledger import Tokens, Usage
 from reward_server.judges.watchdog import RecentCalls
 from reward_server.profiles.selection import Selection
 from reward_server.rewards import KINDS
@@ -32,7 +33,7 @@ def test_the_laws_hold_for_every_kind_of_reward():
     counts = sum(map(run, range(300)), Counter())
     assert not [kind for kind in PROFILES if not counts[kind, "scored"]]
     assert not [kind for kind in PROFILES if not counts[kind, "failed"] + counts[kind, "gated"]]
-    assert counts["any", "zeroed"] and counts["any", "invalid"]
+    assert counts["any", "zeroed"] and counts["any", "invalid"] and counts["any", "primed"]
 
 
 def test_a_seed_plays_the_same_every_time():
@@ -54,7 +55,7 @@ async def _is_itself(tables, *_, **__):
 
 _cached_by_hash = functools.lru_cache(Profile.without_penalties)
 
-# Each is a fault of the second release: the law that it breaks, and what to replace to put it back.
+# For each fault, the law that it breaks, and what to replace to put it in.
 FAULTS = {
     "a refused answer is not given the worst": (1, failure, "ungraded", _takes_nothing_worse_than_zero),
     "an oversize response is invalid": (1, Selection, "_within_limits", Selection._rollout),
@@ -72,6 +73,7 @@ FAULTS = {
     "each replica gathers its own part of a group": (3, Tables, "owner", _is_itself),
     "a group with two judges does not say so": (4, Pipeline, "_note_way", lambda *_: None),
     "the output limit is not reserved": (5, Dialect, "output_limit", lambda *_: 0),
+    "a priming call is not reserved": (5, PrimingBackend, "most_to_prime", lambda *_: Tokens()),
     "a call that timed out is free": (5, Usage, "presume", lambda *_: None),
     "parts crash the lane without penalties": (
         6,
