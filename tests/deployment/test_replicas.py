@@ -4,6 +4,7 @@ import httpx
 import pytest
 
 from tests.support.builders import A, B, answer, rollout
+from tests.support.fake_judge import OUT_OF_FUNDS
 from tests.support.processes import Redis, Server, free_port, nginx, until
 
 
@@ -50,6 +51,19 @@ def test_a_ranked_step_that_is_sent_one_by_one_is_ranked_in_whole_groups(judge, 
         sent = [[*own, pool.submit(post, question, texts[3])] for question, own in enumerate(sent)]
         assert [[one.result().json()["rewards"][0] for one in own] for own in sent] == [rewards] * 12
     assert len(judge.questions) == 12
+
+
+def test_a_request_to_try_again_reaches_the_caller_and_takes_no_replica_out(judge, tmp_path):
+    judge.script = lambda _: OUT_OF_FUNDS
+    with (
+        Server(judge) as one,
+        Server(judge) as other,
+        nginx(tmp_path, free_port(), [one, other]) as front,
+        httpx.Client(base_url=front.url, trust_env=False, timeout=60) as http,
+    ):
+        row = {"prompt": "P", "response": "R", "label": {"rubric": ["Is kind."]}}
+        reply = http.post("/reward?profile=rubric_chat&on_outage=wait&deadline_s=1", json=row)
+        assert (reply.status_code, http.get("/status").status_code) == (503, 200)
 
 
 def test_the_console_works_behind_nginx_and_other_pages_are_still_refused(judge, tmp_path):
