@@ -12,7 +12,7 @@ from cachetools import TTLCache
 
 from reward_server.common.logs import SparingLog
 from reward_server.core.kind import ScoredRollout
-from reward_server.core.types import Group, Label, Rollout
+from reward_server.core.types import Group, Label, Rollout, digest
 from reward_server.engine.gathering import Gathering, Member
 from reward_server.engine.job import Job
 from reward_server.telemetry.alerts import Alert, Alerts, first_hit, run_named
@@ -45,7 +45,8 @@ class GroupState:
     rewards: tuple[float, ...] = ()
     gathering: Gathering | None = None
     closed: deque[tuple[float, Member]] | None = None
-    last_ranked: Hashable = None
+    # The answers with which it was last ranked as it came.
+    last_ranked: str = ""
 
     def add_score(self, way: Way, member: Hashable, score: float) -> None:
         """Notes a member's score. One that comes again counts once."""
@@ -59,6 +60,7 @@ class Listener(Protocol):
 
     def scored(self, state: GroupState, way: Way, member: Hashable, score: float) -> None: ...
     def graded(self, state: GroupState, way: Way) -> None: ...
+    def ranked(self, state: GroupState) -> None: ...
 
 
 @dataclass(eq=False)
@@ -140,8 +142,10 @@ class Groups:
             member.own_id = member.key = None
             gathering.add(member)
         gathering.close()
-        before, state.last_ranked = state.last_ranked, hash(frozenset(member.text for member in arrivals))
-        is_apart = job.origin.step is not None and not job.group_size and before not in (None, state.last_ranked)
+        before, state.last_ranked = state.last_ranked, digest(sorted({member.text for member in arrivals}))[:16]
+        if self.listener:
+            self.listener.ranked(state)
+        is_apart = job.origin.step is not None and not job.group_size and before not in ("", state.last_ranked)
         if is_apart:
             self._log.warning("apart", RANKED_APART + first_hit(job.origin))
         return is_apart

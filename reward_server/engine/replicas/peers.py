@@ -1,6 +1,6 @@
 """Tells the other replicas how groups were graded here. No request waits for that.
 
-A late rollout gets its peers' mean wherever they were scored, and a group that has had two judges says so.
+A late rollout gets its peers' mean wherever they were scored, and a group that has had two judges or rankings says so.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ class _News:
     scores: list[tuple[Way, dict[str, float]]] = field(default_factory=list)
     ways: list[Way] = field(default_factory=list)
     fallbacks: tuple[str, ...] = ()
+    last_ranked: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Peers:
         news = self._news_of(state)
         news.ways, news.fallbacks = [*news.ways, way], state.fallbacks
 
+    def ranked(self, state: GroupState) -> None:
+        self._news_of(state).last_ranked = state.last_ranked
+
     def _news_of(self, state: GroupState) -> _News:
         if not self._due:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._send)
@@ -67,3 +71,4 @@ class Peers:
                     state.add_score(way, member, score)
             state.ways = tuple(dict.fromkeys((*state.ways, *news.ways)))
             state.fallbacks = tuple({*state.fallbacks, *news.fallbacks})
+            state.last_ranked = news.last_ranked or state.last_ranked

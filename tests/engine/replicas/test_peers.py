@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.engine.replicas.conftest import soon
+from tests.engine.test_groups import group
 from tests.support.builders import A, B, answer, rollout
 from tests.support.fake_judge import OUT_OF_FUNDS
 
@@ -35,3 +36,11 @@ async def test_a_group_that_met_two_judges_on_two_replicas_says_so(start, judge,
     judge.script = lambda call: None if call.body["model"] == "spare" else OUT_OF_FUNDS
     (second,) = await other(rollout(answer(B)), step=1)
     assert (first.judge, second.judge) == ("default", "spare") and "another judge" in second.detail
+
+
+async def test_a_ranked_group_that_came_in_halves_to_two_replicas_says_so(start):
+    one, other = await start()
+    first = await one(*group()[:2], profile="rank", step=1)
+    await soon(lambda: groups(other))
+    second = await other(*group()[2:], profile="rank", step=1)
+    assert not first[0].detail and all("ranked apart" in result.detail for result in second)
