@@ -53,7 +53,7 @@ def test_a_ranked_step_that_is_sent_one_by_one_is_ranked_in_whole_groups(judge, 
     assert len(judge.questions) == 12
 
 
-def test_a_request_to_try_again_reaches_the_caller_and_takes_no_replica_out(judge, tmp_path):
+def test_a_request_to_try_again_reaches_the_caller_from_the_first_replica(judge, tmp_path):
     judge.script = lambda _: OUT_OF_FUNDS
     with (
         Server(judge) as one,
@@ -63,7 +63,8 @@ def test_a_request_to_try_again_reaches_the_caller_and_takes_no_replica_out(judg
     ):
         row = {"prompt": "P", "response": "R", "label": {"rubric": ["Is kind."]}}
         reply = http.post("/reward?profile=rubric_chat&on_outage=wait&deadline_s=1", json=row)
-        assert (reply.status_code, http.get("/status").status_code) == (503, 200)
+        tried = [replica for replica in (one, other) if 'code="503"' in replica.http.get("/metrics").text]
+    assert (reply.status_code, len(tried)) == (503, 1)
 
 
 def test_the_console_works_behind_nginx_and_other_pages_are_still_refused(judge, tmp_path):
