@@ -109,7 +109,7 @@ class CheckHealth:
 
     def offer(self, check: Check) -> None:
         """New inputs end an outage too, as the known ones may need files that are gone by now."""
-        if check.name == self._sample.name:
+        if check.seconds and check.name == self._sample.name:
             self._newest.append(check)
 
     def worked(self, check: Check, verdict: Verdict, seconds: float = 0.0) -> None:

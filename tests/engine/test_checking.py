@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from reward_server.common.errors import UserError
+from reward_server.rewards.checks.instructions import Followed
 from tests.support.in_process import score_once, scorer
 
 pytestmark = pytest.mark.anyio
@@ -186,3 +188,16 @@ async def test_a_deadline_that_comes_before_the_probe_has_ended_blames_nobody(ju
         await outcomes(score, "42")
         (tmp_path / "stuck").touch()
         assert await outcomes(score, "42 a", "42 b", seconds=seconds) == [("check_unavailable", 0)] * 2
+
+
+async def test_an_input_that_needs_no_worker_is_never_taken_for_a_probe(judge):
+    """`instructions` and `choice` send only some of their inputs to a worker."""
+    slow = Followed("Rest.", "keywords:existence", {"keywords": ["rest"]}, "", 5, 256)
+    async with scorer(judge) as score:
+        health = score.runtime.shared.checking.health(slow, score.runtime.config.catalog.code)
+        for number in range(8):
+            health.failed(replace(slow, answer=str(number)))
+        for check in [slow, *[replace(slow, seconds=None)] * 100]:
+            health.offer(check)
+        await health._probe()
+        assert health.has_worked
