@@ -103,6 +103,8 @@ class Replicas:
             return " Redis is down, so pieces that have reached other replicas cannot join."
         if len(self.roster.cards) > len(self.roster.others):
             return " Pieces that reach a server with another config cannot join, and /status shows one on this Redis."
+        if self.roster.has_lost_one:
+            return " A replica has fallen silent. If it hangs, end it, so that its requests go to another."
         return ""
 
 

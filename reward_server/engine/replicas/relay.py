@@ -22,6 +22,8 @@ from reward_server.engine.replicas.tables import Tables
 _ERRORS: dict[str, type[Exception]] = {error.__name__: error for error in (UserError, Overloaded)}
 # Two replicas may disagree on an owner until the next tick.
 _MOVE_SECONDS = 0.05
+# The places of a request's rows, by their group's name and their question.
+_Slots = dict[tuple[Label, str], list[int]]
 
 
 @dataclass(eq=False)
@@ -53,10 +55,11 @@ class Relay:
         if (job.group_size or 1) < 2 or not any(profile.needs_whole_group for profile in profiles):
             return await self._pipeline.score(rows, job, admit)
         entries: list[Any] = await self._pipeline.read(rows := list(rows), job)
-        pieces = _pieces(rows, entries, job)
-        del rows
+        split, whole = _by_prompt(entries, job)
         if admit:
-            admit(any(await asyncio.gather(*(self._tables.has_owner(sent.piece.claim) for sent in pieces))))
+            admit(any(await asyncio.gather(*(self._tables.has_owner(_claim(job, name)) for name, _ in split))))
+        pieces = _pieces(split | await self._owned_elsewhere(whole, job), rows, entries, job)
+        del rows
         away = {slot for sent in pieces for slot in sent.slots}
         rest, batch = Request(job, [entry for slot, entry in enumerate(entries) if slot not in away]), None
         tasks: list[asyncio.Task[Any]] = []
@@ -96,6 +99,13 @@ class Relay:
                 by_owner[sent.owner][ticket] = sent.is_awaited
         for owner, tickets in by_owner.items():
             self._post.send(Waiting(tickets), owner)
+
+    async def _owned_elsewhere(self, whole: _Slots, job: Job) -> _Slots:
+        """A whole group has an owner too, since one of its members may also come alone."""
+        if not self._roster.others:
+            return {}
+        owners = await asyncio.gather(*(self._tables.owner(_claim(job, name)) for name, _ in whole))
+        return {key: whole[key] for key, owner in zip(whole, owners, strict=True) if owner != self._roster.name}
 
     async def _reply(self, whole: Request, pieces: Sequence[_Sent], tasks: Sequence[asyncio.Task[Any]]) -> Batch:
         """An outage that any part meets zeroes all."""
@@ -150,23 +160,27 @@ def merged(whole: Request, slots: Sequence[Sequence[int]], parts: Sequence[Any])
     return Batch(outcomes, model, None, late, list(map(groups.get, every)), repeats, whole.job.selection.unused_metrics)
 
 
-def _pieces(rows: Sequence[Any], entries: Sequence[Rollout | Unusable], job: Job) -> list[_Sent]:
-    """The same pieces for every try at a request, so that each keeps its key."""
+def _claim(job: Job, *names: Label) -> str:
+    scope = job.origin, job.group_size, job.selection.named and job.selection.named.name
+    return digest(ascii((scope, *names)))[:24]
+
+
+def _pieces(away: _Slots, rows: Sequence[Any], entries: Sequence[Rollout | Unusable], job: Job) -> list[_Sent]:
+    """A piece has the same key in every try at its request."""
     assert job.group_size
     named, pieces = job.selection.named.name if job.selection.named else None, list[_Sent]()
-    scope = job.origin, job.group_size, named
-    for (name, question), slots in _by_prompt(entries, job).items():
-        claim, desk = digest(ascii((scope, name)))[:24], digest(ascii((scope, name, question)))[:24]
+    for (name, question), slots in away.items():
+        claim, desk = _claim(job, name), _claim(job, name, question)
         sent = [entry if isinstance(entry := entries[slot], Unusable) else json.dumps(rows[slot]) for slot in slots]
-        options = job.origin, named, job.group_size, job.waits, job.key and f"{job.key}/{len(pieces)}"
+        options = job.origin, named, job.group_size, job.waits, job.key and f"{job.key}/{desk}"
         pieces.append(
             _Sent(Piece(uuid.uuid4().hex[:16], claim, desk, sent, *options, job.span, 0), slots, job.deadline)
         )
     return pieces
 
 
-def _by_prompt(entries: Sequence[Rollout | Unusable], job: Job) -> dict[tuple[Label, str], list[int]]:
-    """The places of the rows whose groups the request does not hold whole, by name and question.
+def _by_prompt(entries: Sequence[Rollout | Unusable], job: Job) -> tuple[_Slots, _Slots]:
+    """The rows of the groups that the request holds a part of, and of those that it holds whole.
 
     The name is the label, or else the question, as an invalid row may show no more of its group.
     """
@@ -189,4 +203,4 @@ def _by_prompt(entries: Sequence[Rollout | Unusable], job: Job) -> dict[tuple[La
     pieces = {key: slots for key, slots in found.items() if lacking[key[0]] < 0 or (lacking[key[0]] and not is_filled)}
     if pieces and not is_filled:
         next(iter(pieces.values())).extend(unplaced)
-    return pieces
+    return pieces, {key: slots for key, slots in found.items() if not lacking[key[0]]}

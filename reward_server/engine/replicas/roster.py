@@ -71,6 +71,11 @@ class Roster:
         """The names of the other replicas."""
         return [name for name, card in self.cards.items() if card.signatures[-1] == self.signature]
 
+    @property
+    def has_lost_one(self) -> bool:
+        """Whether a process has fallen silent in the last minute, with no goodbye."""
+        return any(known.card and not (known.is_alive or known.card.has_left) for known in self._known.values())
+
     def describe(self) -> list[dict[str, object]]:
         """The other servers on this store, for `/status`."""
         return [{"host": card.host, "same_config": name in self.others} for name, card in self.cards.items()]

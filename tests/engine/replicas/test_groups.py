@@ -79,6 +79,24 @@ async def test_a_retry_at_another_replica_gets_the_same_reward_and_no_new_call(s
     assert await send(other, group()[0], key="0", seconds=5) == [0.4] and len(judge.questions) == 1
 
 
+@pytest.mark.parametrize("alone_first", [False, True])
+async def test_a_member_of_a_whole_group_that_also_comes_alone_to_another_replica_is_the_same(start, alone_first):
+    one, other = await start()
+    rows = [row | {"id": n} for n, row in enumerate(group())]
+    alone = send(other, rows[0], seconds=3) if alone_first else None
+    await soon(lambda: held(other) == alone_first)
+    assert await send(one, *rows) == REWARDS
+    assert await (alone or send(other, rows[0], seconds=3)) == [0.4]
+
+
+async def test_a_short_group_names_a_replica_that_has_fallen_silent(start):
+    one, frozen = await start()
+    kill(frozen)
+    await soon(lambda: not one.runtime.replicas.roster.others)
+    (short,) = await one(group()[0], seconds=0.3, **RANKED)
+    assert short.reason == "group_incomplete" and "fallen silent" in short.detail
+
+
 async def test_a_piece_whose_caller_hangs_up_counts_only_when_it_comes_again(start):
     one, other = await start()
     sent = spread([one], group()[:2])
