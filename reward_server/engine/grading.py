@@ -7,15 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from cachetools import LRUCache
-
-from reward_server.common.logs import SparingLog
 from reward_server.common.tasks import Background, Blame, Flight, paced, wake
 from reward_server.core import results
 from reward_server.core.failure import Settling, graded
 from reward_server.core.faults import CheckFault, Failure, Fault, FaultKind
 from reward_server.core.kind import PreparedRollout, ScoredRollout
-from reward_server.core.profile import Range
 from reward_server.core.questions import Check, JudgeRequest, RequestContext, Verdict
 from reward_server.core.types import Status, Unusable
 from reward_server.engine.checking import Checked, Checking
@@ -23,15 +19,14 @@ from reward_server.engine.gathering import Gathering
 from reward_server.engine.groups import Groups, GroupState, Way
 from reward_server.engine.job import Job
 from reward_server.engine.outages import Needs, Outage
+from reward_server.engine.ranges import ObservedRanges
 from reward_server.engine.ranking import Ranking, members_in
 from reward_server.judges.judge import Judge, Router, result_of
 from reward_server.telemetry.alerts import Alert
 
 # A caller that waits out outages sends a late request again, and should find its calls still under way.
 _RETRY_GRACE_SECONDS = 60.0
-_LOOKS, _MAX_RUNS = 16, 1000
-
-_log = SparingLog(__name__)
+_LOOKS = 16
 
 
 class Overloaded(Exception):
@@ -40,12 +35,12 @@ class Overloaded(Exception):
 
 @dataclass(frozen=True)
 class Shared:
-    """What all requests are graded with. `observed` has, by run, the ranges of checks that left their stated ones."""
+    """What all requests are graded with."""
 
     router: Router
     checking: Checking
     groups: Groups
-    observed: LRUCache[str | None, dict[str, Range]] = field(default_factory=lambda: LRUCache(_MAX_RUNS))
+    ranges: ObservedRanges = field(default_factory=ObservedRanges)
     background: Background = field(default_factory=Background)
 
 
@@ -85,7 +80,7 @@ class Grading:
         self._awaited: dict[PreparedRollout, asyncio.Future[Any]] = {}
         self._news: dict[PreparedRollout, None] = {}
         self._woken: asyncio.Future[None] = self._loop.create_future()
-        self._observed = shared.observed.setdefault(job.origin.run, {})
+        self._ranges, self._observed = shared.ranges, shared.ranges.of(job.origin.run)
 
     @property
     def _settling(self) -> Settling:
@@ -288,7 +283,7 @@ class Grading:
         if len(judged := [one for one in found if isinstance(one, Verdict)]) == len(found):
             outcome = self._found[part] = graded(asked, judged, self._job.origin.step)
             if not 0 <= outcome.score <= 1:
-                self._widen(part, outcome.score)
+                self._ranges.note(self._job.origin.run, part, outcome.score)
         elif unusable := next((one for one in found if isinstance(one, Unusable)), None):
             row = part.rollout
             self._found[part] = results.invalid(replace(unusable, id=row.id, group=row.group, source=row.source))
@@ -297,17 +292,6 @@ class Grading:
             if fault.kind is FaultKind.NO_FILES:
                 raise Overloaded(str(fault))
             self._found[part] = fault.failure
-
-    def _widen(self, part: PreparedRollout, score: float) -> None:
-        """Failing must not pay under a function that returns less, or more, than its profile says."""
-        stated, observed = part.profile.score_range(part.rollout), self._observed
-        if not stated.lowest <= score <= stated.highest:
-            observed[part.profile.digest] = observed.get(part.profile.digest, stated).including(score)
-            _log.warning(
-                part.profile.digest,
-                f"{part.profile.name} gave {score:g}, which is outside {stated.lowest:g} to {stated.highest:g}. "
-                "Set `lowest_score` and `highest_score`, so that a rollout whose check fails gets the worst.",
-            )
 
     async def _wait(self) -> None:
         """Until there is news, an outage or the deadline. A backend that has gone quiet meanwhile is probed."""
