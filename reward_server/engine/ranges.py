@@ -1,5 +1,7 @@
 """The ranges that users' functions turn out to have. Failing must not pay under one that leaves its stated range."""
 
+from collections.abc import Callable
+
 from cachetools import LRUCache
 
 from reward_server.common.logs import SparingLog
@@ -12,10 +14,11 @@ _log = SparingLog(__name__)
 
 
 class ObservedRanges:
-    """By run and by a profile's digest."""
+    """By run and by a profile's digest. `listener` hears of each that this process has widened."""
 
     def __init__(self) -> None:
         self._runs: LRUCache[str | None, dict[str, Range]] = LRUCache(_MAX_RUNS)
+        self.listener: Callable[[str | None, str, Range], None] = lambda *_: None
 
     def of(self, run: str | None) -> dict[str, Range]:
         return self._runs.setdefault(run, {})
@@ -25,7 +28,8 @@ class ObservedRanges:
         profile, stated = part.profile, part.profile.score_range(part.rollout)
         if stated.lowest <= score <= stated.highest:
             return
-        self.widen(run, profile.digest, stated.including(score))
+        if self.widen(run, profile.digest, stated.including(score)):
+            self.listener(run, profile.digest, self.of(run)[profile.digest])
         _log.warning(
             profile.digest,
             f"{profile.name} gave {score:g}, which is outside {stated.lowest:g} to {stated.highest:g}. "

@@ -47,7 +47,7 @@ class Replicas:
         self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
         self._post.on(Knock, lambda *_: self._knocked.set())
         runtime.groups.elsewhere = self._elsewhere
-        runtime.groups.listener = Peers(runtime.groups, self.roster, self._post)
+        runtime.groups.listener = Peers(runtime.groups, runtime.shared.ranges, self.roster, self._post)
         runtime.alerts.is_news = self._is_news
 
     async def join(self) -> None:

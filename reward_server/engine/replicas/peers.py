@@ -7,8 +7,10 @@ import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from reward_server.core.profile import Range
 from reward_server.core.types import Group
 from reward_server.engine.groups import Groups, GroupState, Way
+from reward_server.engine.ranges import ObservedRanges
 from reward_server.engine.replicas.post import Post
 from reward_server.engine.replicas.roster import Roster
 
@@ -32,13 +34,24 @@ class Graded:
     groups: list[_News]
 
 
-class Peers:
-    """A listener to this process's groups."""
+@dataclass(frozen=True)
+class Widened:
+    """The letter about a function that has left its range."""
 
-    def __init__(self, groups: Groups, roster: Roster, post: Post) -> None:
+    run: str | None
+    digest: str
+    seen: Range
+
+
+class Peers:
+    """A listener to this process's groups and ranges."""
+
+    def __init__(self, groups: Groups, ranges: ObservedRanges, roster: Roster, post: Post) -> None:
         self._groups, self._roster, self._post = groups, roster, post
         self._due: dict[GroupState, _News] = {}
+        self._ranges, ranges.listener = ranges, lambda *news: post.send(Widened(*news), *roster.others)
         post.on(Graded, self._hear)
+        post.on(Widened, self._widen)
 
     def scored(self, state: GroupState, way: Way, member: Hashable, score: float) -> None:
         scores = self._news_of(state).scores
@@ -72,3 +85,6 @@ class Peers:
             state.ways = tuple(dict.fromkeys((*state.ways, *news.ways)))
             state.fallbacks = tuple({*state.fallbacks, *news.fallbacks})
             state.last_ranked = news.last_ranked or state.last_ranked
+
+    def _widen(self, _: str, letter: Widened) -> None:
+        self._ranges.widen(letter.run, letter.digest, letter.seen)

@@ -44,3 +44,12 @@ async def test_a_ranked_group_that_came_in_halves_to_two_replicas_says_so(start)
     await soon(lambda: groups(other))
     second = await other(*group()[2:], profile="rank", step=1)
     assert not first[0].detail and all("ranked apart" in result.detail for result in second)
+
+
+async def test_failing_does_not_pay_under_a_function_that_left_its_range_on_another_replica(start, tmp_path):
+    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "mine:score"')
+    (tmp_path / "mine.py").write_text('def score(row):\n    return float(row["answer_text"] or 0)')
+    one, other = await start(REWARD_PROFILES_DIR=tmp_path)
+    (awful,) = await one({"response": "-5"}, profile="own")
+    _, failed = await other({"response": "1"}, {"response": "no number"}, profile="own")
+    assert (awful.reward, failed.reason, failed.reward) == (-5, "check_error", -5)
