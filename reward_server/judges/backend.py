@@ -7,6 +7,7 @@ To add one, subclass `Backend`, and give it a place in `backends.backend_for`.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -28,7 +29,7 @@ from reward_server.telemetry.metrics import Metrics
 JudgeResult = Verdict | Fault
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Services:
     """What the judges and the checks of a process share. `changes` hears when an outage starts or ends.
 
@@ -41,6 +42,8 @@ class Services:
     budgets: Budgets
     breaker: CircuitBreaker | None
     serving: bool
+    # Among replicas: takes a key, a cache entry and its lifetime, and gives the entry that was first.
+    first_entry: Callable[[str, str, float], Awaitable[bytes | None]] | None = None
 
 
 @dataclass(slots=True)

@@ -198,7 +198,7 @@ class Judge:
         self.usage = Usage(options, metrics, services.budgets.ledger)
         self.cache = VerdictCache(options, metrics, services.breaker)
         self.endpoints = EndpointPool(options, services, self.usage)
-        self.scope = cache_scope(options)
+        self.scope, self._services = cache_scope(options), services
         self._pool = None
         if options.pooling == "group":
             self._pool = pooling.Pool(partial(self._call, None, pooled=True), options.pooling_window)
@@ -267,8 +267,18 @@ class Judge:
             pool.result(cast(Poolable, question), context) if pool else self._call(flight, question, context)
         )
         if isinstance(result, Verdict) and not result.shortened:
+            flight.blame = lambda: Blame.NONE
+            result = await self._agreed(key, question, result)
             self.cache.put(key, replace(result, reply="", cached=True), question.is_lasting(result))
         return result
+
+    async def _agreed(self, key: str, question: JudgeRequest, own: Verdict) -> Verdict:
+        """Replicas that ask one question at once may get different verdicts. The first holds for all."""
+        if not self._services.first_entry:
+            return own
+        entry = encode(replace(own, reply="", cached=True))
+        first = await self._services.first_entry(key, entry, self.options.cache_ttl)
+        return own if first == entry.encode() else decode(first, question) or own
 
     async def _call(
         self, flight: Flight[JudgeResult] | None, question: JudgeRequest, context: RequestContext, pooled: bool = False

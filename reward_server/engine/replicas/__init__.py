@@ -49,6 +49,7 @@ class Replicas:
         runtime.groups.elsewhere = self._elsewhere
         runtime.groups.listener = Peers(runtime.groups, runtime.shared.ranges, self.roster, self._post)
         runtime.alerts.is_news = self._is_news
+        runtime.router.services.first_entry = self._tables.first_entry
 
     async def join(self) -> None:
         await self._announce()

@@ -9,7 +9,7 @@ from reward_server.state.breaker import CircuitBreaker, StoreError
 from reward_server.state.stores import Update
 
 _PER_TRIP = 256
-_OWNER = "owner"
+_OWNER, _ENTRY = "owner", "entry"
 Fields = dict[str, bytes]
 
 
@@ -43,6 +43,13 @@ class Tables:
     async def has_owner(self, claim: str) -> bool:
         """With no store, they may have."""
         return await self.update(_table(self._roster.signature, claim), Update({})) != {}
+
+    async def first_entry(self, key: str, entry: str, seconds: float) -> bytes | None:
+        """Offers a cache entry, and gives the one that a replica has offered first. None if there is no telling."""
+        if not self._roster.others:
+            return None
+        offer = Update({_ENTRY: entry}, min(seconds, KEPT_SECONDS), _ENTRY, renews=False)
+        return (await self.update(f"first:{key}", offer) or {}).get(_ENTRY)
 
     async def _owner_before_reload(self, claim: str) -> str | None:
         """It stays the owner, as it may be ranking the group."""

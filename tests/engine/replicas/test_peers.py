@@ -1,13 +1,14 @@
 """Groups that need not be whole, and whose members reach different replicas."""
 
 import asyncio
+import itertools
 
 import pytest
 
 from tests.engine.replicas.conftest import soon
 from tests.engine.test_groups import group
 from tests.support.builders import A, B, answer, rollout
-from tests.support.fake_judge import OUT_OF_FUNDS
+from tests.support.fake_judge import OUT_OF_FUNDS, says
 
 pytestmark = pytest.mark.anyio
 
@@ -44,6 +45,17 @@ async def test_a_ranked_group_that_came_in_halves_to_two_replicas_says_so(start)
     await soon(lambda: groups(other))
     second = await other(*group()[2:], profile="rank", step=1)
     assert not first[0].detail and all("ranked apart" in result.detail for result in second)
+
+
+async def test_equal_answers_that_are_judged_on_several_replicas_at_once_get_one_verdict(start, judge):
+    replicas, grades = await start(3), itertools.cycle([1, 0.5, 0])
+    judge.seconds = lambda _: 0.3
+    judge.script = lambda call: says(judge.verdict(call).replace('"score": 1', f'"score": {next(grades)}'))
+    rewards = set()
+    for _ in ("at once", "again"):
+        replies = await asyncio.gather(*(one(rollout(answer(A)), step=1) for one in replicas))
+        rewards |= {(result.status, result.reward) for (result,) in replies}
+    assert len(judge.questions) == 3 and [status for status, _ in rewards] == ["scored"]
 
 
 async def test_failing_does_not_pay_under_a_function_that_left_its_range_on_another_replica(start, tmp_path):
