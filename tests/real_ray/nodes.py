@@ -8,7 +8,8 @@ import sys
 
 from ray.cluster_utils import Cluster
 
-SMALL = {"num_cpus": 2, "object_store_memory": 100 << 20, "dashboard_agent_listen_port": 0}
+# Each node has room for one replica, or Serve might put both on the head.
+SMALL = {"num_cpus": 1, "object_store_memory": 100 << 20, "dashboard_agent_listen_port": 0}
 
 
 def add_node(cluster):
