@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -66,6 +67,24 @@ def test_more_calls_than_slots_all_get_a_whole_verdict_and_prefix_hits_are_count
     tokens = server.http.get("/status").json()["usage"]["tokens"]
     print(tokens)
     assert tokens["cached_input"] > tokens["input"] / 2
+
+
+def tokens_of_a_group(llama, priming):
+    """No cache can know a topic that starts anew."""
+    variables = llama.variables | {"JUDGE_REQUEST_TIMEOUT": 900, "JUDGE_PRIME_CACHE": priming}
+    with Server(**variables, JUDGE_RESPONSE_FORMAT="json_schema") as server:
+        server.http.timeout = 500
+        topic = uuid.uuid4().hex + " the wide grey sea that lies beyond the harbour wall, and" * 80
+        assert {status for status, _ in statuses(server, rows(2 * SLOTS, topic))} == {"scored"}
+        return server.http.get("/status").json()["usage"]["tokens"]
+
+
+def test_a_groups_calls_hit_what_the_priming_call_has_read(llama):
+    """Each slot has a cache of its own, so the prefix is read once in each, with priming or without."""
+    plain, primed = (tokens_of_a_group(llama, priming) for priming in (0, 1))
+    print(f"Without priming: {plain}\nWith priming: {primed}")
+    more_input, more_hits = (primed[kind] - plain[kind] for kind in ("input", "cached_input"))
+    assert more_hits > 0.9 * more_input > 1000
 
 
 def test_an_answer_beyond_the_context_fails_alone(server):
