@@ -100,5 +100,5 @@ class Drift:
 
 
 def _sendable(layout: Layout) -> Layout:
-    """A signal that reads the paper is measured on each replica's own rollouts, as papers are not sent."""
+    """A signal that reads the context is measured on each replica's own rollouts, as contexts are not sent."""
     return replace(layout, signals=[signal for signal in layout.signals if not signal.read_sample])
