@@ -267,6 +267,7 @@ class Judge:
             pool.result(cast(Poolable, question), context) if pool else self._call(flight, question, context)
         )
         if isinstance(result, Verdict) and not result.shortened:
+            # The judge has answered, so a deadline that comes now is not the rollout's fault.
             flight.blame = lambda: Blame.NONE
             result = await self._agreed(key, question, result)
             self.cache.put(key, replace(result, reply="", cached=True), question.is_lasting(result))

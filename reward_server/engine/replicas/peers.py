@@ -47,9 +47,9 @@ class Peers:
     """A listener to this process's groups and ranges."""
 
     def __init__(self, groups: Groups, ranges: ObservedRanges, roster: Roster, post: Post) -> None:
-        self._groups, self._roster, self._post = groups, roster, post
+        self._groups, self._ranges, self._roster, self._post = groups, ranges, roster, post
         self._due: dict[GroupState, _News] = {}
-        self._ranges, ranges.listener = ranges, lambda *news: post.send(Widened(*news), *roster.others)
+        ranges.listener = lambda *news: post.send(Widened(*news), *roster.others)
         post.on(Graded, self._hear)
         post.on(Widened, self._widen)
 
