@@ -10,7 +10,7 @@ COPY reward_server reward_server
 RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[math]"
 
 FROM ${BASE}
-# For the check `code`. docs/code.md has the options that the container then needs.
+# For the check `code`. docs/reference/code.md has the options that the container then needs.
 RUN apt-get update -qq && apt-get install -y -qq --no-install-recommends bubblewrap && rm -r /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home reward && install -d -o reward /data
 COPY --from=build /opt/venv /opt/venv

@@ -1,4 +1,4 @@
-"""All that a judged reward of your own needs to import. docs/own-reward.md shows how to install one.
+"""All that a judged reward of your own needs to import. docs/reference/own-reward.md shows how to install one.
 
 class Politeness(JudgedReward):
     instructions = "Rate how politely the response answers the complaint, from 0 (rude) to 10."

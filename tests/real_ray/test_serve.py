@@ -168,7 +168,7 @@ def test_a_bad_config_is_refused_before_a_replica_starts(serve, arguments, varia
 
 
 def test_the_documented_config_file_scales_warns_of_no_redis_and_stops_cleanly(serve, judge, tmp_path):
-    text, port = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/clusters.md").read_text())[1], free_port()
+    text, port = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/reference/clusters.md").read_text())[1], free_port()
     (tmp_path / "server.toml").write_text('reward_journal = "journal"')
     text = text.replace("6013", str(port)).replace("/shared", str(tmp_path))
     (tmp_path / "serve.yaml").write_text(f"{text}    runtime_env: {json.dumps({'env_vars': judge.variables})}\n")

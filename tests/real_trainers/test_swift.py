@@ -15,7 +15,7 @@ from tests.support.processes import ROOT, Server
 @pytest.fixture
 def reward_of(judge, tmp_path, monkeypatch):
     """Through its own loaders of plugins and data, with the plugin as the docs give it."""
-    docs = (ROOT / "docs/trainers.md").read_text()
+    docs = (ROOT / "docs/reference/trainers.md").read_text()
     (plugin := tmp_path / "plugin.py").write_text(re.search(r"(?s)from swift\.rewards.*?(?=```)", docs)[0])
     import_external_file(str(plugin))
 

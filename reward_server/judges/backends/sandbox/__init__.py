@@ -46,8 +46,8 @@ async def require_sandbox(options: JudgeOptions) -> None:
         why = quoted(fault.provider_text or fault.kind, 300)
         raise UserError(
             f"Code never runs unconfined, and bubblewrap does not work here: {why}. "
-            "Install it (`apt install bubblewrap`) on a Linux that allows user namespaces, as docs/code.md shows, "
-            "or set REWARD_SANDBOX_URL to a SandboxFusion server."
+            "Install it (`apt install bubblewrap`) on a Linux that allows user namespaces, "
+            "as docs/reference/code.md shows, or set REWARD_SANDBOX_URL to a SandboxFusion server."
         ) from None
     finally:
         await boxes.close()
