@@ -606,3 +606,24 @@ def test_a_sign_that_decorates_an_answer_is_no_part_of_it():
     for text in ("Answer: 420 ✅", "✅ Answer: 420", "The answer is **420** 🎉", "### ✔️ **Answer: 420 ✔️**"):
         assert (reward("420", text, Marking.REQUIRED), Exact(text, ("420",)).run()[0]) == (1, 1), text
     assert (reward("420", "Answer: 420 ❌"), Exact("Answer: ✅", ("✅",)).run()[0]) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *('{"answer": "%s"}', '```json\n{"Final_Answer": "%s", "sure": 7}\n```', r'{"answer": "\boxed{%s}"}'),
+        *('{"answer": "The answer is %s.", "why": "The answer is 7."}', '{"answer": 7, "answer": "%s"}'),
+        *(r"\boxed{\text{Answer: } %s}", r"\boxed{\textbf{Final answer}:\ %s}", r"\boxed{Answer: %s}"),
+        *(r"\boxed{\text{The answer is %s}}", '<answer>{"answer": "%s"}</answer>'),
+    ],
+)
+def test_a_json_field_or_a_label_in_a_box_gives_one_answer(form):
+    assert [reward(right, form % 420, Marking.REQUIRED) for right in ("420", "7")] == [1, 0]
+    assert [reward("420", form % given) for given in ("7 or 420", "420 or 7", "not 420", "")] == [0, 0, 0, 0]
+    assert Exact(form % "Oslo", ("Oslo",)).run()[0] == 1
+
+
+def test_a_json_field_keeps_its_number_and_its_latex():
+    assert [reward("0.5", f'{{"answer": {one}}}') for one in ("0.50", r'"\frac{1}{2}"', r'"\\frac{1}{2}"')] == [1, 1, 1]
+    assert reward("420", '{"answer": [7, 420]}') == reward("420", '{"guess": 420}') == 0
+    assert Exact('{"answer": "a", "n": 1}', ('{"answer": "a", "n": 2}',)).run()[0] == 0

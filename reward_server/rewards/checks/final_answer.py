@@ -4,6 +4,8 @@ It is found without a look at the right answer, and there is only ever one. So a
 Only the last few marks are read, which keeps the time linear.
 """
 
+import contextlib
+import json
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -81,6 +83,15 @@ _SENTENCE_WORDS = 4
 _LONGEST_CHARS = 4000
 
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+# A label at the start of a box. The first group is a \text{ that goes on after the label.
+_LABEL = r" *+(?:the )?(?:final )?answer(?: is\b:?| ?:|(?=\} ?:)) *+"
+_LABEL_IN_BOX = re.compile(
+    rf"\A(?:\\text\w{{0,2}}\{{{_LABEL}\}} ?:?|(\\text\w{{0,2}}\{{)?{_LABEL})(?:[ ~]|\\[ ,;]|\\quad\b)*+", re.IGNORECASE
+)
+_JSON_START = re.compile(r"\s*+(?:```(?:json)?\s*+)?(?=\{)")
+_ANSWER_KEY = re.compile("(?:final[ _]?)?answer", re.IGNORECASE)
+# With one backslash, JSON takes the start of \boxed, \frac, \right and \times for an escape.
+_ESCAPED_LATEX = str.maketrans({"\b": r"\b", "\f": r"\f", "\r": r"\r", "\t": r"\t"})
 _UNBRACED = re.compile(r"[^\s$]{1,40}")
 # A dollar sign before a digit is money, and closes nothing.
 MATHS = (
@@ -145,6 +156,8 @@ def final_answer(text: str, is_in_tag: bool = False) -> FinalAnswer | None:
     # An empty mark is only mentioned.
     if _EMPTY_MARK.search(text := blank_calls(text)):
         text = _EMPTY_MARK.regex.sub(" ", text)
+    if (field := answer_field(text)) is not None:
+        return _last_mark(field, None) or FinalAnswer(Mark.LABEL, _held(field))
     if not (opening := max(_TAG.finditer(text), key=re.Match.start, default=None)):
         found = _last_mark(text, None)
         return FinalAnswer(Mark.TAG, _held(text)) if is_in_tag and (not found or found.mark == Mark.REMARK) else found
@@ -153,6 +166,17 @@ def final_answer(text: str, is_in_tag: bool = False) -> FinalAnswer | None:
         found = _last_mark(text[opening.end() :], None)
         return found if found and found.mark == Mark.BOX else FinalAnswer(Mark.TAG, ())
     return _last_mark(text[closing.end() :], final_answer(text[opening.end() : closing.start()], is_in_tag=True))
+
+
+def answer_field(text: str) -> str | None:
+    """The text or number in the field `answer` of a response that is one JSON object, fenced or not."""
+    if start := _JSON_START.match(text):
+        with contextlib.suppress(ValueError, RecursionError):
+            fields = json.loads(text[start.end() :].rstrip().rstrip("`"), parse_int=str, parse_float=str)
+            match [value for key, value in fields.items() if _ANSWER_KEY.fullmatch(key)]:
+                case [*_, str(field)]:
+                    return field.translate(_ESCAPED_LATEX)
+    return None
 
 
 class _Box(NamedTuple):
@@ -208,7 +232,8 @@ def _boxes(text: str, openings: list[re.Match[str]]) -> Iterator[_Box]:
         depth = 0
         for brace in _BRACE.finditer(text, start, limit):
             if not (depth := depth + (brace[0] == "{") - (brace[0] == "}")):
-                yield _Box(opening.start(), brace.end(), text[start + 1 : brace.start()].strip())
+                content = _LABEL_IN_BOX.sub(r"\1", text[start + 1 : brace.start()].strip())
+                yield _Box(opening.start(), brace.end(), content)
                 break
         else:
             if not following:
