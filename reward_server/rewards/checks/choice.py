@@ -1,7 +1,5 @@
 """The check `choice`: the final answer names the right option, and no other."""
 
-import contextlib
-import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +25,7 @@ from reward_server.rewards.checks.content import (
     last_message,
     only_in_thinking,
 )
-from reward_server.rewards.checks.final_answer import Mark, final_answer
+from reward_server.rewards.checks.final_answer import Mark, answer_field, final_answer
 from reward_server.rewards.checks.options import OptionReader
 
 _BEST = r"best|closest|most (?:\w{1,20} and )?(?:appropriate|accurate|likely|suitable|fitting|comprehensive)"
@@ -37,6 +35,7 @@ _LETTERS = r"[A-Z](?:(?:,? and|,) [A-Z]\b){0,9}+"
 _REWRITTEN = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        (r"((?i:answer|option|choice)\*{0,2}+) ?[-–—=] (?![a-z]{2})", r"\1: "),
         (
             rf"(?i)\b(?:(?:correct|right|final|{_BEST}) (?:option|choice)|(?:{_BEST}) answer"
             r"|(?:correct |best )?answer choice)(?=\*{0,2}(?: is\b| ?:))",
@@ -58,6 +57,12 @@ _VERDICT = re.compile(
     rf"{_APPROVED}\*{{0,2}}+(?:[.!]|$| because\b)",
     re.MULTILINE,
 )
+# A mark ends where its reason starts, so a guess after that reason is not in it. A bare "or" may list wrong options.
+_LAST_GUESS = re.compile(
+    r"(?:\b(?i:or,? (?:else|maybe|perhaps|possibly)|otherwise)|\bOr),? "
+    r"(?:it is |it's |option )?[(*]*+([A-Z])[)*.!?]*+\Z"
+)
+_LAST_GUESS_CHARS = 80
 _SENTENCE_BREAK = re.compile(r"[.!?。\n]")
 _MOST_MATCHES = 27
 _LONGEST_CHARS = 4000
@@ -95,6 +100,8 @@ class Chosen(HashedCheck):
         named = _by_pattern(self.answer, self.patterns, options) or _by_mark(self.answer, options)
         if named is None:
             return 0.0, "It names no option." if self.was_in_tag else NO_FINAL_ANSWER
+        if named and (guess := _LAST_GUESS.search(self.answer[-_LAST_GUESS_CHARS:])):
+            named |= options.named_by(guess[1])
         return float(named == {self.right}), f"It names {' and '.join(sorted(named)) or 'no option'}."
 
 
@@ -139,7 +146,7 @@ def _in_last_sentence(answer: str, matches: Sequence[re.Match[str]]) -> Iterator
 
 def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
     """The options that the final answer names, or None if there is no final answer."""
-    if (field := _in_json(answer)) is not None:
+    if (field := answer_field(answer)) is not None:
         return options.named_by(field[:_LONGEST_CHARS])
     # An option's own "because" or full stop would end the mark.
     if (labelled := _LABELLED.fullmatch(answer.strip()[-_LONGEST_CHARS:].rpartition("\n")[2])) and (
@@ -157,15 +164,6 @@ def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
     if marked.mark == Mark.TAG:
         return _by_line(marked.text, options) or _by_verdict(marked.text, options)
     return set().union(*map(options.named_by, marked.parts if len(marked.text) <= _LONGEST_CHARS else ()))
-
-
-def _in_json(answer: str) -> str | None:
-    """The field `answer` of a response that is one JSON object, fenced or not."""
-    with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(answer.strip().strip("`").removeprefix("json")):
-            case {"answer": str(field)}:
-                return field
-    return None
 
 
 def _by_verdict(answer: str, options: OptionReader) -> set[str]:

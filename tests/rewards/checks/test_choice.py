@@ -27,6 +27,9 @@ def paid(response, row=ROW, **keys):
     [
         *("B", "b", "(b)", "**B**", "Ｂ", "B) Green", "green.", "Option B", "#### B", "答案：B。", "Answer: [B]"),
         "✅ Answer: B ✅",
+        *("Answer - B", "Hm.\n**Final answer** – (B)", "Correct option - Green", "Answer = B"),
+        *(r"\boxed{\text{Answer: B}}", "Answer: B\nThe answer - as we saw - is no warm colour."),
+        *("Answer: B because it cannot be A, C, or D.", "Answer: B, as it is grass. Otherwise C would be right."),
         *("Answer: Green", "The answer is (B) Green.", "The best option is B", "The answer is 12 (B)"),
         *(r"\boxed{\text{Green}}", r"$\boxed{\textbf{(B)}\ \text{Green}}$", "<answer>(B) Green</answer>"),
         *("Grass is green.\nB", "B\n\nBecause grass is green.", "A. Red is wrong\nC. So is blue\nAnswer: B"),
@@ -53,6 +56,12 @@ def test_a_final_answer_names_one_option(response):
         *("Answer: B. Or C, if that is wrong.", "Answer: B if it is grass, else C", "<answer>B, C</answer>"),
         *(r"\boxed{A, B}", r"\boxed{A} or \boxed{B}", r"\boxed{B} or C", r"C or \boxed{B}"),
         *("The answer is C or the answer is B", "Answer: B or maybe Blue", "Answer: B is wrong"),
+        *("Answer - B or C", "Answer: B because it is, or else C", "Answer: B, since grass is green. Or C."),
+        *(
+            "\\boxed{B}\nOr maybe (C)?",
+            "Option B is correct. Otherwise it is C.",
+            "Answer: Pink, as I see it, or else C",
+        ),
         *("Be careful.", "A cell is small.", "Answer: A cell", "The answer is not B.", "Answer: anything but B"),
         *("I do not think the answer is B.", "B) Green is incorrect, so C.", "Answer: B (Green) is not correct"),
         *("Option A is correct. Option B is also correct.", "A or B is correct.", "I wonder if B is correct."),
