@@ -92,6 +92,24 @@ def test_it_is_one_user_message_with_no_demand_for_json_and_texts_stay_texts(jud
                 *("I would grade it as correct.", "Both give 4, therefore correct."),
             )
         ),
+        *(
+            (scale, reply, "", UnusableVerdict)
+            for scale in (WORDS, LOUD)
+            for reply in (
+                *("Correct - no", "Correct: no", "❌ Correct", "**Correct** ✗", "Correct (no)", "CORRECT? No."),
+                *("Correct: Not at all", "Correct: ❌", "Correct\nNo", "~~Correct~~", "Units: correct\nCorrect: no"),
+            )
+        ),
+        *(
+            (WORDS, reply, "", 1)
+            for reply in (
+                "Correct - no errors",
+                "Correct. Nothing is off.",
+                "✅ Correct",
+                "Correct? No.\nWait.\nCorrect",
+            )
+        ),
+        *((WORDS, reply, "", -1) for reply in ("❌ Incorrect", "Incorrect - no", "Incorrect\nCorrect - no")),
         (WORDS, "Step 1: correct. But the sum is incorrect.", "", UnusableVerdict),
         (PAIR, "[[A]] needs a 4. I looked if it has one and give [[B]]", "", 0),
         (DIGITS, "0 (off by 1)", "", 0),

@@ -28,6 +28,13 @@ _OF_THE_RESPONSE = re.compile(
 _FAULTED = re.compile(r"\b(?:response|answer|reply|solution|it) is wrong\b|\Awrong\b", re.IGNORECASE)
 _CLOSES = re.compile(r"""[ *"']{0,6}(?:[-–—.!,:;(}\r\n]|\Z|(?:because|since|as|it|the)\b)""")
 _DENIED = re.compile(r"(?:\bnot|n't) \**\Z", re.IGNORECASE)
+_CROSS = "[❌❎✗✘✖🚫👎]"
+_CROSSED_OUT = re.compile(rf"{_CROSS}[^.\n]*+\Z|~~\**+\Z")
+# The "no" of "Correct - no errors" denies nothing.
+_DENIED_AFTER = re.compile(
+    rf"[^\w\n]{{0,8}}{_CROSS}|\W{{1,8}}+(?:no|nope|false|wrong|not (?:at all|quite|really|exactly))(?![ -]?\w)",
+    re.IGNORECASE,
+)
 _SUPPOSED = re.compile(r"\b(?:whether|if) [^.,:\n]*\Z", re.IGNORECASE)
 # The start of a number, or the name of a field.
 _NO_VERDICT = re.compile(r"""[./]\d|[*"']{0,2}:[ *"']{0,4}(?:yes|no|true|false|\d+)\b""", re.IGNORECASE)
@@ -82,7 +89,8 @@ class Scale(NamedTuple):
             for match in re.finditer(self.pattern, reply):
                 yield match[0], self._value(next(filter(None, match.groups()), match[0]).strip())
         elif (word := _ONE_WORD.fullmatch(reply)) and (score := self._value(word[1])) is not None:
-            yield word[1], score
+            if not self._is_taken_back(reply, *word.span(1)):
+                yield word[1], score
         else:
             yield from ((text, self._value(text)) for text in self._labels_in(reply))
 
@@ -97,7 +105,12 @@ class Scale(NamedTuple):
             is_exact = text in dict(self.labels)
             if _DENIED.search(before):
                 continue
-            if not _is_plain(text):
+            if self._is_taken_back(reply, *match.span()):
+                # It also overrules the same label before it, which was then said of a step.
+                for earlier in (apart, stated):
+                    while earlier and self._value(earlier[-1]) == self._value(text):
+                        earlier.pop()
+            elif not _is_plain(text):
                 apart += [text] * is_exact
             elif _NO_VERDICT.match(reply, match.end()):
                 continue
@@ -111,6 +124,12 @@ class Scale(NamedTuple):
                 is_clear = self._value(text) == lowest or (_OF_THE_RESPONSE.search(before) and not is_faulted)
                 stated += [text] * bool(is_clear and not _SUPPOSED.search(before))
         return apart or stated
+
+    def _is_taken_back(self, reply: str, start: int, end: int) -> bool:
+        """Whether the best label has a cross or a "no" beside it. Beside a lower one, these only agree with it."""
+        text, before = reply[start:end], reply[max(0, start - _SENTENCE_CHARS) : start]
+        is_best = _is_plain(text) and self._value(text) == max(self.scores)
+        return is_best and bool(_CROSSED_OUT.search(before) or _DENIED_AFTER.match(reply, end))
 
     def _value(self, text: str) -> float | None:
         if not self.ends:
