@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reward_server.core.calls import blank_calls, is_call_tag
 from reward_server.core.profile import Gate
-from reward_server.core.thinking import THINK, THINKING_FORMS, Thinking, ThinkingForm
+from reward_server.core.thinking import THINK, THINKING_FORMS, Thinking, ThinkingForm, blank_code
 from reward_server.core.turns import first_result_at, split_turns
 
 NO_OPENING, NO_CLOSING = "no_result_open", "no_result_close"
@@ -45,7 +45,7 @@ class Block:
 def find_block(response: str, tag: str, thinking: Thinking = Thinking.UNKNOWN, is_strict: bool = False) -> Block:
     """The answer in a response: the block in `tag`, or with no tag all the policy's own words.
 
-    With `is_strict`, a block in a call, or in a thought that never ends, is no answer.
+    With `is_strict`, a block in a call, or in a thought that never ends, is no answer, and a <Think> in code is code.
     """
     if not tag:
         said = split_turns(response, thinking)
@@ -54,7 +54,8 @@ def find_block(response: str, tag: str, thinking: Thinking = Thinking.UNKNOWN, i
     # A made-up result inside the block would keep a part of the answer from the judge and from the length penalty.
     is_inside = (result := first_result_at(response)) is not None and bool(opening.search(response, 0, result))
     said = split_turns(response, thinking, thinking_form_of(tag) or THINK, needs_call=is_inside)
-    visible, unclosed = (said.own_words, "") if thinking == Thinking.NONE else _split_think_tags(said.own_words)
+    words = said.own_words
+    visible, unclosed = (words, "") if thinking == Thinking.NONE else _split_think_tags(words, is_strict)
     is_unclosed = said.cut_off or bool(unclosed)
     whole = visible + unclosed
     rest = visible if is_strict else whole
@@ -82,17 +83,17 @@ def thinking_form_of(tag: str) -> ThinkingForm | None:
     return next((form for form in THINKING_FORMS if form.opening == f"<{tag.lower()}>"), None)
 
 
-def _split_think_tags(text: str) -> tuple[str, str]:
+def _split_think_tags(text: str, skips_code: bool) -> tuple[str, str]:
     """Around a tagged answer <Think> counts anywhere. Gives the text up to an unclosed one, and from it on."""
     kept: list[str] = []
-    position = 0
-    while tag := _THINK_TAG.search(text, position):
+    position, searched = 0, blank_code(text) if skips_code else text
+    while tag := _THINK_TAG.search(searched, position):
         if tag[1]:
             kept.clear()
             position = tag.end()
             continue
         kept.append(text[position : tag.start()])
-        close = _THINK_CLOSE.search(text, tag.end())
+        close = _THINK_CLOSE.search(searched, tag.end())
         if not close:
             return "".join(kept), text[tag.start() :]
         position = close.end()

@@ -3,6 +3,7 @@
 import functools
 import re
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from reward_server.core.scanning import Scanner
@@ -100,6 +101,7 @@ _ENDS_TEMPLATED = re.compile(rf"(?:{_HEADER}|{CONTROL_TOKEN}|{_ANY_CLOSING.regex
 _TAG_NAMED = re.compile(
     "|".join(f"{one.opening}|{one.closing}" for one in THINKING_FORMS if one.closes == Closes.ALONE), _FLAGS
 )
+_FENCE = re.compile(r"```++(\w?)")
 _TAIL_CHARS = 120
 
 
@@ -165,12 +167,23 @@ def after_empty_thought(text: str) -> str:
     return text[closing.end() :] if closing else text
 
 
+def blank_code(text: str) -> str:
+    """The text with spaces in place of its fenced blocks. If its fences do not pair up, it is left as it is."""
+    fences = list(_FENCE.finditer(text))
+    if len(fences) % 2 or any(closing[1] for closing in fences[1::2]):
+        return text
+    places = pairwise([0, *(fence.start() for fence in fences), len(text)])
+    return "".join(" " * (end - start) if n % 2 else text[start:end] for n, (start, end) in enumerate(places))
+
+
 def _form_of(closing: re.Match[str]) -> ThinkingForm:
     return THINKING_FORMS[(closing.lastindex or 1) - 1]
 
 
 def _is_mentioned(closing: re.Match[str], start: int) -> bool:
-    """Whether its opening mark stands in the middle of the text between `start` and it."""
+    """Whether it is in a code block, or its opening mark stands in the middle of the text between `start` and it."""
+    if blank_code(closing.string)[closing.start()] == " ":
+        return True
     form = _form_of(closing)
     return form.opening != BARE_ANALYSIS and bool(
         re.compile(form.opening, _FLAGS).search(closing.string, start, closing.start())
