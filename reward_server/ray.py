@@ -22,7 +22,7 @@ from reward_server.engine.config import API, Config, load
 from reward_server.engine.runtime import running
 from reward_server.rewards import default_tasks
 from reward_server.server.service import Service
-from reward_server.server.startup import application, require_key, shows_rollouts, usual_lane
+from reward_server.server.startup import application, require_key, shows_rollouts
 from reward_server.server.status import start_lines
 from reward_server.settings import NAMES, read_environment
 
@@ -138,7 +138,7 @@ class _Replica:
         service = Service(runtime, lanes, lambda request: request.scope["lane"])
         shows = shows_rollouts(host, settings.reward_api_key, asked_for=False)
         routes = await self._stack.enter_async_context(application(service, shows))
-        by_prefix = {"": usual_lane(settings)} | {f"/lanes/{lane}": lane for lane in lanes}
+        by_prefix = {"": settings.usual_lane} | {f"/lanes/{lane}": lane for lane in lanes}
         self._routes = _Lanes(routes, by_prefix)
         shown = {url + prefix: lane for prefix, lane in by_prefix.items() if not prefix or lane != by_prefix[""]}
         print(*start_lines(runtime, shown), sep="\n", file=sys.stderr)

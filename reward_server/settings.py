@@ -107,6 +107,11 @@ class Settings(_JudgeVariables, AlertSettings):
     )
 
     @property
+    def usual_lane(self) -> str:
+        """The lane for a caller that picks none."""
+        return "main" if "main" in self.lanes else next(iter(self.lanes))
+
+    @property
     def limits(self) -> Limits:
         """The limits on one rollout."""
         return Limits(self.reward_max_chars, self.reward_max_items, self.reward_max_bullets, self.reward_max_messages)

@@ -1,7 +1,12 @@
+import json
+
 import pytest
 
 from reward_server.common.errors import UserError
+from reward_server.core.rows import Reading
 from reward_server.engine.config import load
+from tests.support.builders import write_rows
+from tests.support.processes import Server
 
 
 def profile_under(name="tm_only", **variables):
@@ -99,3 +104,30 @@ def test_an_unknown_key_in_the_config_file_is_refused(tmp_path):
 def test_a_format_version_is_read_however_a_tool_wrote_it(tmp_path, version):
     (path := tmp_path / "server.toml").write_text(f'format_version = {version}\njudge_model = "m"')
     assert load(path, environment={}).settings.judge_model == "m"
+
+
+@pytest.fixture
+def lanes(tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    (folder / "mix.toml").write_text('routes = { quiz = "exact" }')
+    (folder / "boxed.toml").write_text('extends = "exact"\nrequire_mark = true')
+    lane = 'port = 1\nprofiles = ["mix.toml", "tm_only_hardened"]\nroutes = { strict = "boxed.toml" }'
+    (folder / "server.toml").write_text(f"[lanes.main]\n{lane}")
+    return folder / "server.toml"
+
+
+ROWS = [{"data_source": source, "answer": "Oslo", "response": "Oslo"} for source in ("quiz", "strict")]
+ROWS.append({"focuses": ["Copy gate"], "response": "No list."})
+
+
+def test_a_lane_names_files_beside_the_config_and_commands_score_as_the_main_lane_does(command, lanes, tmp_path):
+    lines = command("score", write_rows(tmp_path / "rows.jsonl", ROWS), "--config", lanes).out.splitlines()
+    with Server(None, "--config", lanes) as server:
+        served = server.score(*ROWS)["results"]
+    expected = [("mix/exact", 1), ("boxed", 0), ("tm_only_hardened", -1)]
+    assert [(one["profile"], one["reward"]) for one in (*map(json.loads, lines), *served)] == expected * 2
+
+
+def test_a_profile_on_the_command_line_takes_the_rows_of_a_lanes_own(lanes):
+    selection = load(lanes, ["math"], environment={}).selection("main")
+    assert [selection.read(row, Reading()).profile.name for row in ROWS] == ["math", "boxed", "tm_only_hardened"]

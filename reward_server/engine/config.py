@@ -74,20 +74,22 @@ class Config:
     def selection(self, lane: str | None = None, profile: str | None = None) -> Selection:
         """How rows get their profiles in a lane, under a request's own `profile`. Raises UserError."""
         if (lane, profile) not in self._selections:
-            own = self.settings.lanes[lane] if lane else None
-            # With no lane, the main one's routes hold, so that a mixed data set is evaluated as it is trained on.
-            routed = own or self.settings.lanes.get("main") or next(iter(self.settings.lanes.values()))
+            # With no lane, the main one's profiles hold, so that a data set is evaluated as it is trained on.
+            own = self.settings.lanes[lane or self.settings.usual_lane]
+            profiles = _by_task(self.catalog, own.profiles)
+            if _taking_all(self.chosen):
+                profiles = {task: one for task, one in profiles.items() if KINDS[task].default}
             self._selections[lane, profile] = Selection(
                 self.catalog,
-                _by_task(self.catalog, own.profiles if own else ()) | dict(self.chosen),
-                {pattern: self.catalog.get(name) for pattern, name in (routed.routes if routed else {}).items()},
+                profiles | dict(self.chosen),
+                {pattern: self.catalog.get(profile_name(name)) for pattern, name in own.routes.items()},
                 named=None if profile is None else self.catalog.get(profile),
-                penalties=own.penalties if own else True,
+                penalties=own.penalties or not lane,
             )
         return self._selections[lane, profile]
 
     def profiles(self) -> dict[str, Profile]:
-        """A profile per task: from `--profile`, or else the default."""
+        """A profile per task: from `--profile`, or else the main lane's, or else the default."""
         return self.selection().by_task()
 
     def require_packages(self, profiles: Iterable[Profile]) -> None:
@@ -160,6 +162,8 @@ def load(
     rewards.load_installed()
     prompts = load_prompts(settings.reward_prompts_dir)
     files = [Path(name).expanduser() for name in (*profiles, *more_profiles) if name.lower().endswith(".toml")]
+    of_lanes = [name for lane in settings.lanes.values() for name in (*lane.profiles, *lane.routes.values())]
+    files += [file.parent / Path(name).expanduser() for name in of_lanes if file and name.lower().endswith(".toml")]
     in_folder = files_in(settings.reward_profiles_dir, ".toml") if settings.reward_profiles_dir else []
     catalog = Catalog(prompts, default_tasks.Overrides.read(variables), in_folder + files)
     sole_judge = None if judge == API else judge
@@ -177,7 +181,7 @@ def load(
             raise UserError("[second_opinion] needs another judge than the one that trains. Define one under [judges].")
         judges[second.judge] = judges[second.judge].model_copy(update={"advises": second.judge not in in_use})
     again = partial(load, file, profiles, judge, variables, more_profiles, **flags)
-    chosen, sources = _by_task(catalog, map(profile_name, profiles)), (*filter(None, [file]), *catalog.files)
+    chosen, sources = _by_task(catalog, profiles), (*filter(None, [file]), *catalog.files)
     return Config(settings, prompts, catalog, chosen, judges, again, sources, sole_judge, script_ports(variables))
 
 
@@ -193,12 +197,17 @@ def profile_name(stated: str) -> str:
 
 def _by_task(catalog: Catalog, names: Iterable[str]) -> dict[str, Profile]:
     chosen: dict[str, Profile] = {}
-    for profile in map(catalog.get, names):
+    for profile in map(catalog.get, map(profile_name, names)):
         if (other := chosen.setdefault(profile.task, profile)) is not profile:
             raise UserError(f"{other.name} and {profile.name} are both profiles for {profile.task}. Give one per task.")
-    if len(general := [profile.name for task, profile in chosen.items() if not KINDS[task].default]) > 1:
+    if len(general := _taking_all(chosen)) > 1:
         raise UserError(f"{' and '.join(general)} would each take every row. Give one, or mix by a lane's `routes`.")
     return chosen
+
+
+def _taking_all(by_task: Mapping[str, Profile]) -> list[str]:
+    """The names of those that take any row, as their kind has no rows of its own."""
+    return [profile.name for task, profile in by_task.items() if not KINDS[task].default]
 
 
 def read_judges(settings: Settings, variables: Mapping[str, str], embedded: bool) -> dict[str, JudgeOptions]:

@@ -22,7 +22,7 @@ from reward_server.oversight.index import require_journal
 from reward_server.profiles.loader import load_prompts
 from reward_server.server.middleware import Guard
 from reward_server.server.service import Service
-from reward_server.server.startup import application, require_key, shows_rollouts, usual_lane
+from reward_server.server.startup import application, require_key, shows_rollouts
 from reward_server.server.status import start_lines
 from reward_server.settings import read_environment
 
@@ -43,7 +43,7 @@ def choose_lanes(config: Config, name: str | None) -> list[tuple[str, int]]:
         if len(set(taken)) < len(taken):
             raise UserError("Two lanes in the config file have the same port. Give each its own.")
         return [(name, lane.port) for name, lane in defined.items()]
-    usual = usual_lane(config.settings)
+    usual = config.settings.usual_lane
     by_port = {lane.port: name for name, lane in reversed(defined.items()) if lane.port}
     return [(name or by_port.get(port, usual), port) for port in ports or [defined[name or usual].port]]
 

@@ -14,16 +14,10 @@ from reward_server.console.routes import Console
 from reward_server.server.app import create_app
 from reward_server.server.service import Service
 from reward_server.server.status import for_console
-from reward_server.settings import Settings
 
 # A step makes many objects and few cycles. 512 single requests hold over 200,000, and a collection stalls them all.
 _GC_THRESHOLD = 400_000
 _IDLE_GC_THRESHOLD, _IDLE_GC_SECONDS = 2000, 0.2
-
-
-def usual_lane(settings: Settings) -> str:
-    """The lane for a caller that picks none."""
-    return "main" if "main" in settings.lanes else next(iter(settings.lanes))
 
 
 def require_key(host: str, key: str, waiver: str) -> None:

@@ -1,10 +1,11 @@
 """A journal's rollout as a row that scores as it did, and what `score` reads back from such a row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError, lower_keys, unwrap_json
+from reward_server.core.profile import Profile
 from reward_server.core.rows import Reading, Row
 from reward_server.core.tools import Fields
 from reward_server.core.types import ASSISTANT, COLUMNS, ONE_COLUMN, RESPONSE_TOKENS, TOO_LONG, Limits, Message, Rollout
@@ -105,10 +106,10 @@ def still_too_long(rollout: Rollout, result: Fields) -> Rollout:
 
 
 class AsScored:
-    """Gives each exported row the profile that it had, unless another was chosen for it."""
+    """Gives each exported row the profile that it had, unless another is `chosen` for it by `--profile`."""
 
-    def __init__(self, selection: Selection) -> None:
-        self._usual, self._made = selection, dict[tuple[str, bool], Selection]()
+    def __init__(self, selection: Selection, chosen: Mapping[str, Profile]) -> None:
+        self._usual, self._chosen, self._made = selection, chosen, dict[tuple[str, bool], Selection]()
 
     def selection(self, result: Fields) -> Selection:
         """Raises FieldError."""
@@ -117,10 +118,10 @@ class AsScored:
             return usual
         # A route has its mix's name before its own.
         if not (own := usual.catalog.profiles.get(name := name.partition("/")[0])):
-            if usual.chosen:
+            if self._chosen:
                 return usual
             raise FieldError(f"It was scored under the profile {quoted(name)}, which is not loaded. Give --profile.")
-        rivals = [one.name for task, one in usual.chosen.items() if task == own.task or not KINDS[task].default]
+        rivals = [one.name for task, one in self._chosen.items() if task == own.task or not KINDS[task].default]
         if rivals and name not in rivals:
             return usual
         key = name, _metric(result, "penalties_on") != 0

@@ -43,7 +43,7 @@ def read_inputs(
     With `as_scored`, an exported row keeps its profile.
     """
     usable, selection, warned = False, config.selection(None, profile), set[str]()
-    earlier = AsScored(selection) if as_scored else None
+    earlier = AsScored(selection, config.chosen) if as_scored else None
     for number, row in enumerate(read_rows(path)):
         if number % ROWS_PER_READER == 0:
             reading = Reading(config.settings.limits)

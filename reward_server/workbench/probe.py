@@ -55,14 +55,15 @@ def _honest_cases(
     config: Config, path: Path | None, limit: int, problems: Problems
 ) -> dict[str, list[PreparedRollout]]:
     rollouts: Iterable[Rollout | Unusable]
-    profiles = (config.chosen or config.profiles()).values()
+    chosen = config.chosen or config.selection().chosen
+    profiles = (chosen or config.profiles()).values()
     if path:
         rollouts = (given.rollout for given in read_inputs(path, config, problems))
     else:
         samples = ((one.name, row) for one in profiles for row in rewards.KINDS[one.kind].tools.samples(one))
         rollouts = [config.selection(None, name).read(row, Reading()) for name, row in samples]
     cases: defaultdict[str, list[PreparedRollout]] = defaultdict(list)
-    tasks = {one.task for chosen in config.chosen.values() for one in chosen.variants()}
+    tasks = {one.task for whole in chosen.values() for one in whole.variants()}
     for rollout in rollouts:
         if isinstance(rollout, Unusable) or (tasks and rollout.profile.task not in tasks):
             continue
