@@ -36,7 +36,7 @@ COMMANDS = {
         Command("doctor", serving.doctor, "Check your judge and your data set.", "rows.jsonl --profile mix.toml"),
         Command("score", scoring.score, "Score a file of rollouts, with no server.", "rollouts.jsonl --profile math"),
         Command("estimate", scoring.estimate, "Work out what the judge will cost.", "rows.jsonl --rollouts 100000"),
-        Command("probe", measuring.probe, "See whether a known reward hack pays.", "--profile tm_only_hardened"),
+        Command("probe", measuring.probe, "See whether a known reward hack pays.", "--profile rubric_chat"),
         Command("calibrate", measuring.calibrate, "Measure a judge against your labels.", "labelled.jsonl"),
         Command(
             "compare", measuring.compare, "See whether two judges teach the same.", "journal --judge big --judge small"

@@ -84,7 +84,7 @@ async def _rows(config: Config, path: Path, has_judges: bool) -> tuple[Diagnosis
     except UserError as error:
         return Diagnosis("rows", "failed", str(error)), []
     rows, unusable, failed = (sum(source[name] for source in sources) for name in ("rows", "unusable", "failed"))
-    detail = f"Of {rows:,} rows, {unusable:,} are unusable and {failed:,} failed a try."
+    detail = f"Rows read: {rows:,}. Unusable: {unusable:,}. Wrongly graded when tried: {failed:,}."
     detail += "" if has_judges else " No judge was tried on them."
     return Diagnosis("rows", "failed" if unusable or failed else "ok", detail), sources
 

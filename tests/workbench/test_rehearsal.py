@@ -35,7 +35,7 @@ def test_checks_are_tried_on_every_row_and_judges_on_a_sample(doctor, judge, mon
 
 def test_unusable_rows_are_counted_by_cause_with_the_first_ones_line(doctor):
     done = doctor([QUIZ, {"set": "quiz"}, {"set": "quiz"}, {"set": "new\x1b[2J"}, QUIZ | {"set": None}])
-    assert done.status == 1 and "Of 5 rows, 4 are unusable" in done.out and "\x1b" not in done.out
+    assert done.status == 1 and "Rows read: 5. Unusable: 4." in done.out and "\x1b" not in done.out
     assert any(line.split()[:2] == ["quiz", "2"] and "line 2: Add" in line for line in done.out.splitlines())
     assert "has no route" in done.out and "Add `set`" in done.out
 

@@ -116,7 +116,7 @@ class MixProfile(Inheriting):
             fix = "A trainer's adapter needs it in `columns`."
             raise FieldError(f"Add `{self.by}`, by which the mix {self.name} chooses a profile. {fix}", "no_route")
         known = ", ".join(map(quoted, list(self.routes)[:_SHOWN_ROUTES])) + ", …" * (len(self.routes) > _SHOWN_ROUTES)
-        problem = f"The mix {self.name} has no route for the `{self.by}` {quoted(source)}."
+        problem = f"The profile {self.name} has no route for the `{self.by}` {quoted(source)}."
         raise FieldError(f"{problem} Add one under [routes], which has {known}.", "no_route")
 
     def with_parts(self) -> list[Profile]:
