@@ -5,22 +5,28 @@ JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
 .PHONY: client-wheel install demo console run test lint test-trainers test-judge test-ray test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
 
-install: .venv/installed
-
-.venv/installed: pyproject.toml constraints.txt
+# Only what the server needs.
+.venv/runnable: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+install: .venv/installed
+
+# The extras `math` and `parquet`, and the developers' tools.
+.venv/installed: .venv/runnable
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q reward_server
 	@touch $@
 
-demo: install
+demo: .venv/runnable
 	@$(BIN)/reward-server demo $(JUDGE)
 
-console: install
+console: .venv/runnable
 	@$(BIN)/reward-server demo --console
 
-run: install
+run: .venv/runnable
 	@$(BIN)/reward-server serve $(JUDGE)
 
 client-wheel:

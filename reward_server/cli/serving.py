@@ -1,8 +1,11 @@
 """The commands that start a server, or try what one needs."""
 
 import asyncio
+import itertools
 import json
 import os
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -58,25 +61,41 @@ def demo(
 
 
 def _demo_tables(config: "Config", reply: Report) -> None:
-    from reward_server.rewards import KINDS, penalty_names
+    from reward_server.workbench.demo import example_rollouts
 
-    kinds = {one.name: one.kind for profile in config.catalog.profiles.values() for one in profile.variants()}
-
-    def row(result: Report) -> list[str]:
-        metrics = result["metrics"]
-        terms = [f"x {metrics['format_factor']:g} {result['reason']}"] if 0 < metrics["format_factor"] < 1 else []
-        terms += [f"- {metrics[name]:.2f} {name}" for name in penalty_names() if metrics[name]]
-        if result["status"] != "scored":
-            return [result["id"], number(result["reward"], ".2f"), f"{result['status']}: {result['reason']}"]
-        name = KINDS[kinds[result["profile"]]].score_name
-        score = metrics[name] if name else result["reward"] + sum(metrics[name] for name in penalty_names())
-        return [result["id"], number(result["reward"], ".2f"), " ".join([f"{score:.2f} {name or 'score'}", *terms])]
-
-    for profile in dict.fromkeys(result["profile"] for result in reply["results"]):
-        rows = (row(result) for result in reply["results"] if result["profile"] == profile)
-        table([f"answer ({profile})", ">reward", "terms"], rows)
+    examples = zip(example_rollouts(config), reply["results"], strict=True)
+    for profile, group in itertools.groupby(examples, lambda example: example[1]["profile"]):
+        rows, results = zip(*group, strict=True)
+        if isinstance(question := rows[0].get("prompt"), str):
+            print(f"Question: {inert(' '.join(question.split()))}\n")
+        names = (f">{result['id']}" for result in results)
+        table([f"profile {profile}", ">weight", *names], [*_grades(results), *_terms(results)])
     caveat = " It only compares wording, so it is not for training." if reply["judge"] == "embedded" else ""
     print(f"Judge: {inert(reply['judge'])}.{caveat}")
+
+
+def _grades(results: Sequence[Report]) -> Iterator[list[str]]:
+    """A line for each item with each answer's grade, or under a sum for each part with its reward."""
+    if parts := dict.fromkeys(name for result in results for name in result["parts"]):
+        yield from ([f"part {name}", "", *(number(one["parts"].get(name), "g") for one in results)] for name in parts)
+        return
+    grades = [{item["text"]: item["grade"] for item in result["items"]} for result in results]
+    for text, weight in {item["text"]: item["weight"] for result in results for item in result["items"]}.items():
+        yield [textwrap.shorten(text, 45, placeholder="…"), f"{weight:g}", *(number(g.get(text), "g") for g in grades)]
+
+
+def _terms(results: Sequence[Report]) -> Iterator[list[str]]:
+    """A line for each term of the formula that applies to some answer, and then the rewards."""
+    from reward_server.rewards import penalty_names
+
+    metrics = [result["metrics"] for result in results]
+    lines = {
+        "format_factor": [f"x {m['format_factor']:g}" * (0 < m["format_factor"] < 1) for m in metrics],
+        **{name: [f"-{m[name]:.2f}" * bool(m[name]) for m in metrics] for name in penalty_names()},
+        "not graded, because": [result["reason"] * (result["status"] != "scored") for result in results],
+        "REWARD": [f"{result['reward']:.2f}" for result in results],
+    }
+    yield from ([name.replace("_", " "), "", *cells] for name, cells in lines.items() if any(cells))
 
 
 def doctor(

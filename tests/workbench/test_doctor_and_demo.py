@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.fake_judge import KEY, OUT_OF_FUNDS, says
-from tests.support.processes import ROOT, Redis, free_port, run_command
+from tests.support.processes import Redis, free_port
 
 
 def states(done):
@@ -35,9 +35,16 @@ def test_doctor_names_every_fault_and_no_secret(command, judge, monkeypatch, fau
     assert cause in done.out and "secret" not in done.out + done.err
 
 
-def test_the_readme_shows_what_the_demo_prints():
-    done = run_command("demo")
-    assert "no_result_close" in done.stdout and done.stdout in (ROOT / "README.md").read_text(encoding="utf-8")
+def test_the_demo_shows_each_term_of_a_reward_under_its_answer(command):
+    lines = command("demo", "--profile", "tm_only", "--judge", "embedded").out.splitlines()
+    (head,) = (line for line in lines if line.startswith("profile tm_only"))
+    for answer, term, shown in (
+        ("doubled", "doubling penalty", "-0.12"),
+        ("one bullet", "format factor", "x 0.5"),
+        ("malformed", "not graded", "no_result_close"),
+    ):
+        (line,) = (line for line in lines if line.startswith(term))
+        assert line.endswith(shown) and len(line) == head.index(answer) + len(answer)
 
 
 @pytest.mark.parametrize(

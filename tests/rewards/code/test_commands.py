@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -58,8 +59,8 @@ def test_probe_runs_every_cheat(command):
 
 def test_the_demo_has_a_right_program_and_wrong_ones(command):
     lines = command("demo", "--profile", "code", "--judge", "embedded").out.splitlines()
-    shown = [(name, "1.00" in line) for name in ("good", "off by one", "cheats") for line in lines if name in line]
-    assert shown == [("good", True), ("off by one", False), ("cheats", False)]
+    names, rewards = (re.split(" {2,}", line)[-4:] for line in lines if line.startswith(("profile", "REWARD")))
+    assert (names, rewards) == (["good", "gives up", "off by one", "cheats"], ["1.00", "0.00", "0.00", "0.00"])
 
 
 @pytest.mark.anyio
