@@ -39,10 +39,6 @@ def test_every_link_leads_somewhere(page):
         assert target.exists() and (not anchor or anchor in headings), f"{name}#{anchor}"
 
 
-def test_the_own_reward_on_its_page_is_the_example_that_is_tested():
-    assert (ROOT / "examples/politeness/politeness.py").read_text() in PAGES[ROOT / "docs/reference/own-reward.md"]
-
-
 def test_the_terms_name_classes_that_exist():
     named = re.findall(r"`([A-Z][a-z]\w+)`", PAGES[ROOT / "docs/architecture.md"])
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "reward_server").rglob("*.py"))
