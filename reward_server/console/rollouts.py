@@ -101,7 +101,9 @@ def sheets_of(index: Index, card: Card, whole: Rollout | None) -> Iterator[Sheet
         labels, is_lead = part.kind.tools.labels, part is case.leading
         corrections = Corrections(index.path, labels()) if whole and labels and result.items else None
         if items:
-            name, rollout = (card.name, case.rollout) if is_lead else (f"{card.name}/{path}", part.rollout)
+            # A `python` check keeps the row as it came, which lacks the part's own rubric.
+            alone = replace(part.rollout, extras={key: own for key, own in part.rollout.extras.items() if key != "row"})
+            name, rollout = (card.name, case.rollout) if is_lead else (f"{card.name}/{path}", alone)
             yield Sheet("" if is_lead else path, name, rollout, display, items, corrections)
 
 

@@ -1,5 +1,6 @@
 """`calibrate`: a judge and a prompt, measured against labelled matches, grades, answers or preferences."""
 
+import contextlib
 import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from reward_server.core.rows import Reading, Row
 from reward_server.core.types import Rollout, Unusable
 from reward_server.engine.config import Config
 from reward_server.judges.ledger import COUNTED
+from reward_server.profiles.selection import Selection
 from reward_server.workbench.feedback import Problems
 from reward_server.workbench.inputs import Input, input_of, under_prompt
 from reward_server.workbench.judging import judging, score_each
@@ -53,7 +55,7 @@ async def _run(config: Config, labels: Tally, inputs: list[Input], path: Path) -
         raise UserError(
             f"No row of {path} got a verdict under {profile.prompt or profile.name} ({why}). {hint}".rstrip()
         )
-    profiles = {one.name: one for one in (cast(Rollout, given.rollout).profile for given in inputs)}
+    profiles = {one.digest: one for one in (cast(Rollout, given.rollout).profile for given in inputs)}
     judges = [judge for name in config.judges_of(*profiles.values()) if (judge := runtime.router.judges.get(name))]
     return {
         "judge": judges[0].model if judges else "none",
@@ -90,11 +92,12 @@ def _labelled_inputs(
         return Preferences, inputs
     form = None
     for row in rows:
-        rollout = input_of(row, config.selection(None, profile), reading).rollout
+        stated = Row(row.fields)
+        rollout = input_of(row, _for_part(config.selection(None, profile), stated), reading).rollout
         if isinstance(rollout, Unusable):
             problems(rollout.detail)
             continue
-        case, stated = rewards.parsed(_without_mix(rollout)), Row(row.fields)
+        case = rewards.parsed(_without_mix(rollout))
         own = case.kind.tools.labels if stated.get("labels", "matches") or not has_label(stated) else None
         try:
             if (inputs and own is not form) or (profile and rollout.profile.name.partition("/")[0] != profile):
@@ -106,6 +109,16 @@ def _labelled_inputs(
         except FieldError as error:
             problems(f"{row.where}: {error}.")
     return partial(Items, form) if form else Answers, inputs
+
+
+def _for_part(selection: Selection, row: Row) -> Selection:
+    """The console saves a part's grades as a row for that part alone, with the part's path at the end of its `id`."""
+    path = str(row.get("id")).partition("/")[2] if row.get("format_version") else ""
+    for whole in [selection.named] if selection.named else selection.reachable():
+        with contextlib.suppress(FieldError):
+            if path and (part := whole.for_source(row.source(whole.source_column)).by_path().get(path)):
+                return replace(selection, named=part.changed(name=f"{whole.name}/{part.name}"))
+    return selection
 
 
 def _without_mix(rollout: Rollout) -> Rollout:
