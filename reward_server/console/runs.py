@@ -13,6 +13,7 @@ from reward_server.journal.reader import Place
 from reward_server.oversight.findings import Finding
 from reward_server.oversight.index import Index
 from reward_server.oversight.observations import INVALID
+from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.oversight.phrases import Phrase
 from reward_server.oversight.reports import Report, Stream, trained
 from reward_server.workbench.audit.summary import worst_disputes
@@ -20,6 +21,8 @@ from reward_server.workbench.audit.summary import worst_disputes
 _FINDINGS, _FINDINGS_WITH_EXAMPLES, _PHRASES, _TIED_PROMPTS = 24, 3, 6, 8
 # Ties are counted over so many of a run's latest rollouts.
 _RECENT_ROLLOUTS = 50_000
+# A disputed rollout is looked for among so many of its prompt's latest.
+_SEARCHED = 1024
 
 
 class Tie(NamedTuple):
@@ -116,6 +119,18 @@ def _curve(phrase: Phrase, stream: Stream, subjects: Iterable[Subject]) -> Chart
     return chart
 
 
+def _disputed(index: Index, run: str, step: int, opinion: Opinion) -> Place | None:
+    """The rollout that an opinion is about, unless it has been deleted. A late one counts in a later window."""
+    first = 0 if opinion.step is None else step
+    # A group's number starts with the first digits of its name.
+    condition = "run = ? AND step BETWEEN ? AND ? AND printf('%07x', grp >> 32) = ? AND NOT is_abandoned"
+    entries = index.entries(f"{condition} ORDER BY place DESC LIMIT ?", run, first, step, opinion.group[:7], _SEARCHED)
+    records = index.read(sorted(entries))
+    return max(
+        (one.place for one in records if one.rollout and rollout_name(one.rollout) == opinion.rollout), default=None
+    )
+
+
 def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
     """Every record is read in one pass, as each compressed segment takes a moment to open."""
     report: Report = page["report"]
@@ -131,10 +146,13 @@ def _examples(index: Index, page: dict[str, Any]) -> dict[str, Any]:
         for side, places in (("before", one["finding"].earlier), ("after", one["finding"].examples)):
             kept = {entry.place for entry in index.entries_at(places)}
             one[side] = next((place for place in places if place in kept), None)
-        one["disputes"] = worst_disputes(index, report, one["finding"])
+        disputes = worst_disputes(index, report, one["finding"])
+        one["disputes"] = [(step, opinion, _disputed(index, run, step, opinion)) for step, opinion in disputes]
+        one["after"] = next((place for *_, place in one["disputes"] if place is not None), one["after"])
     wanted = [
         *latest,
         *(one[side] for one in shown for side in ("before", "after")),
+        *(place for one in shown for *_, place in one["disputes"]),
         *(one.place for one in ties[:_TIED_PROMPTS]),
     ]
     cards = cards_at(index, (place for place in wanted if place is not None))
