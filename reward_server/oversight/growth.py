@@ -22,9 +22,12 @@ _AGREEING = 0.8
 # Scripts that put no space between words: Thai to Myanmar, Khmer, kana and Han. Each of their characters is a token.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _LETTER = rf"[^\W{_UNSPACED}]"
+# A full stop ends no sentence after one of these words. The first stands for e.g., U.S. and their like.
+_ABBREVIATED = r"[a-z]\.[a-z] ph\.d dr mr mrs ms prof st vs cf al etc approx fig eq"
+_END = r"[.!?]+(?!\S)" + "".join(rf"(?<!(?<![a-z]){word}\.)" for word in _ABBREVIATED.split())
 # No phrase runs over the end of a sentence or a line, which is the empty token.
-_TOKEN = re.compile(rf"[.!?]+(?!\S)|[。！？\n]|({_LETTER}+|\S)")
-_ASCII_TOKEN = re.compile(r"[.!?]+(?!\S)|\n|(\w+|\S)", re.ASCII)
+_TOKEN = re.compile(rf"{_END}|[。！？\n]|({_LETTER}+|\S)")
+_ASCII_TOKEN = re.compile(rf"{_END}|\n|(\w+|\S)", re.ASCII)
 JOINING = set(",;:、，；：-–—")
 
 

@@ -111,7 +111,8 @@ def _measured(
 ) -> Phrase | None:
     own = list(tokens)
     for side in (0, -1):
-        while own[side] in JOINING:
+        # A phrase that follows several abbreviations has taken in their full stop.
+        while own[side] in JOINING or (own[side], side) == (".", 0):
             own.pop(side)
     # A full stop by itself is read as a sentence's end, and has no pattern.
     pattern = re.compile(r"[^\S\n]*".join(pattern_of(token).pattern or re.escape(token) for token in own))
