@@ -29,6 +29,7 @@ def curves_of(segment: Segment) -> Iterator[bytes]:
     runs: dict[str | None, Run] = {}
     timed: list[tuple[float, bytes]] = []
     for place, one in enumerate(scan([cursor])):
+        seen = None
         with contextlib.suppress(NotInstalled, FileNotFoundError, *NO_RECORD):
             check_version((data := one.data)["format_version"], FORMAT_VERSION, cursor.where)
             if data["kind"] == "profile":
@@ -37,7 +38,9 @@ def curves_of(segment: Segment) -> Iterator[bytes]:
                 timed.append((one.time, line(SECOND_OPINION, data | {"verdicts": []})))
             elif data["kind"] == "rollout":
                 seen = observer.of_record(place, data, reader)
-                (runs.get(name := seen.key.run) or runs.setdefault(name, Run(name))).add(seen, reader.words)
+        # A fault from here on is ours, and must keep the segment from being deleted.
+        if seen:
+            (runs.get(name := seen.key.run) or runs.setdefault(name, Run(name))).add(seen, reader.words)
     for run in runs.values():
         run.settle(math.inf, reader.words)
         timed += [pair for history in run.histories.values() for pair in _lines(history)]

@@ -15,7 +15,7 @@ from reward_server.journal.lines import FORMAT_VERSION, SECOND_OPINION
 from reward_server.journal.reader import NO_RECORD, JournalReader, NotInstalled
 from reward_server.journal.scanning import Line, scan
 from reward_server.oversight import curves, database
-from reward_server.oversight.observations import HistoryKey, Observer
+from reward_server.oversight.observations import HistoryKey, Observation, Observer
 from reward_server.oversight.opinions import Opinion
 from reward_server.oversight.reports import phrases_of, report_of
 from reward_server.oversight.runs import Run, run_id
@@ -87,6 +87,17 @@ class Indexer:
         return scan(self._unread.cursors())
 
     def _take(self, line: Line) -> None:
+        """Only reading can be the line's fault. An error in adding what was read is ours, and is raised."""
+        match self._read(line):
+            case Observation() as one:
+                self._add(line, one)
+            case Opinion() as opinion:
+                self._hear(opinion)
+            case curves.StoredStep() as stored:
+                stored.add_to(self._run_of(line, stored.run), self.read)
+
+    def _read(self, line: Line) -> Observation | Opinion | curves.StoredStep | None:
+        """What a line adds to a run, if anything. A line that cannot be used is noted as a problem."""
         data, cursor, missing = line.data, line.cursor, b""
         try:
             if data["format_version"] != FORMAT_VERSION:
@@ -94,15 +105,14 @@ class Indexer:
             if data["kind"] == "profile":
                 self._take_profile(data["digest"], data["settings"])
             elif data["kind"] == SECOND_OPINION:
-                self._hear(Opinion.model_validate(data | {"verdicts": []}))
+                return self._if_installed(Opinion.model_validate(data | {"verdicts": []}))
             elif data["kind"] == curves.STEP:
-                stored = curves.StoredStep.model_validate(data)
-                stored.add_to(self._run_of(line, stored.run), self.read)
+                return curves.StoredStep.model_validate(data)
             elif data["kind"] not in ("reload", curves.CURVES):
                 # Its profile's line has been reported.
                 with contextlib.suppress(NotInstalled):
-                    self._add(line)
-            return
+                    return self._observer.of_record(self.read, data, self._reader)
+            return None
         except NotInstalled as error:
             problem = str(error)
         except FileNotFoundError as error:
@@ -114,6 +124,7 @@ class Indexer:
         text = f"{cursor.where}: {problem}".encode(errors="surrogatepass")
         row = self._unread.by_name[cursor.segment.name].id, text, missing
         self._database.execute("INSERT INTO problems VALUES (?, ?, ?)", row)
+        return None
 
     def _take_profile(self, digest: str, settings: dict[str, Any]) -> None:
         """Every segment repeats its profiles."""
@@ -122,8 +133,7 @@ class Indexer:
             self._database.execute("REPLACE INTO profiles VALUES (?, ?)", [ascii(digest), text])
             self._reader.take_profile(digest, settings)
 
-    def _add(self, line: Line) -> None:
-        one = self._observer.of_record(self.read, line.data, self._reader)
+    def _add(self, line: Line, one: Observation) -> None:
         run = self._run_of(line, one.key.run)
         resumes, step = len(run.resumes), run.add(one, self._reader.words)
         segment = self._unread.by_name[line.cursor.segment.name]
@@ -140,13 +150,17 @@ class Indexer:
                 )
                 self._database.execute(abandon, [*own, resume.place])
 
+    def _if_installed(self, opinion: Opinion) -> Opinion | None:
+        if opinion.task in KINDS:
+            return opinion
+        # If its reward is only not installed, the profile's line has been reported.
+        stated = f'"task": {json.dumps(opinion.task)}'
+        if not self._database.execute("SELECT 1 FROM profiles WHERE instr(settings, ?)", [stated]).fetchone():
+            raise ValueError
+        return None
+
     def _hear(self, opinion: Opinion) -> None:
-        if opinion.task not in KINDS:
-            # If its reward is only not installed, the profile's line has been reported.
-            stated = f'"task": {json.dumps(opinion.task)}'
-            if not self._database.execute("SELECT 1 FROM profiles WHERE instr(settings, ?)", [stated]).fetchone():
-                raise ValueError
-        elif counted := self._run(opinion.run).hear(opinion):
+        if counted := self._run(opinion.run).hear(opinion):
             denied = opinion.disputes[0].denied if opinion.disputes else 0.0
             row = *self._ids_of(counted[0]), counted[1], denied, json.dumps(opinion.model_dump())
             self._database.execute("INSERT INTO opinions VALUES (?, ?, ?, ?, ?)", row)
