@@ -1,36 +1,27 @@
-"""Processes that run checks, and are stopped when one goes over a limit. `serve` is such a process."""
+"""Processes that run checks, and are stopped when one goes over a limit."""
 
 import asyncio
 import contextlib
-import gc
 import json
-import logging
 import os
 import pickle
 import signal
-import struct
 import sys
 import time
 from dataclasses import dataclass, field
-from importlib.machinery import SourceFileLoader
-from types import CodeType
-from typing import Any, BinaryIO
+from typing import Any
 
 import psutil
 
-from reward_server.common.errors import quoted
 from reward_server.core.faults import CheckFault, FaultKind
-from reward_server.core.fields import FieldError
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.capacity import worker_count
 from reward_server.profiles.loader import Code
+from reward_server.worker import LENGTH, LONGEST
 
 _LOADING_SECONDS = 120.0
 _SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.05, 10
-# However busy the machine is, a check ends after this many times its limit.
-_LONGEST = 20
-_LENGTH = struct.Struct("!Q")
 # Else NumPy starts a thread for each core in each worker, which is thousands on a large machine.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
@@ -53,7 +44,7 @@ class _Worker:
     def send(self, value: object) -> None:
         assert self.process.stdin
         sent = pickle.dumps(value)
-        self.process.stdin.write(_LENGTH.pack(len(sent)) + sent)
+        self.process.stdin.write(LENGTH.pack(len(sent)) + sent)
 
     async def reply(self) -> dict[str, Any]:
         assert self.process.stdout
@@ -110,7 +101,7 @@ class Workers:
         while self._idle and len(self._all) >= self.size:
             await self._stop(self._idle.pop(0))
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", f"import {__name__} as worker; worker.serve()"),
+            *(sys.executable, "-c", "import reward_server.worker as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *code.folders])},
@@ -180,49 +171,6 @@ class _Meter:
         self._computing += cpu
         if memory > check.memory << 20:
             raise CheckFault(FaultKind.MEMORY, f"{check.memory} MiB")
-        if self._seconds > check.seconds or self._samples * _SAMPLE_SECONDS > _LONGEST * check.seconds + 1:
+        if self._seconds > check.seconds or self._samples * _SAMPLE_SECONDS > LONGEST * check.seconds + 1:
             fault = OutOfCpuTime if self._computing > 0.8 * check.seconds else CheckFault
             raise fault(FaultKind.TIMEOUT, f"{check.seconds:g} s")
-
-
-def _received(requests: BinaryIO) -> Any:
-    header = requests.read(_LENGTH.size)
-    return pickle.loads(requests.read(*_LENGTH.unpack(header))) if header else None
-
-
-def _import_from(sources: dict[str, bytes]) -> None:
-    """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
-    from_disk = SourceFileLoader.get_code
-
-    def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
-        return compile(sources[self.path], self.path, "exec") if self.path in sources else from_disk(self, fullname)
-
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
-
-
-def serve() -> None:
-    """Runs the checks that come on standard input, until that ends."""
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
-    # What a check prints or reads must not be taken for a reply or a request.
-    os.dup2(2, 1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    logging.getLogger("math_verify").setLevel(logging.ERROR)
-    _import_from(_received(requests))
-    while request := _received(requests):
-        check, only_load = request
-        reply: dict[str, object] = {}
-        try:
-            if only_load:
-                check.load()
-                # Else each full collection would walk all of its libraries, in the middle of some check.
-                gc.freeze()
-            else:
-                # This ends a check that runs on after its server was killed.
-                signal.alarm(int(_LONGEST * check.seconds) + 5)
-                reply = {"verdict": check.verdict().to_json()}
-        except FieldError as error:
-            reply = {"unusable": [error.reason, str(error)]}
-        except Exception as error:
-            reply = {"error": f"it raised {type(error).__name__}: {quoted(error, 200)}"}
-        signal.alarm(0)
-        replies.write(json.dumps(reply) + "\n")

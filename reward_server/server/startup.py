@@ -11,6 +11,7 @@ from reward_server.common.errors import UserError, quoted
 from reward_server.common.tasks import Background
 from reward_server.common.urls import is_loopback
 from reward_server.console.routes import Console
+from reward_server.core.assignment import best_pairs
 from reward_server.server.app import create_app
 from reward_server.server.service import Service
 from reward_server.server.status import for_console
@@ -46,6 +47,8 @@ async def application(service: Service, shows: bool, watch: bool = False) -> Asy
         lambda asked: for_console(runtime, str(asked.base_url).rstrip("/"), service.lane_of(asked)),
     )
     routes = create_app(service, console)
+    # No step should wait for the solver to be imported.
+    best_pairs([[1]])
     gc.freeze()
     gc.set_threshold(_GC_THRESHOLD)
     background.keep(lambda: _collect_when_idle(service))

@@ -10,9 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from reward_server.core import questions, schemas
+from reward_server.core.assignment import best_pairs
 from reward_server.core.questions import Poolable, Verdict, tagged
 from reward_server.core.schemas import GRADE, REASON, Schema, UnusableVerdict
 from reward_server.core.types import Text, digest
@@ -70,8 +70,7 @@ def assign(weights: Sequence[float], grades: Grades) -> dict[int, int]:
     values = np.zeros((len(weights), max(candidate for _, candidate in grades) + 1))
     for (focus, candidate), grade in grades.items():
         values[focus, candidate] = weights[focus] * grade
-    focuses, candidates = linear_sum_assignment(values, maximize=True)
-    return dict(pair for pair in zip(focuses.tolist(), candidates.tolist(), strict=True) if pair in grades)
+    return dict(pair for pair in best_pairs(values) if pair in grades)
 
 
 @lru_cache(256)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from scipy.optimize import linear_sum_assignment
-
 from reward_server.common.errors import quoted
+from reward_server.core.assignment import best_pairs
 from reward_server.core.fields import FieldError, OverLimit, is_empty
 from reward_server.core.kind import PreparedRollout
 from reward_server.core.messages import ARGUMENT_KEYS
@@ -68,7 +67,7 @@ class SameCalls(Check):
             return "" if self.has_words else "The answer is empty."
         # One call may fit several that are expected, so the first that fits is not always the right partner.
         fits = [[fit(call) for call in calls] for fit in map(_fitting, self.expected)]
-        missed = (row for row, column in zip(*linear_sum_assignment(fits, True), strict=True) if not fits[row][column])
+        missed = (row for row, column in best_pairs(fits) if not fits[row][column])
         return next((f"No call of {quoted(self.expected[n]['name'])} has the expected arguments." for n in missed), "")
 
 

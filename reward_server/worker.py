@@ -1,0 +1,63 @@
+"""The process in which checks run. It lies outside `engine`, so that it starts without the judges' libraries."""
+
+import gc
+import json
+import logging
+import os
+import pickle
+import signal
+import struct
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any, BinaryIO
+
+from reward_server.common.errors import quoted
+from reward_server.core.fields import FieldError
+
+# However busy the machine is, a check ends after this many times its limit.
+LONGEST = 20
+# Stands before each request.
+LENGTH = struct.Struct("!Q")
+
+
+def _received(requests: BinaryIO) -> Any:
+    header = requests.read(LENGTH.size)
+    return pickle.loads(requests.read(*LENGTH.unpack(header))) if header else None
+
+
+def _import_from(sources: dict[str, bytes]) -> None:
+    """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
+    from_disk = SourceFileLoader.get_code
+
+    def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
+        return compile(sources[self.path], self.path, "exec") if self.path in sources else from_disk(self, fullname)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def serve() -> None:
+    """Runs the checks that come on standard input, until that ends."""
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w", buffering=1)
+    # What a check prints or reads must not be taken for a reply or a request.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    logging.getLogger("math_verify").setLevel(logging.ERROR)
+    _import_from(_received(requests))
+    while request := _received(requests):
+        check, only_load = request
+        reply: dict[str, object] = {}
+        try:
+            if only_load:
+                check.load()
+                # Else each full collection would walk all of its libraries, in the middle of some check.
+                gc.freeze()
+            else:
+                # This ends a check that runs on after its server was killed.
+                signal.alarm(int(LONGEST * check.seconds) + 5)
+                reply = {"verdict": check.verdict().to_json()}
+        except FieldError as error:
+            reply = {"unusable": [error.reason, str(error)]}
+        except Exception as error:
+            reply = {"error": f"it raised {type(error).__name__}: {quoted(error, 200)}"}
+        signal.alarm(0)
+        replies.write(json.dumps(reply) + "\n")
