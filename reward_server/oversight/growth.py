@@ -56,6 +56,10 @@ class Edges:
         """Each phrase at its longest. A part of it is kept only if that has also spread without the rest."""
         found: dict[tuple[str, ...], Grown] = {}
         for starts, length in self._seeds():
+            # Extending a seed only loses uses, and in a small source most seeds are in too few groups already.
+            late = self._answer_at[starts] - self._early
+            if np.count_nonzero(np.bincount(self._late_groups[late[late >= 0]])) < FEWEST_GROUPS:
+                continue
             starts, length = self._extended(starts, length)
             tokens = tuple(self._tokens[number] for number in self._row[starts[-1] : starts[-1] + length])
             uses = np.bincount(self._answer_at[starts], minlength=self._early + self._late) > 0
