@@ -33,7 +33,7 @@ def test_a_ranked_step_that_is_sent_one_by_one_is_ranked_in_whole_groups(judge, 
     with (
         Redis() as store,
         Server(judge, REDIS_URL=store.url) as doomed,
-        Server(judge, REDIS_URL=store.url) as second,
+        Server(judge, REDIS_URL=store.url, PYTHONHASHSEED="random") as second,
         Server(judge, REDIS_URL=store.url) as third,
         nginx(tmp_path, free_port(), [doomed, second, third]) as front,
         httpx.Client(base_url=front.url, trust_env=False, timeout=60) as http,

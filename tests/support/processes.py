@@ -16,6 +16,8 @@ import pytest
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forks import Fork
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "reward_server"]
 OWN_VARIABLES = re.compile(r"JUDGE_|TASK\d_|REWARD_|REDIS_|\w+_proxy$", re.IGNORECASE)
@@ -51,9 +53,24 @@ def environment(**variables):
     return inherited | {name: str(value) for name, value in variables.items()}
 
 
+def start(command, stdout, stderr, variables):
+    """Under pytest our own command is forked, unless a variable is meant for the interpreter."""
+    command = list(map(str, command))
+    is_forked = "PYTEST_VERSION" in os.environ and not any(name.startswith("PYTHON") for name in variables)
+    if is_forked and command[: len(COMMAND)] == COMMAND:
+        return Fork(command[len(COMMAND) :], environment(**variables), stdout, stderr)
+    with stdout.open("a") as out, stderr.open("a") as err:
+        return subprocess.Popen(command, env=environment(**variables), stdout=out, stderr=err)
+
+
 def run_command(*arguments, **variables):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, env=environment(**variables), capture_output=True, text=True, timeout=120)
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        process = start([*COMMAND, *arguments], out, err, variables)
+        try:
+            return subprocess.CompletedProcess(arguments, process.wait(120), out.read_text(), err.read_text())
+        finally:
+            process.kill()
 
 
 class Process:
@@ -61,10 +78,8 @@ class Process:
         self.port, self.url = port, f"http://127.0.0.1:{port}"
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                list(map(str, command)), env=environment(**variables), stdout=log, stderr=log
-            )
+        self._log.touch()
+        self.process = start(command, self._log, self._log, variables)
         try:
             until(lambda: self.process.poll() is not None or listens(port), seconds=120)
             assert self.process.poll() is None, self.log
