@@ -82,6 +82,18 @@ FAULTS = {
         lambda self, profile: profile if self.penalties else _cached_by_hash(profile),
     ),
 }
+# Where the search is known to find a rare one. If the scenarios change, it only takes longer.
+FIRST_SEEDS = {
+    "parts crash the lane without penalties": 12,
+    "each replica gathers its own part of a group": 20,
+    "a group with two judges does not say so": 22,
+    "a failed penalty part takes nothing away": 33,
+    "a hang until the deadline earns the mean": 60,
+    "the output limit is not reserved": 89,
+    "a priming call is not reserved": 192,
+    "a check's outage is blamed on rollouts": 202,
+    "a call that timed out is free": 222,
+}
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -89,6 +101,6 @@ def test_the_simulation_finds_a_fault_that_is_put_back(fault, monkeypatch):
     law, *replaced = FAULTS[fault]
     monkeypatch.setattr(*replaced)
     with pytest.raises(Violation) as found:
-        for seed in range(600):
+        for seed in (FIRST_SEEDS.get(fault, 0), *range(600)):
             run(seed)
     assert found.value.law == law and f"tests.simulation {seed} " in found.value.__notes__[0]

@@ -1,6 +1,7 @@
 """Carries letters between replicas, through a queue for each in the store. They need no address of each other."""
 
 import asyncio
+import functools
 import json
 import uuid
 from collections import defaultdict, deque
@@ -17,6 +18,7 @@ from reward_server.state.breaker import CircuitBreaker, StoreError
 T = TypeVar("T")
 # One push must end well within the store's time limit.
 _BYTES_PER_PUSH, _QUEUE_SECONDS = 4 << 20, 60.0
+_adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 class Post:
@@ -32,7 +34,7 @@ class Post:
 
     def on(self, kind: type[T], take: Callable[[str, T], None]) -> None:
         """Says who takes the letters of one kind, each with its sender's name."""
-        self._readers[kind.__name__] = TypeAdapter(kind), take
+        self._readers[kind.__name__] = _adapter(kind), take
 
     def send(self, letter: object, *names: str) -> None:
         """A letter to this process itself is taken at once, and needs no store."""
