@@ -3,4 +3,4 @@
 The public Python API is `engine.Engine`, `client`, `trainers` and `api`. The rest is internal.
 """
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
