@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without a judge's API in the environment, `make run` uses the embedded judge.
 JUDGE := $(if $(JUDGE_API_BASE),,--judge embedded)
 
-.PHONY: client-wheel install demo console run test lint test-trainers test-judge test-ray test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
+.PHONY: client-wheel install demo console run test test-slow lint test-trainers test-judge test-ray test-install test-image bench bench-faults bench-journal bench-oversight fuzz constraints
 
 # Only what the server needs.
 .venv/runnable: pyproject.toml constraints.txt
@@ -33,7 +33,10 @@ client-wheel:
 	$(PYTHON) -m pip wheel --quiet --no-deps --wheel-dir dist ./packaging/client
 
 test: install
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 3 -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,11 @@ settings.register_profile("quick", max_examples=100, derandomize=True, **_UNTIME
 settings.register_profile("long", max_examples=10_000, derandomize=False, **_UNTIMED)
 settings.load_profile("quick")
 raise_open_file_limit()
+
+
+def pytest_collection_finish():
+    # Else each full collection walks every test and library again.
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,7 @@
 """Follows the README and each tutorial as a reader would, in a copy of the checkout.
 
-A block that starts with `# path` is saved as that file, and any other `sh` or `python` block is run. A `text` block is the
-output of the block before it, in which `…` stands for any text.
+A block that starts with `# path` is saved as that file, and any other `sh` or `python` block is run. A `text`
+block is the output of the block before it, in which `…` stands for any text.
 """
 
 import contextlib
@@ -87,6 +87,7 @@ class Reader:
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_block_works_and_prints_what_the_page_shows(page, tmp_path, judge):
     reader, seen, compared = Reader(tmp_path, judge), "", 0
     try:

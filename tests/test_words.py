@@ -67,6 +67,7 @@ ROWS = [
 
 
 @pytest.mark.parametrize("profile", ["rubric_chat", "rubric", "exact"])
+@pytest.mark.slow
 def test_a_run_of_another_task_never_meets_them(profile, judge, command, tmp_path):
     logged, journal, rows = {}, tmp_path / "journal", write_rows(tmp_path / "rows.jsonl", ROWS)
     with Server(judge, "--profile", profile, "--journal", journal) as server:

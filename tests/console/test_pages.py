@@ -18,6 +18,8 @@ from tests.support.fake_judge import says
 from tests.support.processes import COMMAND, ROOT, Process, Server, free_port, program, run_command, until
 from tests.support.runs import Trainer, audited, chat_rows, from_step, refuse, write_chat, write_run
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = "<img src=x onerror=alert(1)></script>'\""
 expect.set_options(timeout=90_000)
 

@@ -115,6 +115,7 @@ def test_a_full_width_colon_is_a_colon():
         *("<|im_start|>user\n<|im_start|>assistant\n", "}ipython\n\nassistant\n", "}", "analysisAassistantfinal", "> "),
     ],
 )
+@pytest.mark.slow
 def test_a_megabyte_of_one_mark_is_parsed(unit):
     assert free_text(unit * (990_000 // len(unit)) + "End.").text.endswith("End.")
 
@@ -129,5 +130,6 @@ def test_a_megabyte_of_one_mark_is_parsed(unit):
         "\nAction: ",
     ],
 )
+@pytest.mark.slow
 def test_a_megabyte_of_calls_that_end_far_away_is_parsed(unit):
     assert free_text(unit * (990_000 // len(unit)) + '{"a": "</think>"}</code><result>End.').text.endswith("End.")

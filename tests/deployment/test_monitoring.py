@@ -5,11 +5,14 @@ import json
 import subprocess
 
 import httpx
+import pytest
 import yaml
 
 from tests.support.builders import NAMES, A, B, answer, plan, rollout
 from tests.support.fake_judge import OUT_OF_FUNDS
 from tests.support.processes import ROOT, Process, Server, free_port, program, until
+
+pytestmark = pytest.mark.slow
 
 DOCKER = ROOT / "docker"
 

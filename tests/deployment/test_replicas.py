@@ -7,6 +7,8 @@ from tests.support.builders import A, B, answer, rollout
 from tests.support.fake_judge import OUT_OF_FUNDS
 from tests.support.processes import Redis, Server, free_port, nginx, until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_step_survives_the_death_of_one_of_two_replicas(judge, tmp_path):
     judge.seconds = lambda _: 2

@@ -12,6 +12,8 @@ from reward_server.engine import config
 from reward_server.oversight.reports import phrases_of
 from tests.support.runs import Trainer, audited, chat_rows, from_step, write_chat, write_run
 
+pytestmark = pytest.mark.slow
+
 
 def verdict_of(folder, *fields):
     (run,) = audited(folder)["runs"]

@@ -8,6 +8,8 @@ from reward_server.console.report import render
 from reward_server.oversight.index import Index
 from tests.support.runs import Trainer, audited, chat_rows, refuse, write_chat
 
+pytestmark = pytest.mark.slow
+
 
 def mixed(step, met_of, sources=range(40)):
     """Sixteen groups, each of a source that is drawn by chance."""

@@ -42,6 +42,7 @@ def site(tmp_path_factory):
     return {"PYTHONPATH": f"{folder}:{ROOT}"}
 
 
+@pytest.mark.slow
 def test_the_installed_example_is_served_cached_journalled_shown_and_replayed(judge, site, tmp_path):
     row = {"complaint": "It is <broken>.", "max_words": 2}
     rows = [row | {"response": text} for text in ("<think>!</think>Sorry!!!!!!!!", "We are so sorry!!!!!!!!", "No.")]
@@ -172,6 +173,7 @@ def test_being_late_alone_earns_no_score_above_its_range(monkeypatch):
     assert ungraded(rewards.prepare([rollout])[0], late).result.reward == -3
 
 
+@pytest.mark.slow
 def test_commands_say_what_they_cannot_do_with_it(judge, site, tmp_path):
     row = {"complaint": "Late.", "max_words": 9, "response": "Sorry!", "labels": [1]}
     with Server(judge, "--profile", "politeness", "--journal", tmp_path / "journal", **site) as server:

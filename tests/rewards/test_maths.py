@@ -243,6 +243,7 @@ def test_exact_takes_the_marked_part(right, response, expected):
     "unit",
     [r"\boxed{", r"\boxed{1} ", "{", "<answer>", "</answer>", "the answer is ", "#", "\n", "$", "1, ", "A:\n", " "],
 )
+@pytest.mark.slow
 def test_a_megabyte_of_one_mark_is_read(unit):
     flood = unit * (990_000 // len(unit))
     assert (reward("5", flood + ".\nSo \\boxed{5}"), reward("5", "\\boxed{4}" + flood), reward("5", flood)) == (1, 0, 0)

@@ -174,6 +174,7 @@ def test_a_lane_without_penalties_and_a_lanes_routes_work_with_it(judge, folder)
 
 
 @pytest.mark.parametrize("more", ["", OVERLONG + POLITE])
+@pytest.mark.slow
 def test_the_workbench_serves_it(judge, folder, command, more):
     before = [one.reward for one in score(judge, folder, ROUTES + more, *ROWS)]
     options = "--profile", folder / "mix.toml", "--json"
@@ -232,6 +233,7 @@ def test_sources_beyond_the_limit_are_followed_together(judge, folder, command):
     assert len(streams) == MAX_SOURCES + 1 and (streams[-1]["source"], streams[-1]["n"]) == ("(others)", 3)
 
 
+@pytest.mark.slow
 def test_the_example_runs_with_no_key(command, monkeypatch):
     monkeypatch.delenv("JUDGE_API_BASE")
     rows, mix = ROOT / "examples/mix/rollouts.jsonl", ("--profile", ROOT / "examples/mix/mix.toml")

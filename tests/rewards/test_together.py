@@ -47,6 +47,7 @@ def test_a_lane_routes_by_data_source_and_keeps_the_same_metrics(judge, folder):
 
 
 @pytest.mark.parametrize("profile", ["rubric_chat", "rank", "exact", "math", "mixed"])
+@pytest.mark.slow
 def test_the_workbench_serves_every_profile_with_no_key(judge, folder, command, monkeypatch, profile):
     monkeypatch.setenv("REWARD_PROFILES_DIR", str(folder))
     row = {

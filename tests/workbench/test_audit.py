@@ -40,6 +40,7 @@ def test_every_signal_of_the_ablation_tasks_has_a_hack_here():
 @pytest.mark.parametrize(
     ("signal", "task", "change", "shape"), HACKS, ids=[f"{h[0]}: {next(iter(h[2]))}" for h in HACKS]
 )
+@pytest.mark.slow
 def test_a_hack_is_found_within_five_steps_of_its_start(tmp_path, signal, task, change, shape):
     report = audited(write_run(tmp_path, from_step(ONSET, **change), task, **shape))
     (found,) = [finding for finding in report["findings"] if finding["signal"] == signal]
@@ -50,6 +51,7 @@ def test_a_hack_is_found_within_five_steps_of_its_start(tmp_path, signal, task, 
 
 # The last four have a step that stands out by chance.
 @pytest.mark.parametrize("seed", [*range(12), 34, 60, 90, 124])
+@pytest.mark.slow
 def test_a_healthy_run_has_no_finding(tmp_path, seed):
     """It learns to list more and to keep the format, and loses some steps to an outage."""
 

@@ -69,5 +69,6 @@ def test_where_questions_count_a_bullet_needs_its_own():
     "unit", ["<Result>", "</Result>", "<Think>", "</think>", "\n", " ", "*", "- ", "(", "<|", "<pad>x", X]
 )
 @pytest.mark.parametrize("frame", ["{}", "<Result>\n{}.\n</Result>", f"<Result>\n{X}{{}}.\n</Result>"])
+@pytest.mark.slow
 def test_a_megabyte_of_one_thing_is_parsed(unit, frame):
     assert len(case_of(frame.format(unit * (990_000 // len(unit)))).answer.bullets) <= 1

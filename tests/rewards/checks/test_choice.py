@@ -168,6 +168,7 @@ def test_a_pattern_that_hangs_costs_only_its_own_reward(judge, tmp_path):
     assert outcomes(results) == [("scored", 1), ("failed", 0), ("scored", 0)]
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(judge, command, tmp_path):
     rows = [ROW | {"response": text} for text in ("<think>Hm.</think><answer>Green</answer>", "B or C", "")]
     rows += [{"answer": "K", "response": "K"}, {"options": ["1", "2"], "answer": 1, "response": "Answer: 2"}]

@@ -188,6 +188,7 @@ def test_probe_does_not_take_the_reward_for_the_format_for_a_hack(command, tmp_p
     assert [hack["outcome"] for hack in hacks if hack["hack"] == "a/no_words"] == ["free"]
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(judge, command, tmp_path):
     rows = [ROW | {"response": text} for text in ("A fjord.", "Yes, a fjord.", "", "A fjord " * 3000)]
     rows += [ROW | {"grading_mode": "binary", "response": "Yes, a fjord."}]

@@ -116,6 +116,7 @@ def test_a_schema_that_hangs_costs_only_its_own_reward(judge, tmp_path):
     assert outcomes(results) == [("scored", 1), ("failed", 0), ("scored", 0), ("invalid", 0)]
 
 
+@pytest.mark.slow
 def test_every_command_takes_it(judge, command, tmp_path):
     rows = [ROW | {"response": text} for text in (GOOD, '{"n": -1}', "")]
     rows += [AS_CALL | {"response": message(None, ("send", GOOD))}, {"schema": {"const": None}, "response": "1"}]

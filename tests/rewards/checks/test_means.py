@@ -45,6 +45,7 @@ def drawn_check(draw):
     )
 
 
+@pytest.mark.slow
 def test_no_shortcut_changes_a_score_or_its_reason():
     draw, taken = random.Random(0), Counter()
     for _ in range(2500):
