@@ -28,7 +28,7 @@ from reward_server.telemetry.alerts import Alert
 from reward_server.trainers import areal, art, swift, trl, verifiers, verl
 from tests.support.builders import CATALOG, METRICS
 from tests.support.processes import ROOT, Server
-from tests.support.runs import records_in
+from tests.support.runs import audited, records_in
 
 RELEASED = ROOT / "tests/released"
 CONFIG_TABLES = {"lanes": settings.LaneSettings, "judges": JudgeTable, "second_opinion": settings.SecondOpinionSettings}
@@ -82,6 +82,13 @@ def skyrl_names():
             yield f"reward_server.trainers.skyrl.{env.name}.{method.name} {place} {parameter.arg}"
 
 
+def ray_names():
+    """From its source, as it imports Ray."""
+    module = ast.parse((ROOT / "reward_server/ray.py").read_text())
+    named = {getattr(node, "name", ""): node for node in module.body}
+    yield from (f"reward_server.ray:{named['app'].name} {field.target.id}" for field in named["_Arguments"].body)
+
+
 def unlisted_routes():
     """Those that the OpenAPI page leaves out."""
     paths = re.findall(r"(?m)^route POST (\S+)$", (RELEASED / "surface.txt").read_text())
@@ -112,6 +119,9 @@ def surface(server):
     return {
         *python_names(),
         *skyrl_names(),
+        *ray_names(),
+        *(f"/status reply {key}" for key in server.http.get("/status").json()),
+        *(f"/reload reply {key}" for key in server.http.post("/reload").json()),
         *unlisted_routes(),
         *(f"alert {alert}" for alert in Alert),
         *(f"option {name}" for name in RequestOptions.model_fields),
@@ -182,3 +192,37 @@ def test_a_released_profile_is_of_the_kind_that_gives_its_rewards_and_is_stored_
     (path := tmp_path / "own.toml").write_text(text)
     profile = load(profiles=[str(path)], environment={}).catalog.get("own")
     assert profile.kind == kind and rewards.profile_from(profile.model_dump(mode="json")) == profile
+
+
+THIRD_REWARDS = [0.6, 1.1, 1.1, 0.6, 1.0, 0.1, 1.1, 0.6, 0.8, 0.85, 1.1]
+
+
+@pytest.fixture
+def third(tmp_path):
+    return shutil.copytree(RELEASED / "3", tmp_path / "3")
+
+
+def test_the_third_releases_mix_and_cache_give_the_same_rewards(command, third, monkeypatch):
+    """The last rollout is a program, which is only in the journal."""
+    monkeypatch.delenv("JUDGE_API_BASE")
+    monkeypatch.delenv("JUDGE_MODEL")
+    monkeypatch.setattr(RetryingCall, "run", lambda *_: pytest.fail("a stored verdict was not found"))
+    lines = command("score", third / "rollouts.jsonl", "--config", third / "server.toml").out.splitlines()
+    assert [json.loads(line)["reward"] for line in lines] == THIRD_REWARDS[:-1]
+
+
+def test_the_third_releases_journal_corrections_and_ledger_open_whole(command, third):
+    assert [record.result.reward for record in records_in(third / "journal")] == THIRD_REWARDS
+    options = "--config", third / "server.toml", "--judge", "embedded", "--json"
+    report = command("replay", third / "journal", *options).json()
+    assert (report["n"], report["changed"]) == (11, 0)
+    (run,) = command("calibrate", third / "journal/corrections/labels.jsonl", *options).json()["runs"]
+    assert (run["n"], run["accuracy"]) == (1, 1)
+    with Server(None, "--config", third / "server.toml") as server:
+        assert server.http.get("/status").json()["runs"]["r"]["calls"] == 10
+
+
+def test_the_third_releases_curves_stand_for_its_deleted_rollouts(third):
+    report = audited(journal := third / "limited_journal")
+    assert (len(records_in(journal)), report["streams"][0]["n"]) == (32, 256)
+    assert [(run["verdict"], run["checkpoint"]) for run in report["runs"]] == [("degraded", 7)]
