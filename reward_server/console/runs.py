@@ -84,13 +84,14 @@ def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_te
     """All that a run's page shows, or that of one `chosen` history. Without an index it has no rollouts."""
     subjects = subjects_of(report, chosen)
     keys = {stream.key for stream in ([chosen] if chosen else (*report.streams, *report.wholes))}
-    findings = [one for one in report.findings if one.key in keys or (chosen and _is_about(one, chosen))][:_FINDINGS]
+    findings = [one for one in report.findings if one.key in keys or (chosen and _is_about(one, chosen))]
     phrases = [one for one in report.phrases if one.key in keys and shows_text][:_PHRASES]
     page: dict[str, Any] = {
         "report": report,
         "chosen": chosen,
         "subjects": subjects,
-        "findings": [{"finding": one, "before": None, "after": None, "disputes": []} for one in findings],
+        "findings": [{"finding": one, "before": None, "after": None, "disputes": []} for one in findings[:_FINDINGS]],
+        "more_findings": len(findings[_FINDINGS:]),
         "phrases": [(one, _curve(one.phrase, report.stream(one.key), subjects)) for one in phrases],
         "criteria": report.criteria if shows_text else [],
         "marks": sorted({mark for subject in subjects for stream in subject.streams for mark in stream.marks}),
