@@ -8,7 +8,7 @@ from typing import Any
 from reward_server import rewards
 from reward_server.console.cards import Card, Graded, cards_at, graded_items, shortened
 from reward_server.console.corrections import Corrections
-from reward_server.console.steps import Group, groups_of, opinions_at, question_of
+from reward_server.console.steps import ListedGroup, groups_of, opinions_at, question_of
 from reward_server.core.failure import graded
 from reward_server.core.kind import PreparedRollout
 from reward_server.core.questions import JudgeRequest, Verdict
@@ -34,7 +34,7 @@ class Sheet:
     corrections: Corrections | None
 
 
-def find(index: Index, groups: Sequence[Group], name: str, line: int) -> tuple[Group, Entry] | None:
+def find(index: Index, groups: Sequence[ListedGroup], name: str, line: int) -> tuple[ListedGroup, Entry] | None:
     """By its name, and among equal ones by its line. Links from second opinions have no line."""
     group_of = {entry: group for group in groups for entry in group.entries}
     for entries in ([entry for entry in group_of if entry.line == line], group_of):
@@ -112,7 +112,7 @@ def _as_text(verdict: Verdict) -> str:
     return json.dumps(shown, ensure_ascii=False, indent=1)
 
 
-def _as_asked(index: Index, group: Group, record: Record) -> PreparedRollout | None:
+def _as_asked(index: Index, group: ListedGroup, record: Record) -> PreparedRollout | None:
     """A ranking's question holds the whole group."""
     peers = [record]
     if record.gathering and not record.was_left_out:
@@ -123,7 +123,7 @@ def _as_asked(index: Index, group: Group, record: Record) -> PreparedRollout | N
     return rewards.prepare(wholes)[at] if len(wholes) == len(peers) else None
 
 
-def _exchanges(index: Index, group: Group, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
+def _exchanges(index: Index, group: ListedGroup, record: Record, prompts: Mapping[str, Prompt]) -> list[dict[str, Any]]:
     """The messages that its questions give, the judge's replies, and the verdicts as they were read."""
     case = _as_asked(index, group, record)
     return [

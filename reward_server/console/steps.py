@@ -26,7 +26,7 @@ SORTS = {"low": "Lowest reward", "high": "Highest reward", "spread": "Widest spr
 
 
 @dataclass(frozen=True)
-class Group:
+class ListedGroup:
     """A prompt's rollouts at one step, best first, with the invalid rows that came for that prompt."""
 
     entries: Sequence[Entry]
@@ -66,7 +66,7 @@ class Group:
 _PROMPT_DIGITS = 7
 
 
-def groups_of(index: Index, report: Report, step: int) -> list[Group]:
+def groups_of(index: Index, report: Report, step: int) -> list[ListedGroup]:
     """A step's groups, in the order in which they came."""
     invalid = {stream.key.id: stream.key.lane for stream in report.streams if stream.key.task == INVALID}
     lanes = {stream.key.id: stream.key.lane for stream in report.streams}
@@ -80,7 +80,7 @@ def groups_of(index: Index, report: Report, step: int) -> list[Group]:
         # Several prompts may share a label, and a row comes close to its own group.
         nearest = min(kin, key=lambda other: abs(other.place - entry.place), default=entry)
         members[nearest.stream, nearest.group].append(entry)
-    return [Group(sorted(own, key=lambda entry: (-entry.reward, entry.place))) for own in members.values()]
+    return [ListedGroup(sorted(own, key=lambda entry: (-entry.reward, entry.place))) for own in members.values()]
 
 
 def opinions_at(index: Index, report: Report, step: int) -> dict[str, Opinion]:
@@ -100,7 +100,7 @@ def question_of(index: Index, card: Card) -> str:
     return shortened("\n".join(f"{name}: {value}" for name, value in fields if not isinstance(value, list)))
 
 
-def matching(index: Index, groups: Iterable[Group], query: Mapping[str, str]) -> list[Group]:
+def matching(index: Index, groups: Iterable[ListedGroup], query: Mapping[str, str]) -> list[ListedGroup]:
     """The groups that have a rollout of the status that is asked for, and the text."""
     status, text = query.get("status", ""), query.get("text", "").strip()
     kept = [group for group in groups if query.get("group", group.id) == group.id]

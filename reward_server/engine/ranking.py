@@ -68,10 +68,10 @@ class Ranking:
             return dict(culprits)
         found = await self._ask(rest) if culprits or fault.kind is FaultKind.DEADLINE else found
         if (fault := _own_fault(found)) and len(rest) > 1:
-            found |= await (self._shortest(rest, fault) if fault.kind is FaultKind.OVERFLOW else self._in_turn(rest))
+            found |= await (self._shortest(rest) if fault.kind is FaultKind.OVERFLOW else self._in_turn(rest))
         return found | culprits
 
-    async def _shortest(self, members: list[_Equal], fault: Fault) -> _Ranks:
+    async def _shortest(self, members: list[_Equal]) -> _Ranks:
         """The ranking of as many of the shortest members as fit together."""
         fits, overflows, best = 0, len(members), _Ranks()
         while overflows - fits > 1:

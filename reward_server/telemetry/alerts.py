@@ -84,7 +84,7 @@ class Sink(ABC):
 
     @abstractmethod
     async def send(self, notice: Notice) -> None:
-        """Raises DeliveryError."""
+        """Delivers one notice, in one attempt. Raises DeliveryError."""
 
 
 def run_named(run: str | None) -> str:
@@ -101,7 +101,7 @@ def first_hit(origin: Origin | None) -> str:
 class Alerts:
     """The alerts that are firing, by their name and subject."""
 
-    def __init__(self, metrics: Metrics, sinks: Sequence[Sink] = (), repeat_seconds: float = REPEAT_SECONDS) -> None:
+    def __init__(self, metrics: Metrics, sinks: Sequence[Sink] = ()) -> None:
         self.active: dict[tuple[str, str], Notice] = {}
         self._gauge = metrics.alerts
         # Says whether a notice is news to a sink that replicas share.
@@ -112,7 +112,7 @@ class Alerts:
         for sink, queue in self._queues:
             self._background.keep(partial(self._deliver, sink, queue))
             if sink.forgets:
-                self._background.keep(partial(self._repeat, queue, repeat_seconds))
+                self._background.keep(partial(self._repeat, queue, REPEAT_SECONDS))
         for alert in Alert:
             self._gauge.labels(alert)
 

@@ -102,8 +102,8 @@ def _totals(kind: Kind, outcomes: list[ScoredRollout]) -> dict[str, float]:
 class Health:
     """Fires `judge_failing` and `requests_invalid`."""
 
-    def __init__(self, metrics: Metrics, alerts: Alerts, quiet_seconds: float = QUIET_SECONDS) -> None:
-        self._metrics, self._alerts, self._quiet_seconds = metrics, alerts, quiet_seconds
+    def __init__(self, metrics: Metrics, alerts: Alerts) -> None:
+        self._metrics, self._alerts = metrics, alerts
         clock = asyncio.get_running_loop().time
         self._recent: TTLCache[Hashable, deque[bool]] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, clock)
         self._failing: TTLCache[Hashable, bool] = TTLCache(_MAX_RUNS, _IDLE_SECONDS, clock)
@@ -171,7 +171,7 @@ class Health:
         self._alerts.fire(Alert.REQUESTS_INVALID, f"{problem} Some trainers turn this into a silent reward of 0.")
         self.close()
         loop = asyncio.get_running_loop()
-        self._quiet_timer = loop.call_later(self._quiet_seconds, self._alerts.resolve, Alert.REQUESTS_INVALID)
+        self._quiet_timer = loop.call_later(QUIET_SECONDS, self._alerts.resolve, Alert.REQUESTS_INVALID)
 
 
 def _judged(outcomes: Sequence[ScoredRollout]) -> list[Result]:

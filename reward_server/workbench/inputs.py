@@ -35,14 +35,12 @@ class Input(NamedTuple):
     cohort: str = ""
 
 
-def read_inputs(
-    path: Path, config: Config, problems: Problems, profile: str | None = None, as_scored: bool = False
-) -> Iterator[Input]:
+def read_inputs(path: Path, config: Config, problems: Problems, as_scored: bool = False) -> Iterator[Input]:
     """One input per row, with the row as its source. Bad rows are reported, and come as unusable.
 
     With `as_scored`, an exported row keeps its profile.
     """
-    usable, selection, warned = False, config.selection(None, profile), set[str]()
+    usable, selection, warned = False, config.selection(), set[str]()
     earlier = AsScored(selection, config.chosen) if as_scored else None
     for number, row in enumerate(read_rows(path)):
         if number % ROWS_PER_READER == 0:

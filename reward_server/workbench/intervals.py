@@ -33,9 +33,9 @@ def interval(
 
 
 def of_pairs(
-    pairs: Sequence[tuple[float, float]], statistic: Callable[[NDArray[np.float64]], float], resamples: int = 1000
+    pairs: Sequence[tuple[float, float]], statistic: Callable[[NDArray[np.float64]], float]
 ) -> list[float] | None:
     """The interval of a statistic of rows that each have two numbers."""
     rows = np.array(sorted(pairs), dtype=float)
     with np.errstate(all="ignore"):
-        return interval(range(len(rows)), lambda drawn: statistic(rows[drawn]), resamples)
+        return interval(range(len(rows)), lambda drawn: statistic(rows[drawn]), resamples=1000)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from reward_server import rewards
-from reward_server.core.kind import Answer, Kind, PreparedRollout, ScoredRollout
+from reward_server.core.kind import Kind, PreparedRollout, ScoredRollout
 from reward_server.core.profile import Profile, Range
 from reward_server.core.signals import DriftSignal, share
 from reward_server.core.types import Rollout, Status
@@ -55,9 +55,6 @@ class OtherwiseProfile(LedProfile):
         first, second = (one.score_range() for one in self.part_profiles.values())
         least = min(first.lowest_above_zero, second.lowest_above_zero)
         return replace(first.including(second.lowest).including(second.highest), lowest_above_zero=least)
-
-
-OtherwiseCase = PreparedRollout[OtherwiseProfile, Answer]
 
 
 class Otherwise(Parts):
