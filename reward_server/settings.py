@@ -1,4 +1,4 @@
-"""The server's only reader of the environment. Flags override it, and it overrides the config file."""
+"""The server's settings. Flags override the environment, which overrides the config file."""
 
 import logging
 import os

@@ -98,7 +98,7 @@ def _start(
 
 
 def main() -> None:
-    """The entry point. Only here is the process's own limit on open files raised."""
+    """The entry point. It raises the process's limit on open files, which a library must not do."""
     raise_open_file_limit()
     try:
         app(prog_name="reward-server")

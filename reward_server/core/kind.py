@@ -186,7 +186,7 @@ class InlinePrompt(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """A kind of reward as it is registered. `name` is what a profile's `task` says, and `title` is for people."""
+    """A kind of reward as it is registered. `name` is its key in KINDS, and `title` is for people."""
 
     name: str
     title: str

@@ -100,7 +100,7 @@ class Conversation(NamedTuple):
 
 
 class Criterion(NamedTuple):
-    """One thing that a reference looks for, such as a criterion."""
+    """One weighted thing that a reference looks for in an answer."""
 
     text: str
     weight: float

@@ -112,7 +112,7 @@ class AsScored:
         self._usual, self._chosen, self._made = selection, chosen, dict[tuple[str, bool], Selection]()
 
     def selection(self, result: Fields) -> Selection:
-        """Raises FieldError."""
+        """The selection for a row that has this earlier result. Raises FieldError."""
         usual = self._usual
         if not isinstance(name := result.get("profile"), str):
             return usual

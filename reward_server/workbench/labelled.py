@@ -167,7 +167,7 @@ def has_label(row: Row) -> bool:
 
 
 def read_label(row: Row) -> float:
-    """Raises FieldError."""
+    """The grade that a row gives its whole answer. Raises FieldError."""
     if (label := _AS_TEXT.get(str(row.stated(*_COLUMNS)).strip().lower())) is None:
         raise FieldError("give `label` as true or false, or as 1, 0.5 or 0; or give `chosen` and `rejected`")
     return label

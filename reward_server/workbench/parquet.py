@@ -14,7 +14,7 @@ _NULLS_ARE_HARMLESS = {"prompt", "response", "chosen", "rejected", "messages", "
 
 
 def write_parquet(path: Path, rows: Iterable[dict[str, Any]]) -> None:
-    """Raises UserError."""
+    """Writes the rows, which are all held in memory first. Raises UserError."""
     try:
         import pyarrow.parquet
     except ImportError:

@@ -24,7 +24,7 @@ def is_packed(value: Any) -> bool:
 
 
 def unpack(text: str, most_chars: int) -> Any:
-    """Raises FieldError."""
+    """The plain value in a compressed pickle, written as base64. Raises FieldError."""
     try:
         data = zlib.decompressobj().decompress(base64.b64decode(text), most_chars + 1)
         value = _plain_value(data) if len(data) <= most_chars else None
