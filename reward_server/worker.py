@@ -7,7 +7,9 @@ import os
 import pickle
 import signal
 import struct
-from importlib.machinery import SourceFileLoader
+import sys
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType
 from typing import Any, BinaryIO
 
@@ -25,8 +27,19 @@ def _received(requests: BinaryIO) -> Any:
     return pickle.loads(requests.read(*LENGTH.unpack(header))) if header else None
 
 
-def _import_from(sources: dict[str, bytes]) -> None:
+@dataclass
+class _Homes:
+    """Finds a module that a profile names in that profile's folder, before the working folder is looked at."""
+
+    folders: dict[str, str]
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self.folders[name]]) if name in self.folders else None
+
+
+def _import_from(sources: dict[str, bytes], homes: dict[str, str]) -> None:
     """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
+    sys.meta_path.insert(0, _Homes(homes))
     from_disk = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
@@ -42,7 +55,7 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     logging.getLogger("math_verify").setLevel(logging.ERROR)
-    _import_from(_received(requests))
+    _import_from(*_received(requests))
     while request := _received(requests):
         check, only_load = request
         reply: dict[str, object] = {}
@@ -60,4 +73,8 @@ def serve() -> None:
         except Exception as error:
             reply = {"error": f"it raised {type(error).__name__}: {quoted(error, 200)}"}
         signal.alarm(0)
-        replies.write(json.dumps(reply) + "\n")
+        try:
+            replies.write(json.dumps(reply) + "\n")
+        except BrokenPipeError:
+            # Its server has stopped. A usual exit would try the pipe again.
+            os._exit(0)

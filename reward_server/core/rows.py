@@ -70,6 +70,10 @@ class Row:
             if name in self.data and (layer := self._nest(name, self.data[name])) and name == "reward_model":
                 self._nest("reward_model.ground_truth", layer.get("ground_truth"))
 
+    def flattened(self) -> dict[str, Any]:
+        """Its fields at any level, in one dict. An outer one comes before an inner one of the same name."""
+        return {name: value for layer in reversed(self._layers) for name, value in layer.items()}
+
     def get(self, *names: str) -> Any:
         """The first value that is not empty, or None."""
         for layer in self._layers:

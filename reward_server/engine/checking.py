@@ -19,7 +19,7 @@ from reward_server.engine.shortcuts import Shortcuts
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.backend import JudgeResult
 from reward_server.judges.watchdog import RecentCalls, Sent, State, Suspect, Watchdog
-from reward_server.profiles.loader import Code
+from reward_server.profiles.modules import Code
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 
 _ATTEMPTS = {FaultKind.ERROR: 3, FaultKind.TIMEOUT: 2, FaultKind.MEMORY: 2}

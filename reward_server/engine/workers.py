@@ -17,7 +17,7 @@ from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.capacity import worker_count
-from reward_server.profiles.loader import Code
+from reward_server.profiles.modules import Code
 from reward_server.worker import LENGTH, LONGEST
 
 _LOADING_SECONDS = 120.0
@@ -109,7 +109,7 @@ class Workers:
             start_new_session=True,
         )
         self._all.add(worker := _Worker(process, code))
-        worker.send(code.sources)
+        worker.send((code.sources, code.homes))
         return worker
 
     async def _stop(self, worker: _Worker) -> None:

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_text, read_toml
 from reward_server.core.profile import Api, Profile
 from reward_server.core.types import Prompt, digest
+from reward_server.profiles.modules import Code, named_beside
 from reward_server.rewards import KINDS, default_tasks
 
 _PACKAGE = Path(__file__).parent.parent
@@ -85,21 +85,6 @@ def is_derived(key: str) -> bool:
     return key in ("name", "prompt_label") or key.startswith("with_")
 
 
-@dataclass(frozen=True, eq=False)
-class Code:
-    """The folders in which a `python` check's module may lie, and the modules there as they were when loaded."""
-
-    folders: tuple[str, ...]
-    sources: dict[str, bytes]
-
-
-def _source(path: Path) -> tuple[str, bytes] | None:
-    try:
-        return str(path), path.read_bytes()
-    except OSError:
-        return None
-
-
 class Catalog:
     """Every profile that a request may name."""
 
@@ -110,6 +95,7 @@ class Catalog:
         self._installed = [name for name, kind in KINDS.items() if kind.prompt]
         self._files, self._warnings, self._read = dict(_BUILT_IN), dict[str, list[str]](), list[Path]()
         self.profiles: dict[str, Profile] = {}
+        self._modules: list[Path] = []
         for path in own_files:
             self._add(path)
         for name in self._installed:
@@ -124,10 +110,8 @@ class Catalog:
         self.own = [self.profiles[name] for name in files]
         # The user's own files that it was made from.
         self.files = tuple(dict.fromkeys([*files.values(), *self._read]))
-        folders = list(dict.fromkeys(path.parent.absolute() for path in files.values()))
         has_checks = any(part.sample_check() for own in self.own for part in own.with_parts())
-        modules = [path for folder in folders if has_checks for path in files_in(folder, ".py")]
-        self.code = Code(tuple(map(str, folders)), dict(filter(None, map(_source, modules))))
+        self.code = Code.of((path.parent.absolute() for path in files.values()), self._modules, has_checks)
 
     def get(self, name: str) -> Profile:
         """The profile of this name. Raises UserError."""
@@ -147,6 +131,8 @@ class Catalog:
     def _add(self, path: Path) -> None:
         if not re.fullmatch(r"[\w.-]+", path.stem):
             raise UserError(f"{path}: a profile is named after its file, so use letters, digits, '_', '.' and '-'.")
+        # A file that is not there must not be reported as a clash of names.
+        read_text(path)
         if not self._is_taken(path.stem):
             self._files[path.stem] = path
             self.profiles.pop(path.stem, None)
@@ -169,6 +155,7 @@ class Catalog:
         if (path := _BUILT_IN[name] if is_displaced else self._files[name]) in children:
             raise UserError(f"{children[-1]}: `extends` goes round in a circle. Extend a built-in profile.")
         table = read_toml(path, FORMAT_VERSION)
+        self._modules += named_beside(path, table)
         if derived := [key for key in table if is_derived(key)]:
             raise UserError(f"{path}: remove `{min(derived)}`. It comes from the file's name or from the prompt.")
         for key in (kind.file_key for kind in KINDS.values() if kind.file_key and kind.file_key in table):

@@ -14,6 +14,7 @@ from typing import Any
 
 from reward_server.core.fields import kind_of
 from reward_server.core.questions import Check, Verdict
+from reward_server.core.rows import Row
 from reward_server.core.types import digest
 from reward_server.rewards.checks import latex, maths
 from reward_server.rewards.checks.base import NO_FINAL_ANSWER
@@ -202,7 +203,7 @@ class Function(HashedCheck):
         _imported(self.function)
 
     def run(self) -> tuple[float, str]:
-        value = _imported(self.function)(self.row)
+        value = _imported(self.function)(Row(self.row).flattened() | self.row)
         if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
             raise TypeError(f"it returned {kind_of(value)}, and not a number")
         if not math.isfinite(value):
