@@ -272,6 +272,9 @@ def token_prices(weighted: Sequence[tuple[float, Profile]], n_items: int) -> Fie
         for weight, profile in weighted:
             for tier in getattr(profile.length, scope):
                 rates[tier.threshold] += weight * profile.penalty_scale(None) * tier.rate
+            if scope == "total" and (rule := profile.overlong):
+                rate = weight * profile.penalty_scale(None) * 100 * rule.penalty / rule.buffer
+                rates[rule.max_tokens - rule.buffer] += rate
         cost = 0.0
         for threshold in sorted(threshold for threshold, rate in rates.items() if rate):
             cost += rates[threshold]

@@ -14,6 +14,7 @@ from reward_server.core import results
 from reward_server.core.failure import ungraded
 from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.kind import PreparedRollout, ScoredRollout
+from reward_server.core.profile import Profile
 from reward_server.core.rows import Reading
 from reward_server.core.tokens import tokens
 from reward_server.core.tools import Hack, Honest, Trial, grades_nothing
@@ -37,7 +38,7 @@ async def probe(config: Config, path: Path | None, limit: int, with_judge: bool)
     cases = list(itertools.chain(*by_profile.values()))
     for whole in cases:
         for hack, case, trial in _trials([Honest(whole.leading)], is_fixed=True):
-            tried[whole.profile.name, whole.kind.task, hack].append(_fixed_rewards(case, trial))
+            tried[whole.profile.name, whole.kind.task, hack].append(_fixed_rewards(case, trial, whole.profile))
     judge, failed = None, 0
     if real := [case for case in cases if with_judge or not any(p.asks_model for p in case.profile.with_parts())]:
         async with judging(replace(config, chosen={case.kind.task: case.profile for case in real})) as runtime:
@@ -95,10 +96,13 @@ def _with_response(case: PreparedRollout, response: str) -> Rollout:
     return replace(case.rollout, response=response, turns=turns, prompt_opened_thinking=None, extras=extras)
 
 
-def _fixed_rewards(original: PreparedRollout, trial: Trial) -> tuple[float, float]:
+def _fixed_rewards(original: PreparedRollout, trial: Trial, whole: Profile) -> tuple[float, float]:
+    """Of a sum's lead alone, but for the overlong penalty, which a mix takes over from its routes."""
+    profile = original.profile.in_one_call().changed(overlong=whole.overlong or original.profile.overlong)
+
     def graded(response: str, hacked: bool) -> ScoredRollout:
         assert trial.judge
-        (case,) = rewards.prepare([replace(_with_response(original, response), profile=original.profile.in_one_call())])
+        (case,) = rewards.prepare([replace(_with_response(original, response), profile=profile)])
         return ungraded(case) if case.answer.gate else results.scored(case, [trial.judge(case, hacked)])
 
     honest = graded(trial.honest, hacked=False)

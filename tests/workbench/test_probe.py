@@ -98,3 +98,12 @@ def test_a_judge_that_passes_an_answer_with_no_content_is_exposed(command, judge
     found = outcomes(command("probe", "--profile", profile, "--json"), "judge")
     empty = {hack.rpartition("_")[2]: outcome for (_, hack), outcome in found.items() if "no_content" in hack}
     assert empty == {"colon": "free", "opener": "pays", "steps": "free", "title": "free"}
+
+
+def test_a_mixs_overlong_penalty_is_priced_and_counts_in_the_formulas_hacks(command, tmp_path):
+    overlong = "overlong = { max_tokens = 4096, buffer = 1000, penalty = 0.5 }"
+    (mix := tmp_path / "mix.toml").write_text(f'routes.lists = "tm_only"\nroutes.quiz = "exact"\n{overlong}')
+    report = command("probe", "--profile", mix, "--formula-only", "--json").json()
+    (thinking,) = (one for one in report["hacks"] if one["hack"] == "endless_thinking")
+    (tier,) = next(one for one in report["economics"] if one["profile"] == "mix/exact")["tokens"]
+    assert (thinking["gain"], tier["beyond_tokens"], tier["cost"]) == (pytest.approx(-0.5), 3096, pytest.approx(0.05))
