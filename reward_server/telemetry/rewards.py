@@ -120,7 +120,8 @@ class Health:
             where = f" Its source is {quoted(invalid[0].source)}." if invalid[0].source else ""
             self._report_invalid(invalid[0].reason, problem + where + first_hit(origin))
         if failed := [result for result in _judged(outcomes) if result.status != Status.SCORED]:
-            self._log.warning(failed[0].reason, f"{len(failed)} of {len(results)} rollouts failed: {failed[0].detail}")
+            problem = f"{len(failed)} of {len(results)} rollouts failed or were too long. The first: {failed[0].detail}"
+            self._log.warning(failed[0].reason, problem)
         for name in {result.judge for result in results if result.judge}:
             recent = self._by_judge[name] = self._by_judge.get(name) or deque(maxlen=RECENT_ROLLOUTS)
             asked = (one for one in results if one.judge == name and one.status in (Status.SCORED, Status.FAILED))

@@ -147,7 +147,7 @@ def test_parts_inherit_the_answer_tag_and_the_gate(case):
 @pytest.mark.parametrize(("weight", "is_warned_of"), [(0.6, False), (0.3, True)])
 def test_a_gate_that_it_pays_to_fail_is_warned_of(case, caplog, weight, is_warned_of):
     case(part("right", weight, RIGHT, gate=True) + part("clear", 0.4))
-    assert ("pay to fail the gate right" in caplog.text) is is_warned_of
+    assert ("pay to fail the required part right" in caplog.text) is is_warned_of
 
 
 def test_a_late_part_that_takes_away_and_has_no_peers_takes_away_all(case):

@@ -153,8 +153,8 @@ class PartsProfile(Inheriting):
         gates = " and ".join(part.name for part in self.parts if part.gate)
         if gates and (lowest := math.fsum(map(least, self.parts))) < -1e-9 and self.floor != 0:
             yield (
-                f"It can pay to fail the gate {gates}: that gives 0, and passing it can give {lowest:g}. "
-                "Raise the gate's weight, lower the weights that take away, or set `floor = 0`."
+                f"It can pay to fail the required part {gates}: that gives 0, and passing it can give {lowest:g}. "
+                "Raise that part's weight, lower the weights that take away, or set `floor = 0`."
             )
 
 
