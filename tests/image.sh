@@ -30,7 +30,28 @@ assert RewardClient().score(rows, run="image", step=1).rewards == [0.5, 1]
 assert RewardClient().score([{"answer": "0.5", "response": r"\boxed{1/2}"}], profile="math").rewards == [1]
 PYTHON
 
+# The example mix, but for its programs: by default a container may not make the sandbox's namespaces.
+"$engine" cp examples/mix "$name:/data/mix"
+"$engine" exec --interactive "$name" python - <<'PYTHON'
+import asyncio
+import json
+from pathlib import Path
+
+from reward_server.engine import Engine
+
+Path("own.toml").write_text(Path("mix/mix.toml").read_text().replace('"code*" = "code"', ""))
+rows = [json.loads(line) for line in Path("mix/rollouts.jsonl").read_text().splitlines() if "code_easy" not in line]
+
+
+async def rewards():
+    async with Engine(profiles=["own.toml"]) as engine:
+        return (await engine.score(rows)).rewards
+
+
+assert asyncio.run(rewards()) == [1.1, 0.1] * 5
+PYTHON
+
 "$engine" stop "$name" > /dev/null
 [[ $("$engine" inspect --format '{{.State.ExitCode}}' "$name") == 0 ]]
 "$engine" cp "$name:/data/journal" - | grep --text --count '"run":"image"' | grep --quiet --line-regexp 2
-echo "The image is healthy as user 10001, scores, and stops with its journal written."
+echo "The image is healthy as user 10001, scores a mix, and stops with its journal written."
