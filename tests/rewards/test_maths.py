@@ -616,12 +616,39 @@ def test_a_sign_that_decorates_an_answer_is_no_part_of_it():
         *('{"answer": "The answer is %s.", "why": "The answer is 7."}', '{"answer": 7, "answer": "%s"}'),
         *(r"\boxed{\text{Answer: } %s}", r"\boxed{\textbf{Final answer}:\ %s}", r"\boxed{Answer: %s}"),
         *(r"\boxed{\text{The answer is %s}}", '<answer>{"answer": "%s"}</answer>'),
+        *('So:\n```json\n{\n "answer": "%s",\n "sure": 7\n}\n```', r'Maybe \boxed{7}. No: {"answer": "%s"} Done.'),
+        *(r'{"why": "The answer is 7. But \(x\) is more.", "answer": "%s"}', r"\boxed{\text{Correct answer: } %s}"),
+        *('{"answer": "%s", "others": [{"answer": 7}], "why": "<answer>7</answer>"}', r"\boxed{答案：%s}"),
     ],
 )
 def test_a_json_field_or_a_label_in_a_box_gives_one_answer(form):
     assert [reward(right, form % 420, Marking.REQUIRED) for right in ("420", "7")] == [1, 0]
     assert [reward("420", form % given) for given in ("7 or 420", "420 or 7", "not 420", "")] == [0, 0, 0, 0]
     assert Exact(form % "Oslo", ("Oslo",)).run()[0] == 1
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *(r'{"answer":"\dfrac{1}{2}"}', r'{"answer": "\(\sqrt{0.25}\)"}', 'Half.\n{"answer": 1/2, "sure": 1}'),
+        *('{"answer": 1}\nNo, the answer is 0.5.', r'{"answer": "\u00bd"}', r"\boxed{\text{$\frac{1}{2}$}}"),
+        *(r"\boxed{\text{Answer: $\frac{1}{2}$}}", r"\boxed{\text{Total area: \(\frac{1}{2}\) cm}}"),
+        *(r"\boxed{\text{Total: } 0.5}", r"\boxed{\text{Ans}: \frac12}", r"\boxed{面积：0.5}", "Answer: Result: 0.5"),
+    ],
+)
+def test_latex_and_labels_in_a_field_or_a_box_are_read(response):
+    assert [reward(right, response) for right in ("1/2", "1", "2")] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        *('So:\n```json\n{\n "result": 6,\n "sure": 1\n}\n```', '{\n "answer": 6,\n "sure": 1'),
+        *('{"why": "The answer is 1. Or is it?", "answer": null}', r"\boxed{\text{Not: } 1}", r"\boxed{a:1}"),
+    ],
+)
+def test_another_field_or_a_denying_label_gives_no_answer(response):
+    assert reward("1", response) == 0
 
 
 def test_a_json_field_keeps_its_number_and_its_latex():

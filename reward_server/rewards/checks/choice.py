@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from reward_server.core.calls import blank_calls
 from reward_server.core.fields import FieldError
 from reward_server.core.kind import Answer, PreparedRollout
 from reward_server.core.profile import Profile
@@ -25,12 +26,12 @@ from reward_server.rewards.checks.content import (
     last_message,
     only_in_thinking,
 )
-from reward_server.rewards.checks.final_answer import Mark, answer_field, final_answer
+from reward_server.rewards.checks.final_answer import Mark, final_answer
+from reward_server.rewards.checks.json_answer import answer_field
 from reward_server.rewards.checks.options import OptionReader
 
 _BEST = r"best|closest|most (?:\w{1,20} and )?(?:appropriate|accurate|likely|suitable|fitting|comprehensive)"
 _SURE = r"(?:clearly|obviously|definitely|certainly|most likely|I (?:think|believe)(?: it is| it's)?)"
-_LETTERS = r"[A-Z](?:(?:,? and|,) [A-Z]\b){0,9}+"
 # Marks and hedges that only a question with options has, each rewritten in a form that `final_answer` knows.
 _REWRITTEN = [
     (re.compile(pattern), replacement)
@@ -42,7 +43,12 @@ _REWRITTEN = [
             "final answer",
         ),
         (rf"((?i:answer)(?: is|\*{{0,2}}:\*{{0,2}}) ){_SURE},? (?=[(*$]*+[A-Z]\b)", r"\1"),
-        (rf"(?<=\S) \({_LETTERS} (?:is|are) (?:both |all )?(?:wrong|incorrect)\)", ""),
+        (
+            r"(?<=[A-Z})*$])[.,]?\s{1,4}+(?:(?i:but|(?:al)?though|however,) )?(?:[Oo]ption )?\(?([A-Z])\)?"
+            r" is (?:also|equally) (?:correct|right|valid)\b",
+            r" or \1",
+        ),
+        (r"(answers(?: are)?:?\**+\s{1,4}+\(?[A-Z])[).] [^\n]{1,200}+\n(?=\(?[A-Z][).] )", r"\1 and "),
         (r" or (?:the (?:final |correct )?answer is|[Aa]nswer:) ", " or "),
         (r"(?<=\})((?:\$|\\\))?,? or (?:maybe )?)\(?([A-Z])\b\)?(?! [a-z])", r"\1\\boxed{\2}"),
         (r"\(?\b([A-Z])\)?(,? or (?:\$|\\\()?)(?=\\boxed)", r"\\boxed{\1}\2"),
@@ -63,9 +69,12 @@ _LAST_GUESS = re.compile(
     r"(?:it is |it's |option )?[(*]*+([A-Z])[)*.!?]*+\Z"
 )
 _LAST_GUESS_CHARS = 80
+_OTHERS = re.compile(r"\b(?:others|other (?:options|choices|answers)|why not)\b", re.IGNORECASE)
 _SENTENCE_BREAK = re.compile(r"[.!?。\n]")
 _MOST_MATCHES = 27
 _LONGEST_CHARS = 4000
+# A longer "a) …" is working that never reached an answer.
+_LONGEST_ALONE_CHARS = 400
 _MOST_LINES = 2000
 
 
@@ -146,8 +155,9 @@ def _in_last_sentence(answer: str, matches: Sequence[re.Match[str]]) -> Iterator
 
 def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
     """The options that the final answer names, or None if there is no final answer."""
-    if (field := answer_field(answer)) is not None:
-        return options.named_by(field[:_LONGEST_CHARS])
+    field = answer_field(blank_calls(answer))
+    if field and not final_answer(answer[field.end :]) and (named := options.named_by(field.text[:_LONGEST_CHARS])):
+        return named
     # An option's own "because" or full stop would end the mark.
     if (labelled := _LABELLED.fullmatch(answer.strip()[-_LONGEST_CHARS:].rpartition("\n")[2])) and (
         len(labelled[1].split()) > 1 and (named := options.with_text(labelled[1]))
@@ -177,11 +187,20 @@ def _by_line(answer: str, options: OptionReader) -> set[str]:
     lines = [line for line in answer.splitlines() if line.strip()]
     if not lines or len(lines) > _MOST_LINES:
         return set()
-    listed = [line for line in lines if options.is_line_of_option(line, is_alone=len(lines) == 1)]
+    is_alone = len(lines) == 1 and len(answer) <= _LONGEST_ALONE_CHARS
+    listed = [line for line in lines if options.is_line_of_option(line, is_alone)]
     if lines[0] not in listed and lines[-1] not in listed:
         return options.with_text(answer) if len(answer) <= _LONGEST_CHARS else set()
-    last = dict.fromkeys(listed[-_MOST_MATCHES:])
-    return set().union(*(options.named_by(line[:_LONGEST_CHARS].lstrip("-• ")) for line in last))
+    listed = [line[:_LONGEST_CHARS] for line in _without_explanations(lines, listed, options)[-_MOST_MATCHES:]]
+    return set().union(*(options.named_by(line.lstrip("-• ")) for line in dict.fromkeys(listed)))
+
+
+def _without_explanations(lines: list[str], listed: list[str], options: OptionReader) -> list[str]:
+    """Beside an option that stands alone, lines that say more of the others explain it. So do those under a heading."""
+    if lines[0] == listed[0] and listed[1:] and _OTHERS.search(lines[lines.index(listed[1], 1) - 1][:_LONGEST_CHARS]):
+        return listed if lines[1] == listed[1] else listed[:1]
+    bare = [line for line in listed[-_MOST_MATCHES:] if options.is_bare(line[:_LONGEST_CHARS])]
+    return bare if lines[0] in bare or lines[-1] in bare else listed
 
 
 def _hack(name: str, about: str, write: Callable[[str, str, dict[str, str]], str]) -> Hack:

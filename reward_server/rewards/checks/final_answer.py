@@ -4,8 +4,6 @@ It is found without a look at the right answer, and there is only ever one. So a
 Only the last few marks are read, which keeps the time linear.
 """
 
-import contextlib
-import json
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -15,6 +13,7 @@ from typing import NamedTuple
 
 from reward_server.core.calls import blank_calls
 from reward_server.core.scanning import Scanner
+from reward_server.rewards.checks.json_answer import answer_field
 
 
 class Mark(Enum):
@@ -84,14 +83,10 @@ _LONGEST_CHARS = 4000
 
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 # A label at the start of a box. The first group is a \text{ that goes on after the label.
-_LABEL = r" *+(?:the )?(?:final )?answer(?: is\b:?| ?:|(?=\} ?:)) *+"
+_LABEL = rf" *+(?:(?:the )?(?:{_FINAL})?answer|(?:最终|正确)?答案)(?: is\b:?| ?[:：]|(?=\}} ?:)) *+"
 _LABEL_IN_BOX = re.compile(
     rf"\A(?:\\text\w{{0,2}}\{{{_LABEL}\}} ?:?|(\\text\w{{0,2}}\{{)?{_LABEL})(?:[ ~]|\\[ ,;]|\\quad\b)*+", re.IGNORECASE
 )
-_JSON_START = re.compile(r"\s*+(?:```(?:json)?\s*+)?(?=\{)")
-_ANSWER_KEY = re.compile("(?:final[ _]?)?answer", re.IGNORECASE)
-# With one backslash, JSON takes the start of \boxed, \frac, \right and \times for an escape.
-_ESCAPED_LATEX = str.maketrans({"\b": r"\b", "\f": r"\f", "\r": r"\r", "\t": r"\t"})
 _UNBRACED = re.compile(r"[^\s$]{1,40}")
 # A dollar sign before a digit is money, and closes nothing.
 MATHS = (
@@ -156,9 +151,8 @@ def final_answer(text: str, is_in_tag: bool = False) -> FinalAnswer | None:
     # An empty mark is only mentioned.
     if _EMPTY_MARK.search(text := blank_calls(text)):
         text = _EMPTY_MARK.regex.sub(" ", text)
-    if (field := answer_field(text)) is not None:
-        return _last_mark(field, None) or FinalAnswer(Mark.LABEL, _held(field))
-    if not (opening := max(_TAG.finditer(text), key=re.Match.start, default=None)):
+    opening = max(_TAG.finditer(text), key=re.Match.start, default=None)
+    if not opening or ((field := answer_field(text)) and field.start < opening.start() < field.end):
         found = _last_mark(text, None)
         return FinalAnswer(Mark.TAG, _held(text)) if is_in_tag and (not found or found.mark == Mark.REMARK) else found
     if not (closing := _TAG_END.search(text, opening.end())):
@@ -166,17 +160,6 @@ def final_answer(text: str, is_in_tag: bool = False) -> FinalAnswer | None:
         found = _last_mark(text[opening.end() :], None)
         return found if found and found.mark == Mark.BOX else FinalAnswer(Mark.TAG, ())
     return _last_mark(text[closing.end() :], final_answer(text[opening.end() : closing.start()], is_in_tag=True))
-
-
-def answer_field(text: str) -> str | None:
-    """The text or number in the field `answer` of a response that is one JSON object, fenced or not."""
-    if start := _JSON_START.match(text):
-        with contextlib.suppress(ValueError, RecursionError):
-            fields = json.loads(text[start.end() :].rstrip().rstrip("`"), parse_int=str, parse_float=str)
-            match [value for key, value in fields.items() if _ANSWER_KEY.fullmatch(key)]:
-                case [*_, str(field)]:
-                    return field.translate(_ESCAPED_LATEX)
-    return None
 
 
 class _Box(NamedTuple):
@@ -187,6 +170,16 @@ class _Box(NamedTuple):
 
 def _last_mark(text: str, found: FinalAnswer | None) -> FinalAnswer | None:
     """`found` is the answer that was given before this text."""
+    if field := answer_field(text):
+        # The object is one mark, whatever its other fields hold.
+        found, text = (
+            _last_plain_mark(field.text, None) or FinalAnswer(Mark.LABEL, _held(field.text)),
+            text[field.end :],
+        )
+    return _last_plain_mark(text, found)
+
+
+def _last_plain_mark(text: str, found: FinalAnswer | None) -> FinalAnswer | None:
     matches = deque(_ANY_MARK.finditer(text), _MOST_MARKS)
     openings = [match for match in matches if _mark_of(match) == Mark.BOX]
     boxes = [_with_sign(text, box) for box in _boxes(text, openings)]

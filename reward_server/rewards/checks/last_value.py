@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reward_server.core.calls import blank_calls
 from reward_server.rewards.checks.final_answer import DOUBTED_VALUE, MATHS
+from reward_server.rewards.checks.json_answer import KEY
 from reward_server.rewards.checks.units import changes_value
 
 _TAIL_CHARS = 2000
@@ -32,6 +33,8 @@ _DENIED = re.compile(
     rf"(?:(?:not|n't|never|than|root of)(?: be| equal| equal to)? |{DOUBTED_VALUE} |不是|不等于|大于|小于|根号)\Z"
 )
 _NAME = re.compile(r"\A(?:[^\W\d]++ ?){1,2}=")
+# A field of a JSON object that is not its `answer`, such as a confidence.
+_IN_FIELD = re.compile(rf"(?:^|[{{,])[ \t]*+{KEY}[^\n]*+\Z", re.MULTILINE)
 _NEXT_WORDS = re.compile(r"(?: ?(?:[A-Za-z]{2,}+|[\u3400-\u9fff]|%)){0,4}")
 
 
@@ -57,7 +60,7 @@ def last_value(text: str) -> str:
     first = len(values) - 1
     while first and _are_listed(tail, values[first - 1], values[first]):
         first -= 1
-    if _DENIED.search(before := tail[: values[first].start][-60:]):
+    if _DENIED.search(before := tail[: values[first].start][-60:]) or _IN_FIELD.search(tail, 0, values[-1].start):
         return ""
     words = _NEXT_WORDS.match(tail, values[-1].end)
     return (

@@ -37,6 +37,8 @@ _COLOUR = r"\\(?:text)?color\s*+\{\w++\}"
 _STYLE = rf"(?:\\(?:mathbf|boldsymbol|mathit|bm|underline)|{_COLOUR})"
 # Text with braces up to four deep.
 _BRACED = r"(?:[^{}]|\{" * 4 + r"[^{}]*+" + r"\})*+" * 4
+_WHOLE_TEXT = re.compile(rf"\\text(?:bf)?\{{{_BRACED}\}}")
+_MATHS_IN_TEXT = re.compile(r"(?<!\\)\$[^$]++(?<!\\)\$|\\\((?:[^\\]|\\[^()])++\\\)")
 # In this order: what is only a matter of type, then plain spellings of LaTeX, then numbers.
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
@@ -129,6 +131,11 @@ _UNIT_TEXT = re.compile(rf"(?:\^ ?\{{? ?-?\d ?\}}?|\\cdot|\\mu|\\Omega|[^\W\d_]|
 # These read as a unit even right after a digit, where "2mg" is a product.
 _GLUED_UNITS = ("cm", "mm", "km", "kg", "ml", "mL", "ft", "mph", "am", "pm", "AM", "PM", "st", "nd", "rd", "th")
 _LONGEST_UNIT_CHARS, _NAME_WORDS = 80, 4
+# Words that label a value, as in "Total area: 420". "AM:MB" and "boys:girls" are ratios.
+_LABEL = re.compile(
+    rf"\A(?!.*\b(?i:not|wrong|incorrect)\b)(?=[^:]*?(?:[a-z]{{2}}|[\u3400-\u9fff]))(?:{_TEXT}?[^\W\d_]++ ?){{1,4}}:"
+    rf"(?! ?(?:=|{_TEXT}?[^\W\d_]{{3}}))(?=.*[\d\\=]) ?"
+)
 # Names of a value that cannot be parsed, such as P(X > 2).
 _EVENT = re.compile(r"\A(?:[PE] ?[(\[][^()]{0,80}[)\]]|[A-Z](?: ?\\c[au]p ?[A-Z])++) ?= ?(?![^=]*+=)")
 _FURTHER_VARIABLE = re.compile(r"\A ?[a-z]{1,2} ?(?:\^\{?\d\}?)? ?(?<![a-z])[a-z](?![a-zA-Z]| ?\^\{?-| [a-z]{3})")
@@ -153,6 +160,8 @@ def tidy(text: str) -> str:
     text = _SUPERSCRIPTS.sub(lambda run: f"^{{{_decomposed(run)}}}", text)
     text = _FRACTIONS.sub(lambda sign: rf"\frac{{{_decomposed(sign).replace('⁄', '}{')}}}", text)
     text = " ".join(text.translate(_SIGNS).split())
+    # Mathematics is moved out of \text{}, where its letters would be words.
+    text = _WHOLE_TEXT.sub(lambda whole: _MATHS_IN_TEXT.sub(r"}\g<0>\\text{", whole[0]), text)
     text = _rewritten(text, _REWRITES)
     for _ in range(2):
         text = _IN_TEXT.sub(lambda inside: _WORD_START.sub(_TEXT, f" {inside[1] or inside[2] or ''} "), text)
@@ -256,6 +265,8 @@ def _is_all_words(text: str) -> bool:
 
 
 def _value(text: str) -> Value:
+    if (label := _LABEL.match(text)) and words_in(label[0]):
+        text = text[label.end() :]
     name, equals, value = text.partition("=")
     if equals and 0 < len(words_in(name)) <= _NAME_WORDS and not re.search(r"[\d.]", name):
         text = value.strip()

@@ -1,9 +1,10 @@
 """Which of a question's options a text names. The right option is never looked at, so a hedge gains nothing."""
 
+import operator
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import groupby
+from itertools import takewhile
 from string import ascii_uppercase
 
 from reward_server.rewards.checks.notation import FULL_WIDTH
@@ -16,18 +17,17 @@ _MINUS = str.maketrans("–−", "--")
 _NOUNS = {"option", "options", "choice", "letter"}
 _OPENERS = {*"([<\"“'‘:#>选项", *_NOUNS}
 _CLOSERS = {*")]>\"”'’.。:-–—、"}
-_JOINERS = {*",;/&|、或和\n()", "or", "and"}
-_DOUBTS = {"maybe", "perhaps", "possibly", "probably", "likely", "actually", "alternatively", "otherwise"}
-# After any other word a letter is a name or a unit, as in "vitamin C" and "5 A".
-_LEADS = {
-    *("or", "and", "but", "though", "although", "also", "either", "else", "then", "to", "vs", "be", "is", "as", "if"),
-    *"或和者是",
-    *_DOUBTS,
-    *_NOUNS,
+_ANDS = {*"/&|、和", "and"}
+_OFFERS = {"或", "or", "else", "maybe", "perhaps", "possibly", "probably", "actually", "alternatively", "otherwise"}
+# What may stand between the options of a list.
+_BETWEEN = {
+    *",;\n者是",
+    *("but", "though", "also", "even", "either", "then", "to", "vs", "it", "could", "might", "be", "likely"),
+    *(_ANDS | _OFFERS | _OPENERS | _CLOSERS),
 }
+_MOST_WORDS = 80
 _DENIALS = {"not", "but", "except", "than", "neither", "nor", "never", "不"}
-_REJECTIONS = {"wrong", "incorrect"}
-_REJECTED = {("is", word) for word in _REJECTIONS}
+_REJECTED = {("is", "wrong"), ("is", "incorrect")}
 _AFTER_A_LABEL = {"is", "or", "and", "as", "if", "but", "maybe", "perhaps", "too", "seems", "could", "might", "would"}
 
 
@@ -52,6 +52,10 @@ class OptionReader:
             found.setdefault(_folded(words), set()).add(label)
         return found
 
+    @cached_property
+    def _lengths(self) -> list[int]:
+        return sorted({len(words) for words in self._by_text}, reverse=True)
+
     def named_by(self, text: str) -> set[str]:
         """The options that a final answer names: by a label, by a text, or by a label with more words."""
         words = _words(text)
@@ -69,8 +73,12 @@ class OptionReader:
             words[start : len(words) - _skipped(words[::-1], _CLOSERS)]
         ):
             return by_text
-        if label and "." in rest[: len(rest) - len(tail)] and _rejects_others(tail):
-            return {label}
+        # "Green, not Blue"
+        denial = next(
+            (n for n, word in enumerate(words) if n and word in ("not", "rather") and words[n - 1] in ",("), 1
+        )
+        if not label and (by_text := self._with_text(words[: denial - 1])):
+            return by_text
         if not label:
             label, tail = self._label_at_end(words)
         return {label, *self._others(label, tail)} if label else set()
@@ -91,6 +99,14 @@ class OptionReader:
         if not self._label_at(words, start) or not set(words[start + 1 : start + 2]) <= _CLOSERS:
             return False
         return is_alone or not words[start].islower() or set(words[start + 1 :]) <= _CLOSERS
+
+    def is_bare(self, line: str) -> bool:
+        """Whether a line has nothing but a label, and perhaps an option's text."""
+        words = _words(line.lstrip("-• "))
+        rest = words[_skipped(words, _OPENERS) + 1 :]
+        return not (tail := rest[_skipped(rest, _CLOSERS) :]) or bool(
+            self._with_text(tail) or self._with_text(rest[1:])
+        )
 
     def _rejects(self, label: str, tail: Words) -> bool:
         """Whether the words after a label call it wrong, with or without its text between."""
@@ -126,31 +142,50 @@ class OptionReader:
         return self._label_at(words, at) if _DENIALS.isdisjoint(_folded(head)) else None, head
 
     def _others(self, label: str, tail: Words) -> set[str]:
-        """The options that the words beside a label name, apart from that option's own text."""
+        """The options that are listed or offered beside a label. An explanation may mention any."""
         inner = tail[1:-1] if (tail[:1], tail[-1:]) == (("(",), (")",)) else ()
         if by_text := self._with_text(tail[1:] if tail[:1] == (",",) else tail) or self._with_text(inner):
             return set() if label in by_text else by_text
-        pairs = zip(_folded(tail), _folded(self._words[label]), strict=False)
-        shared = next((n for n, (given, own) in enumerate(pairs) if given != own), len(self._words[label]))
-        rest, found = tail[shared:], set[str]()
-        for at in range(len(rest)):
-            before = rest[at - 1].lower() if at else "" if not shared else tail[shared - 1].lower()
-            is_led = before in _LEADS or before.upper() in self._labels or not (before.isalnum() or before in {*"°^"})
-            if (
-                is_led
-                and (other := self._label_at(rest, at))
-                and (not rest[at].islower() or before in _JOINERS - {"("})
-            ):
-                found.add(other)
-        for is_joiner, piece in groupby(rest, lambda word: word.lower() in _JOINERS):
-            said = () if is_joiner else tuple(piece)
-            found |= self._with_text(said) or self._with_text(said[_skipped(said, _DOUBTS) :])
-        return found
+        rest, is_part = self._after_own_text(label, tail)
+        listed, end = self._list_at(rest, 0)
+        # A list that a sentence goes on from is its subject, as in "B. A and C are too small".
+        is_whole = end == len(rest) or rest[end] == "."
+        # After a part of the option's text, a letter is a name or a unit, as in "5 A".
+        if listed and (rest[0] in _ANDS or (is_whole and (not is_part or rest[0] in _BETWEEN))):
+            return listed
+        for at, word in enumerate(_folded(rest)):
+            if word in _OFFERS and (offered := self._list_at(rest, at)[0]):
+                return offered
+            # A later "or" joins what is ruled out, as in "not A or C".
+            if word in _DENIALS - {"but"} or self._option_at(rest, at)[0] - {label}:
+                break
+        return set()
 
+    def _after_own_text(self, label: str, tail: Words) -> tuple[Words, bool]:
+        """The words after as much of an option's text as is given, and whether that is only a part of it."""
+        own = _folded(self._words[label])
+        start = int(tail[:1] in (("(",), (",",)) and tail[:1] != own[:1])
+        shared = sum(takewhile(bool, map(operator.eq, _folded(tail[start:]), own)))
+        return (tail[start + shared :] if shared else tail)[:_MOST_WORDS], 0 < shared < len(own)
 
-def _rejects_others(sentence: Words) -> bool:
-    """As "B." may be an initial, the final answer "B. A is wrong" holds the next sentence too."""
-    return _folded(sentence[:1]) != ("or",) and not _REJECTIONS.isdisjoint(sentence)
+    def _list_at(self, words: Words, at: int) -> tuple[set[str], int]:
+        """The options that follow one another from here within a sentence, and where their list ends."""
+        listed = set[str]()
+        while at < len(words) and not (listed and words[at] == "."):
+            named, length = self._option_at(words, at)
+            if not named and words[at].lower() not in _BETWEEN:
+                break
+            listed, at = listed | named, at + length
+        return listed, at
+
+    def _option_at(self, words: Words, at: int) -> tuple[set[str], int]:
+        """The options whose text or label starts here, and its number of words."""
+        for length in self._lengths:
+            if at + length <= len(words) and (named := self._with_text(words[at : at + length])):
+                return named, length
+        label = self._label_at(words, at)
+        # "(c)" may be a part of the question, or a variable.
+        return {label} if label and not (words[at].islower() and words[at - 1] == "(") else set(), 1
 
 
 def _words(text: str) -> Words:

@@ -42,6 +42,26 @@ def paid(response, row=ROW, **keys):
         *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
         "So the most complete and accurate answer is (B).",
         "<think>Answer: A</think><answer>B</answer>",
+        *("The answer is B. It lies between Red and Blue.", "The answer is B, not A or C.", "Answer: Green, not Red"),
+        *("The answer is B. The other options (A, C, D) are warm.", "The answer is B. A is a common mistake."),
+        *(
+            "The answer is B. A, C, and D are warm.",
+            "The answer is B. Many guess Red or Blue.",
+            "Answer: B (not A or C)",
+        ),
+        *(
+            "The answer is B. Red, although bright, is not it.",
+            "The answer is B, and A is wrong.",
+            "B. Unlike Red, yes.",
+        ),
+        "**B) Green**\n\nA) Red is for blood.\nC) Blue is for the sky.",
+        "B) Green, like grass\n\nWhy the others are wrong:\nA) Red\nC) Blue",
+        "A) Red is for blood.\nC) Blue is for the sky.\n\nB) Green",
+        *(
+            'Grass.\n```json\n{"answer": "B"}\n```',
+            '{"answer": "C"}\nNo, the answer is B.',
+            '{"answer": "The answer is B"}',
+        ),
     ],
 )
 def test_a_final_answer_names_one_option(response):
@@ -67,10 +87,21 @@ def test_a_final_answer_names_one_option(response):
         *("Option A is correct. Option B is also correct.", "A or B is correct.", "I wonder if B is correct."),
         *('{"answer": "B or C"}', "Answer: I think B or C", "Answer: clearly not B", "Answer: B (or A is wrong)"),
         *("a) First find the mass.\nIt is 3 kg.", "<think>Answer: B</think>", "<think>Answer: B"),
+        *(
+            "The correct answers are:\nB) Green\nC) Blue",
+            "Answer: B\n\nC is also correct.",
+            "Answer: B and C are right",
+        ),
+        *("The answer is B or maybe even C", r"\boxed{B}, though C is equally valid", "Answer: B) Green, C) Blue"),
+        *("Answer: B, but it could also be C", "A) Red is warm.\nB) Green is not.", '{"answer": ["B", "C"]}'),
     ],
 )
 def test_a_hedge_or_no_answer_is_paid_under_no_right_answer(response):
     assert paid(response) == ""
+
+
+def test_working_on_one_long_line_is_not_the_option_a():
+    assert (paid("a) It is red."), paid("a) " + "First find the mass. " * 30)) == ("A", "")
 
 
 def test_the_reason_says_what_was_found():
@@ -90,6 +121,11 @@ def test_letters_inside_an_options_own_text_name_no_other():
     texts = ["Answer: A. Vitamin C", "Answer: B) Both A and C", "Answer: Aa", "Answer: AA"]
     assert [paid(text, row) for text in texts] == ["A", "B", "C", "D"]
     assert [paid(f"The answer is {label} (both A and C).", row) for label in "BC"] == ["B", ""]
+
+
+def test_an_explanation_may_be_made_of_other_options_texts():
+    assert paid("The answer is C (I and II only).", {"choices": ["I only", "II only", "I and II", "None"]}) == "C"
+    assert paid("The answer is C. 2 + 3 = 5.", {"choices": ["2", "3", "5", "6"]}) == "C"
 
 
 def test_a_sign_belongs_to_the_options_text():
