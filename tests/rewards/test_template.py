@@ -16,6 +16,7 @@ PAIR = Scale("", (("[[A]]", 1), ("[[B]]", 0)), None)
 WORDS = Scale("", (("correct", 1), ("incorrect", -1), ("not correct", -1)), None)
 LOUD = Scale("", (("CORRECT", 1), ("INCORRECT", 0)), None)
 DIGITS = Scale("", (("1", 1), ("0", 0)), None)
+YES = Scale("", (("yes", 1), ("no", 0)), None)
 LETTERS = Scale("", (("A", 1), ("B", 0)), None)
 
 
@@ -111,6 +112,27 @@ def test_it_is_one_user_message_with_no_demand_for_json_and_texts_stay_texts(jud
         ),
         *((WORDS, reply, "", -1) for reply in ("❌ Incorrect", "Incorrect - no", "Incorrect\nCorrect - no")),
         (WORDS, "Step 1: correct. But the sum is incorrect.", "", UnusableVerdict),
+        *(
+            (scale, reply, "", UnusableVerdict)
+            for scale in (Scale("", WORDS.labels[:2], None), LOUD)
+            for reply in (
+                *("Correct. Actually, incorrect.", "Correct. Wait, no, it is wrong.", "Correct. Hmm, incorrect."),
+                *("The answer is correct. Actually, the answer is not correct.", "Wrong. Correct: Oslo"),
+                *("Correct: Partially", "Correct: no it is not", '{"correct": false}', "It says False.\nCorrect: True"),
+                "Units correct: yes",
+            )
+        ),
+        *((YES, reply, "", UnusableVerdict) for reply in ("Yes. Wait, no.", "Yes. Hmm, no.")),
+        *((YES, reply, "", 1) for reply in ("Yes. There is no error.", "Yes, it actually has no error.")),
+        *(
+            (WORDS, reply, "", 1)
+            for reply in (
+                *("Yes, the answer is correct.", "Yes, correct.", "CORRECT: no contradiction with the reference."),
+                *("Correct: No issues.", "reason: same\ncorrect: yes", '{"why": "same", "correct": true}'),
+                *("Correct. It has no incorrect step.", "Correct. Wait, let me check. Yes, it is correct."),
+            )
+        ),
+        (WORDS, "Incorrect. Wait, let me check. It says 5.", "", -1),
         (PAIR, "[[A]] needs a 4. I looked if it has one and give [[B]]", "", 0),
         (DIGITS, "0 (off by 1)", "", 0),
         *((DIGITS, reply, "", UnusableVerdict) for reply in ("1. The answer is wrong.\n2. So zero", "-1", "**−1**")),

@@ -14,34 +14,52 @@ _NOT_SPELLING = re.compile(r"""[\s_`\\"'“”‘’]+""")
 _WORD = re.compile("[A-Za-z0-9]+")
 _SENTENCE_CHARS = 80
 _OPENS = re.compile(r"""(?:^|[!:\n]|(?<!\d)\.|\. )[ *#"']{0,6}\Z""")
-_STATES = re.compile(r"\b(?:is|are|as|be|so|says|therefore),? \**\Z")
+_STATES = re.compile(r"\b(?:is|are|as|be|so|says|therefore|[Yy]es),? \**\Z")
 # A sentence on the response or the verdict, and not on the reference or on one step, up to its label.
 _OF_THE_RESPONSE = re.compile(
-    r"(?:(?:^|[.!:\n]|\b(?:so|thus|hence|therefore|overall),?)[ *]*+"
+    r"(?:(?:^|[.!:\n]|\b(?:so|thus|hence|therefore|overall|yes),?)[ *]*+"
     r"(?:it|this|I(?: would)? (?:rate|grade|mark|judge|classify|consider)|(?:the|my|their) "
     r"(?:(?!reference|expected|right|correct|gold|true)[\w'’]++ ){0,2}?"
     r"(?:response|answer|reply|solution|submission|output|text|content|verdict|grade|label|score|rating))\b"
     r"(?:(?!\b(?:but|and|while|whereas|only|that|says|claims|states)\b)(?:[^.,;:\n]|\.\d))*?"
-    r"(?:,? and(?: so| thus| it)?)? (?:is|are|as|be|says)|\b(?:so|therefore)),? \**\Z",
+    r"(?:,? and(?: so| thus| it)?)? (?:is|are|as|be|says)|\b(?:so|therefore|yes)),? \**\Z",
     re.IGNORECASE,
 )
-_FAULTED = re.compile(r"\b(?:response|answer|reply|solution|it) is wrong\b|\Awrong\b", re.IGNORECASE)
+_FAULTED = re.compile(r"\b(?:response|answer|reply|solution|it) is wrong\b|\A\W*+(?:wrong\b|no[.,!])", re.IGNORECASE)
+# What takes back the verdict before it.
+_SECOND_THOUGHT = re.compile(
+    r"[-–—.!,(\n][ *]*+(?:(?:but |oh |no )?(?:wait|sorry|oops|correction|on second thoughts?)\b"
+    r"|actually\b[^.\n]{0,80}?(?:\b(?:no|not|wrong)|n't)\b)"
+    r"|\b(?:the (?:response|answer|reply|solution)|it) is (?:actually )?wrong\b",
+    re.IGNORECASE,
+)
+_ENDS_SENTENCE = re.compile(r"[ *]{0,6}+(?:[.!\n]|\Z)")
 _CLOSES = re.compile(r"""[ *"']{0,6}(?:[-–—.!,:;(}\r\n]|\Z|(?:because|since|as|it|the)\b)""")
 _DENIED = re.compile(r"(?:\bnot|n't) \**\Z", re.IGNORECASE)
 _CROSS = "[❌❎✗✘✖🚫👎]"
 _CROSSED_OUT = re.compile(rf"{_CROSS}[^.\n]*+\Z|~~\**+\Z")
 # The "no" of "Correct - no errors" denies nothing.
 _DENIED_AFTER = re.compile(
-    rf"[^\w\n]{{0,8}}{_CROSS}|\W{{1,8}}+(?:no|nope|false|wrong|not (?:at all|quite|really|exactly))(?![ -]?\w)",
+    rf"[^\w\n]{{0,8}}{_CROSS}|\W{{1,8}}+(?:no|nope|false|wrong|not (?:at all|quite|really|exactly))(?![ -]?\w)"
+    r"|\W{1,8}+(?:(?:only )?part(?:ial)?ly\b|(?:almost|mostly|somewhat|maybe|unclear|unsure)(?![ -]?\w))",
     re.IGNORECASE,
 )
 _SUPPOSED = re.compile(r"\b(?:whether|if) [^.,:\n]*\Z", re.IGNORECASE)
+_NO_FAULT = (
+    r"no (?:\w++ )?(?:error|issue|mistake|problem|violation|contradiction|conflict|discrepanc|difference|concern)"
+)
 # The start of a number, or the name of a field.
-_NO_VERDICT = re.compile(r"""[./]\d|[*"']{0,2}:[ *"']{0,4}(?:yes|no|true|false|\d+)\b""", re.IGNORECASE)
+_NO_VERDICT = re.compile(
+    rf"""[./]\d|[*"']{{0,2}}:[ *"']{{0,4}}(?!{_NO_FAULT})(?:yes|no|true|false|\d+)\b""", re.IGNORECASE
+)
+# A field that is a verdict all the same, as in {"correct": true}. In "Correct: True" it may be the right answer.
+_OPENS_FIELD = re.compile(r"""(?:(?:^|\n)[ *#]{0,6}+["']?|[{,] ?["'])\Z""")
+_AFFIRMED = re.compile(r"""[*"']{0,2}:[ *"']{0,4}(?:(?i:yes)|true)(?![ -]?\w)""")
 _ONE_WORD = re.compile(r"(?:(?![-−]\d)\W){0,4}([-−]?[\w.]+?)\W{0,4}")
 _FIRST_ITEM = re.compile(r"^[ *#]{0,6}+1[.)]\*{0,2}+ ++\S", re.MULTILINE)
 _ITEM_NUMBER = re.compile(r"^[ *#]{0,6}+\d{1,3}+[.)](?=\*{0,2}+ )", re.MULTILINE)
 _SEVERAL = "it has several of the `labels`; give a `pattern` that finds the verdict"
+_TAKEN_BACK = "it takes its verdict back; give a `pattern` that finds the verdict"
 _QUOTED = "its last score also stands in the response, so it may be quoted"
 
 
@@ -98,12 +116,18 @@ class Scale(NamedTuple):
         """A plain word counts where it is a verdict, and not where it is prose, as in "the correct answer is 4"."""
         apart, stated = list[str](), list[str]()
         lowest, is_faulted = min(self.scores), _FAULTED.search(reply)
+        # Where the last plain verdict above the lowest ends, and whether a later label goes against it.
+        approved_at, is_contradicted = 0, False
         # The numbers of a list are no labels.
         reply = _ITEM_NUMBER.sub("", reply) if _FIRST_ITEM.search(reply) else reply
         for match in _any_of(self.labels).finditer(reply):
             text, before = match[0], reply[max(0, match.start() - _SENTENCE_CHARS) : match.start()]
             is_exact = text in dict(self.labels)
-            if _DENIED.search(before):
+            n_found, is_lowest = len(apart) + len(stated), self._value(text) == lowest
+            is_denied = bool(_DENIED.search(before))
+            if len(text) > 1 and is_lowest != is_denied and _ENDS_SENTENCE.match(reply, match.end()):
+                is_contradicted = True
+            if is_denied:
                 continue
             if self._is_taken_back(reply, *match.span()):
                 # It also overrules the same label before it, which was then said of a step.
@@ -112,8 +136,11 @@ class Scale(NamedTuple):
                         earlier.pop()
             elif not _is_plain(text):
                 apart += [text] * is_exact
-            elif _NO_VERDICT.match(reply, match.end()):
+            elif is_faulted and not is_lowest and reply[match.end() : match.end() + 3].lstrip("*").startswith(":"):
+                # In "Wrong. Correct: Oslo" it brings in the right answer.
                 continue
+            elif _NO_VERDICT.match(reply, match.end()):
+                apart += [text] * bool(_AFFIRMED.match(reply, match.end()) and _OPENS_FIELD.search(before))
             elif (is_exact and len(text) > 1 and text.isupper()) or (
                 _OPENS.search(before) and _CLOSES.match(reply, match.end())
             ):
@@ -121,8 +148,12 @@ class Scale(NamedTuple):
             elif is_exact and _STATES.search(before) and _CLOSES.match(reply, match.end()):
                 if apart and (self._value(text) or 0) < (self._value(apart[-1]) or 0):
                     raise UnusableVerdict(_SEVERAL)
-                is_clear = self._value(text) == lowest or (_OF_THE_RESPONSE.search(before) and not is_faulted)
+                is_clear = is_lowest or (_OF_THE_RESPONSE.search(before) and not is_faulted)
                 stated += [text] * bool(is_clear and not _SUPPOSED.search(before))
+            if len(apart) + len(stated) > n_found:
+                approved_at, is_contradicted = match.end() if _is_plain(text) and not is_lowest else 0, False
+        if approved_at and (is_contradicted or _SECOND_THOUGHT.search(reply, approved_at)):
+            raise UnusableVerdict(_TAKEN_BACK)
         return apart or stated
 
     def _is_taken_back(self, reply: str, start: int, end: int) -> bool:
