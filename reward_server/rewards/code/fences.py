@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 _BACKTICKS, _TILDES = re.compile("`{3,}"), re.compile(r"[ \t]*(~{3,})[ \t]*[\w+-]*")
 _CODE_INDENT = 4
 _PYTHON_TAG = re.compile(r"[\s{.]*+(?:i?py|\Z)", re.IGNORECASE)
+_NAMES_PYTHON = re.compile(r"py(?:thon3?)?\s*+", re.IGNORECASE)
 _DEFINED = re.compile(r"^(?:(?:async +)?def|class) +(\w+)|^(\w+) *+[:=]", re.MULTILINE)
 _READS_INPUT = re.compile(r"\b(?:input\(|stdin\b|fileinput\b|(?:open|read)\(0)")
 _RETURNS = re.compile(r"\b(?:return|yield)\b")
@@ -46,7 +47,8 @@ def _tagged_blocks(text: str) -> Iterator[tuple[str, str]]:
         is_last = fence[0] == "`" and rest.strip()[:1] in ("", "<") and fence not in rest
         if found and (is_last if code.strip() else len(code) < _CODE_INDENT):
             yield tag, "\n".join([*lines, code]).rstrip() + "\n"
-            fence = ""
+            # A fence that names Python opens a block, so the one before it was a stray one, or was never closed.
+            fence, tag, lines = fence if not code.strip() and _NAMES_PYTHON.fullmatch(rest) else "", rest, []
         else:
             lines.append(line)
 

@@ -31,6 +31,12 @@ def test_a_fence_in_a_thought_does_not_keep_it_open(thought, answer):
     assert text[end_of_thinking(text) :] == answer and closes_unopened(text)
 
 
+def test_a_draft_that_ends_the_thought_early_does_not_spoil_the_program():
+    one = row(PROGRAMS[0], TESTS)
+    response = f"<think>Draft:\n{one['response']}\nGood.</think>\n{one['response']}"
+    assert not wrongly_graded({response: one | {"response": response}}, 1)
+
+
 def test_a_thought_that_is_known_to_be_open_ends_at_its_first_mark():
     text = "```\n</think>\n```"
     assert (end_of_thinking(text), end_of_thinking(text, Thinking.OPENED), closes_unopened(text)) == (0, 13, False)
