@@ -5,7 +5,7 @@ import pytest
 from reward_server.common.errors import UserError
 from reward_server.core.rows import Reading
 from reward_server.engine.config import load
-from tests.support.builders import write_rows
+from tests.support.builders import NAMES, answer, rollout, write_rows
 from tests.support.processes import Server
 
 
@@ -131,3 +131,10 @@ def test_a_lane_names_files_beside_the_config_and_commands_score_as_the_main_lan
 def test_a_profile_on_the_command_line_takes_the_rows_of_a_lanes_own(lanes):
     selection = load(lanes, ["math"], environment={}).selection("main")
     assert [selection.read(row, Reading()).profile.name for row in ROWS] == ["math", "boxed", "tm_only_hardened"]
+
+
+def test_commands_leave_out_the_penalties_if_the_main_lane_does(command, tmp_path):
+    (config := tmp_path / "server.toml").write_text("lanes.main = { port = 1, penalties = false }")
+    rows = write_rows(tmp_path / "rows.jsonl", [rollout(answer(*NAMES[:12]), focuses=NAMES[:1])])
+    usual, plain = (command("score", rows, *options).json()["reward"] for options in ((), ("--config", config)))
+    assert usual < plain == 1

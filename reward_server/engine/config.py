@@ -74,7 +74,7 @@ class Config:
     def selection(self, lane: str | None = None, profile: str | None = None) -> Selection:
         """How rows get their profiles in a lane, under a request's own `profile`. Raises UserError."""
         if (lane, profile) not in self._selections:
-            # With no lane, the main one's profiles hold, so that a data set is evaluated as it is trained on.
+            # With no lane, the main one's settings hold, so that a data set is evaluated as it is trained on.
             own = self.settings.lanes[lane or self.settings.usual_lane]
             profiles = _by_task(self.catalog, own.profiles)
             if _taking_all(self.chosen):
@@ -84,7 +84,7 @@ class Config:
                 profiles | dict(self.chosen),
                 {pattern: self.catalog.get(profile_name(name)) for pattern, name in own.routes.items()},
                 named=None if profile is None else self.catalog.get(profile),
-                penalties=own.penalties or not lane,
+                penalties=own.penalties,
             )
         return self._selections[lane, profile]
 
