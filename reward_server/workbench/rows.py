@@ -79,8 +79,14 @@ def _value(column: str, cell: str) -> Any:
     if column in _REFERENCE_COLUMNS and isinstance(value, list) and value and all(isinstance(v, str) for v in value):
         # A list of right answers looks the same as a right answer that is a list, so both count.
         return [*value, cell]
-    is_chat = isinstance(value, list) and value and all(isinstance(entry, dict) and "role" in entry for entry in value)
-    return cell if column in _TEXT_COLUMNS and not is_chat else value
+    return cell if column in _TEXT_COLUMNS and not _is_chat(value) else value
+
+
+def _is_chat(value: Any) -> bool:
+    """An answer in JSON may have a key `role` too."""
+    if not (isinstance(value, list) and all(isinstance(entry, dict) and "role" in entry for entry in value)):
+        return False
+    return any(entry.keys() & {"content", "parts", "refusal", "tool_calls"} for entry in value)
 
 
 class FileRow(NamedTuple):

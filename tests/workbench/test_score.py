@@ -159,3 +159,11 @@ def test_ctrl_c_loses_no_verdict_that_was_paid_for(command, judge, tmp_path, req
         assert "Traceback" not in process.communicate(timeout=30)[1] and process.returncode == 130
     judge.script = lambda call: None
     assert (command(*arguments).status, len(judge.calls)) == (0, 3)
+
+
+def test_a_json_answer_in_a_table_is_no_chat_though_it_has_a_role(command, tmp_path):
+    staff, chat = '[{"name": "Ada", "role": "admin"}]', '[{"role": "assistant", "content": "[]"}]'
+    with (path := tmp_path / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("response", "schema"), *((one, '{"minItems": 1}') for one in (staff, chat))])
+    results = map(json.loads, command("score", path, "--profile", "json").out.splitlines())
+    assert [(one["status"], one["reward"]) for one in results] == [("scored", 1), ("scored", 0)]
