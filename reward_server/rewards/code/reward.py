@@ -24,7 +24,7 @@ MAX_PROGRAM_CHARS = 100_000
 # Under this start, rows with no prompt are told apart by their tests. No installed reward's name has a colon.
 _TESTS = f"{COLUMNS}check:code"
 _FAULTS = {
-    Overrun.TIME: (FaultKind.TIMEOUT, ""),
+    Overrun.TIME: (FaultKind.TIMEOUT, "for one test, or its total_time_limit for all"),
     Overrun.MEMORY: (FaultKind.MEMORY, ""),
     Overrun.PROCESSES: (FaultKind.ERROR, "the program started too many processes or threads"),
     Overrun.OUTPUT: (FaultKind.ERROR, "the program wrote too much"),

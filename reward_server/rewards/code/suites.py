@@ -117,7 +117,7 @@ def _within_limits(suite: Suite) -> str:
         text = suite.to_text()
     except (TypeError, ValueError, RecursionError):
         raise FieldError("The tests hold a value that is not JSON; send only JSON values.") from None
-    _check_size(len(text), MAX_SUITE_CHARS, "characters")
+    _check_size(len(text), MAX_SUITE_CHARS, "characters of JSON")
     return text
 
 
