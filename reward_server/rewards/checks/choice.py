@@ -38,8 +38,8 @@ _REWRITTEN = [
     for pattern, replacement in (
         (r"((?i:answer|option|choice)\*{0,2}+) ?[-–—=] (?![a-z]{2})", r"\1: "),
         (
-            rf"(?i)\b(?:(?:correct|right|final|{_BEST}) (?:option|choice)|(?:{_BEST}) answer"
-            r"|(?:correct |best )?answer choice)(?=\*{0,2}(?: is\b| ?:))",
+            rf"(?i)(?<!second[- ])(?<!next[- ])\b(?:(?:correct|right|final|{_BEST}) (?:option|choice)"
+            rf"|(?:{_BEST}) answer|(?:correct |best )?answer choice)(?=\*{{0,2}}(?: is\b| ?:))",
             "final answer",
         ),
         (rf"((?i:answer)(?: is|\*{{0,2}}:\*{{0,2}}) ){_SURE},? (?=[(*$]*+[A-Z]\b)", r"\1"),

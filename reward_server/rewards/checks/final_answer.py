@@ -128,6 +128,11 @@ DOUBT = r"(?:(?:\bnot|n['’]t) (?:think|believe|say|mean|true)|\bI doubt)(?: th
 DOUBTED_VALUE = rf"{DOUBT}(?:it['’]s|(?:\w++ ){{1,3}}(?:is|be))"
 _DOUBTED = re.compile(rf"{DOUBT}\Z", re.IGNORECASE)
 _DENIED = re.compile(rf"(?:\bnot|\bisn't|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
+# The words before what somebody else might answer, or before a part of the answer.
+_NOT_ITS_OWN = re.compile(
+    r"\b(?:(?:(?:you|one|some) (?:might|may|could)|tempt\w++ to) (?:think|say|guess|expect)(?: that)?|of|to) \Z",
+    re.IGNORECASE,
+)
 _OPTION = re.compile(r"(?:\\text\w{0,2}\{)?\(?([A-J])\)?\}?")
 _EMPTY_MARK = Scanner(
     re.compile(r"\\boxed\{\s*+\}|<answer>\s*+</answer>", re.IGNORECASE), [r"\{\s*+\}", "<[aA]"], lead=len(r"\boxed")
@@ -205,6 +210,8 @@ def _last_plain_mark(text: str, found: FinalAnswer | None) -> FinalAnswer | None
 
 def _is_aside(before: str, phrase: str, held: str) -> bool:
     """Whether it answers another question, as "If 0 counted, the answer would be 5" does."""
+    if _NOT_ITS_OWN.search(before):
+        return True
     is_unreal = "would" in phrase or _NOTE.match(before)
     return bool(is_unreal and _CONDITION.search(f"{before} {held}") and not _CORRECTION.search(before))
 

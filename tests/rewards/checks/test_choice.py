@@ -37,6 +37,11 @@ def paid(response, row=ROW, **keys):
         "The correct answer is B. A is wrong because it is red.",
         *("The answer is B.\n\nA: Red\nC: Blue", "The answer is B.\n\nA: Red is too warm.", "Q: Which?\nA: Green"),
         "Answer: B\nIf it were night, the answer would be C.",
+        *(
+            "Answer: B\n\nYou might think the answer is A, but it is not.",
+            "The answer is B. The key to the answer is grass.",
+        ),
+        *("The answer is B. The second-best option is A.", "\\boxed{B}\nThe next best answer is A, but it is wrong."),
         *("The answer is clearly B.", "Answer: I think B", "Answer: B (A and C are wrong)", "Option B is correct."),
         *("Grass is green, so **B** is the correct answer.", "Answer: B\nOption A is correct. But only at dusk."),
         *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
