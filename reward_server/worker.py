@@ -29,7 +29,7 @@ def _received(requests: BinaryIO) -> Any:
 
 @dataclass
 class _Homes:
-    """Finds a module that a profile names in that profile's folder, before the working folder is looked at."""
+    """Finds each module that a profile names in the folder where the server found it."""
 
     folders: dict[str, str]
 

@@ -14,7 +14,7 @@ from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_text, read_toml
 from reward_server.core.profile import Api, Profile
 from reward_server.core.types import Prompt, digest
-from reward_server.profiles.modules import Code, named_beside
+from reward_server.profiles.modules import Code, Module, modules_named
 from reward_server.rewards import KINDS, default_tasks
 
 _PACKAGE = Path(__file__).parent.parent
@@ -95,7 +95,7 @@ class Catalog:
         self._installed = [name for name, kind in KINDS.items() if kind.prompt]
         self._files, self._warnings, self._read = dict(_BUILT_IN), dict[str, list[str]](), list[Path]()
         self.profiles: dict[str, Profile] = {}
-        self._modules: list[Path] = []
+        self._modules: list[Module] = []
         for path in own_files:
             self._add(path)
         for name in self._installed:
@@ -155,7 +155,7 @@ class Catalog:
         if (path := _BUILT_IN[name] if is_displaced else self._files[name]) in children:
             raise UserError(f"{children[-1]}: `extends` goes round in a circle. Extend a built-in profile.")
         table = read_toml(path, FORMAT_VERSION)
-        self._modules += named_beside(path, table)
+        self._modules += modules_named(path, table)
         if derived := [key for key in table if is_derived(key)]:
             raise UserError(f"{path}: remove `{min(derived)}`. It comes from the file's name or from the prompt.")
         for key in (kind.file_key for kind in KINDS.values() if kind.file_key and kind.file_key in table):

@@ -1,24 +1,32 @@
-"""The Python modules that lie beside profiles, for the checks that are the user's own."""
+"""The Python modules that profiles name, for the checks that are the user's own."""
 
 import contextlib
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import files_in
 
-_NAME_IN_MODULE = re.compile(r"(\w{1,200})[\w.]*:\w+")
+_NAME_IN_MODULE = re.compile(r"(\w{1,100}(?:\.\w{1,100}){0,9}):\w+")
+
+
+class Module(NamedTuple):
+    """A module's `file`. `top` is the first part of its name, which is found in the folder `home`."""
+
+    top: str
+    home: Path
+    file: Path
 
 
 @dataclass(frozen=True, eq=False)
 class Code:
-    """The folders in which a module may lie, and the modules there as they were when the profiles were loaded.
+    """The folders in which a module may lie, and the modules as they were when the profiles were loaded.
 
-    `homes` has the folder of each module that a profile beside it names. No other module of that name may stand in.
+    `homes` has the folder of each module that a profile names, so that no other of that name can stand in.
     """
 
     folders: tuple[str, ...]
@@ -26,27 +34,29 @@ class Code:
     homes: dict[str, str]
 
     @classmethod
-    def of(cls, folders: Iterable[Path], named: Iterable[Path], is_used: bool) -> "Code":
-        """Reads the folders, if any check `is_used`. Raises UserError if two of the `named` modules clash."""
-        folders, sources, first = list(dict.fromkeys(folders)), {}, dict[str, Path]()
-        for path in (path for folder in folders if is_used for path in files_in(folder, ".py")):
+    def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "Code":
+        """Reads the modules, if any check `is_used`. Raises UserError if two of the `named` ones clash."""
+        folders, sources, first = list(dict.fromkeys(folders)), {}, dict[str, Module]()
+        packages = [one.file.parent for one in named if one.file.parent != one.home]
+        beside = [path for folder in (*folders, *packages) if is_used for path in files_in(folder, ".py")]
+        for path in dict.fromkeys([*beside, *(one.file for one in named)]):
             with contextlib.suppress(OSError):
                 sources[str(path)] = path.read_bytes()
-        for path in named:
-            other = first.setdefault(path.stem, path)
-            is_copy = path.is_file() and sources.get(str(path)) == sources.get(str(other))
-            if not (is_copy or other.samefile(path)):
-                raise UserError(f"{other} and {path} are both the module {path.stem}. Rename one of them.")
-        return cls(tuple(map(str, folders)), sources, {name: str(path.parent) for name, path in first.items()})
+        for one in named:
+            other = first.setdefault(one.top, one)
+            if not other.home.samefile(one.home) and sources.get(str(one.file)) != sources.get(str(other.file)):
+                raise UserError(f"{other.file} and {one.file} are both the module {one.top}. Rename one of them.")
+        return cls(tuple(map(str, folders)), sources, {top: str(one.home) for top, one in first.items()})
 
 
-def named_beside(file: Path, value: Any) -> Iterator[Path]:
-    """The modules and packages beside a profile's file that its table names, as in `function = "module:name"`."""
+def modules_named(file: Path, value: Any) -> Iterator[Module]:
+    """Those that a profile's table names as "module:name", and that lie beside its file or in the working folder."""
     if isinstance(value, Mapping | list):
         for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from named_beside(file, inner)
+            yield from modules_named(file, inner)
     elif isinstance(value, str) and (found := _NAME_IN_MODULE.fullmatch(value)):
-        package = file.parent.absolute() / found[1]
-        path = package if (package / "__init__.py").is_file() else package.with_suffix(".py")
-        if found[1] not in sys.stdlib_module_names and path.exists():
-            yield path
+        top, *_ = parts = found[1].split(".")
+        homes = () if top in sys.stdlib_module_names else (file.parent.absolute(), Path.cwd())
+        endings = "/__init__.py", ".py"
+        places = (Module(top, home, Path(f"{home.joinpath(*parts)}{end}")) for home in homes for end in endings)
+        yield from [one for one in places if one.file.is_file()][:1]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support.builders import write_rows
+from tests.support.in_process import scorer
 
 
 def beside(folder, name, returns, module="grader"):
@@ -52,3 +53,22 @@ def test_a_missing_file_is_named_though_a_profile_has_its_name(command, tmp_path
     beside(tmp_path / "run", "own", 1)
     done = command("profiles", tmp_path / "own.toml", "--profile", tmp_path / "run/own.toml")
     assert done.status == 2 and "Cannot read" in done.err
+
+
+def test_a_module_in_the_working_folder_clashes_with_another_profiles(command, tmp_path, monkeypatch):
+    beside(tmp_path / "a", "first", 0.25)
+    beside(tmp_path / "b", "second", 0.75)
+    (tmp_path / "b/grader.py").rename(tmp_path / "grader.py")
+    monkeypatch.chdir(tmp_path)
+    (mix := tmp_path / "mix.toml").write_text('routes = { a = "a/first.toml", b = "b/second.toml" }')
+    assert "are both the module grader" in command("profiles", mix).err
+
+
+@pytest.mark.anyio
+async def test_a_package_is_as_it_was_when_its_profile_was_loaded(judge, tmp_path):
+    (tmp_path / "own.toml").write_text('check = "python"\nfunction = "graders.inner:score"')
+    beside(tmp_path / "graders", "unused", 0.5, module="inner")
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        (tmp_path / "graders/inner.py").write_text("def score(")
+        await score.runtime.shared.checking.workers.close()
+        assert [one.reward for one in await score({"response": "Hi."}, profile="own")] == [0.5]
