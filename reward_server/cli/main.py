@@ -28,7 +28,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "To start": (
-        Command("demo", serving.demo, "Score a few example answers, with no key.", "--profile math"),
+        Command("demo", serving.demo, "Score a few example answers, with no key.", "--profile choice"),
         Command("serve", serving.serve, "Serve rewards to a trainer.", "--profile mix.toml --journal journal"),
         Command("profiles", serving.profiles, "List the ways to reward, or show one.", "rubric_chat"),
     ),
