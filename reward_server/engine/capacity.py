@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-# A worker idles at about 170 MiB, and the rest is for its check and for the server.
+# A worker idles at about 110 MiB, and the rest is for its check and for the server.
 _BYTES_PER_WORKER = 512 << 20
 # With one, a check that hangs would hold up all others.
 _FEWEST = 2
