@@ -13,6 +13,8 @@ from reward_server.oversight.index import Index
 from tests.support.processes import COMMAND, environment
 from tests.support.runs import Trainer, audited, chat_rows, from_step, records_in, refuse, write_chat, write_run
 
+pytestmark = pytest.mark.slow
+
 
 def afresh(journal):
     database.discard(database.file_for(journal))

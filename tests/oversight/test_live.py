@@ -13,6 +13,8 @@ from tests.support.in_process import scorer
 from tests.support.processes import Redis, Server, until
 from tests.support.runs import chat_rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def strong():

@@ -6,6 +6,8 @@ from reward_server.journal.lines import SECOND_OPINION, line
 from reward_server.oversight.index import Index
 from tests.support.runs import Trainer, audited, chat_rows, refuse, write_chat
 
+pytestmark = pytest.mark.slow
+
 
 def streams_of(folder):
     return [(one["n"], one["last_step"], [mark["step"] for mark in one["marks"]]) for one in audited(folder)["streams"]]
