@@ -13,7 +13,8 @@ from reward_server.common.errors import quoted
 from reward_server.core.fields import FieldError, is_null, lower_keys, unwrap_json
 from reward_server.core.rows import Row
 
-_NAMES = ("answer", "final_answer", "expected_answer", "solution", "ground_truth")
+_FINAL = ("final_answer", "expected_answer")
+_NAMES = ("answer", *_FINAL, "solution", "ground_truth")
 # What spreadsheets and pandas write in a cell that has no value. "None" and "[]" can be right answers.
 _NO_VALUE = re.compile(
     r"-?nan|n/a|<na>|nat|#(?:n/a|na|div/0!|value!|ref!|name\?|num!|null!|error!)|#{3,}", re.IGNORECASE
@@ -56,10 +57,11 @@ def listed(text: str) -> list[str]:
 
 
 def _candidates(row: Row) -> Iterator[tuple[str, ...]]:
-    """verl's own reference comes before a data set's raw one in `extra_info`."""
-    for stated in chain(
-        map(row.data.get, _NAMES), [row.bare.get("reward_model.ground_truth")], map(row.stated, _NAMES)
-    ):
+    """verl's own reference comes before a data set's raw one in `extra_info`. A `solution` may be all the working."""
+    on_top = {name: row.data.get(name) for name in _NAMES}
+    if on_top["solution"]:
+        on_top |= {name: row.stated(name) for name in _FINAL}
+    for stated in chain(on_top.values(), [row.bare.get("reward_model.ground_truth")], map(row.stated, _NAMES)):
         values = stated if isinstance(stated, list) else [stated]
         if values and all(map(_is_given, values)):
             if isinstance(nested := unwrap_json(stated), dict) and lower_keys(nested).keys() & set(_NAMES):
