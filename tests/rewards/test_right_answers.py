@@ -116,3 +116,17 @@ def test_exact_still_compares_a_whole_call(judge, tmp_path, tag):
     for profile, response in (("exact", call), ("tagged", f"<{tag}>{call}</{tag}>")):
         row = {"answer": call, "response": response}
         assert score_once(judge, row, profile=profile, REWARD_PROFILES_DIR=tmp_path)[0].reward == 1
+
+
+@pytest.mark.parametrize("check", ["math", "exact"])
+def test_a_tables_decimal_comma_is_read_as_a_point(judge, check):
+    pairs = [
+        ("0,5", "0.5"),
+        ("-12,25", "-12.25"),
+        ("0,125", "0.125"),
+        ("０,５", "0.5"),
+        ("0,5", "5"),
+        ("1,200", "1.200"),
+    ]
+    rows = [{"answer": right, "response": f"Answer: {given}"} for right, given in pairs]
+    assert [one.reward for one in score_once(judge, *rows, profile=check)] == [1, 1, 1, 1, 0, 0]

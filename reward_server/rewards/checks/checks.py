@@ -28,6 +28,8 @@ from reward_server.rewards.checks.references import listed
 _WRAPPED = re.compile(
     r"""(?s)\$\$?(.+?)\$?\$|\\\((.+)\\\)|\\(?:text\w{0,6}|mathrm)\{(.+)\}|\((\w)\)|\*(.+)\*|`(.+)`|["“](.+)["”]"""
 )
+# As a table writes 0.5 in much of the world. In 1,200 the comma sets off the thousands.
+_DECIMAL_COMMA = re.compile(r"\A(?!-?[1-9]\d{0,2},\d{3}\Z)(-?\d++),(\d++)\Z")
 _WRAPPINGS = 4
 _SHOWN_CHARS = 80
 # Beyond these, all the work is left to a worker, which can be stopped.
@@ -220,7 +222,8 @@ def _spellings(solution: str) -> list[str]:
     """A right answer may end a worked solution. Its other marks are words that an exact text may well hold."""
     marked = final_answer(solution)
     has_mark = marked and marked.mark in (Mark.BOX, Mark.TAG, Mark.HASHES)
-    return [solution, *_unwrapped(marked.text if marked and has_mark else "")]
+    with_point = _DECIMAL_COMMA.sub(r"\1.\2", _plain(solution))
+    return [solution, with_point, *_unwrapped(marked.text if marked and has_mark else "")]
 
 
 def _unwrapped(text: str) -> Iterator[str]:
