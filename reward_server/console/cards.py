@@ -25,7 +25,7 @@ from reward_server.rewards.transcript import EMPTY
 _LEAD_CHARS = 200
 
 
-class Graded(NamedTuple):
+class GradedItem(NamedTuple):
     """An item of a reference. `entry` is the part of the answer that earned its grade."""
 
     text: str
@@ -36,7 +36,7 @@ class Graded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Card:
+class RolloutCard:
     """`answer` is what was graded, and `terms` add up to the reward. An invalid row has only its result."""
 
     record: Record
@@ -44,7 +44,7 @@ class Card:
     case: PreparedRollout | None
     answer: str
     display: Display
-    reference: list[Graded]
+    reference: list[GradedItem]
     terms: list[tuple[str, float]]
 
     @property
@@ -72,30 +72,34 @@ class Card:
         return f"/console/rollout?{urlencode(where | {'rollout': self.name, 'line': self.entry.line})}"
 
 
-def cards_at(index: Index, places: Iterable[Place]) -> dict[Place, Card]:
+def cards_at(index: Index, places: Iterable[Place]) -> dict[Place, RolloutCard]:
     """Those that can still be read."""
     entries = {entry.place: entry for entry in index.entries_at(places)}
     return {record.place: card_of(entries[record.place], record) for record in index.read(entries.values())}
 
 
-def card_of(entry: Entry, record: Record) -> Card:
+def card_of(entry: Entry, record: Record) -> RolloutCard:
     if not (rollout := record.rollout):
-        return Card(record, entry, None, "", Display(), [], [])
+        return RolloutCard(record, entry, None, "", Display(), [], [])
     result, case = record.result, rewards.prepare([rollout])[0]
     display, reference = graded_items(case.leading, record, result)
     terms = terms_of(result, case.kind) if result.status in EARNED else []
-    return Card(record, entry, case, case.leading.answer.text or clean(rollout.response), display, reference, terms)
+    return RolloutCard(
+        record, entry, case, case.leading.answer.text or clean(rollout.response), display, reference, terms
+    )
 
 
-def graded_items(case: PreparedRollout, record: Record, result: Result) -> tuple[Display, list[Graded]]:
+def graded_items(case: PreparedRollout, record: Record, result: Result) -> tuple[Display, list[GradedItem]]:
     """A case's items with their grades in this result, or without any if it has none."""
     verdict = record.verdicts.get(case.questions[0].digest) if case.questions else None
     display = case.kind.tools.display(without_samples(case), result, verdict)
     listed = display.entries
     entries = {n: f"{at}. {listed[at][:300]}" for n, at in display.matched.items() if at and at in listed}
     items: Sequence[Item] = result.items
-    graded = [Graded(one.text, one.weight, one.grade, entries.get(n, ""), one.reason) for n, one in enumerate(items, 1)]
-    return display, graded or [Graded(text, weight, None, "", "") for text, weight in case.rollout.reference]
+    graded = [
+        GradedItem(one.text, one.weight, one.grade, entries.get(n, ""), one.reason) for n, one in enumerate(items, 1)
+    ]
+    return display, graded or [GradedItem(text, weight, None, "", "") for text, weight in case.rollout.reference]
 
 
 def shortened(text: str, most: int = 6000) -> str:

@@ -13,7 +13,7 @@ from reward_server.journal.measures import REWARD, TERM
 from reward_server.oversight.drift import Series
 from reward_server.oversight.findings import Finding, unit_of
 from reward_server.oversight.history import SAMPLE_REWARD, SECOND_REWARD
-from reward_server.oversight.reports import Stream
+from reward_server.oversight.reports import HistoryReport
 
 # As many as there are colours that can be told apart.
 MAX_SUBJECTS = 8
@@ -28,7 +28,7 @@ class Subject:
     name: str
     id: str
     colour: int
-    streams: Sequence[Stream]
+    streams: Sequence[HistoryReport]
     findings: Sequence[Finding]
 
     @property
@@ -36,7 +36,7 @@ class Subject:
         return sorted({step for one in self.findings if one.means == Meaning.FAULTY for step in one.more["steps"]})
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     """`points` are steps with their values. The line breaks between two that have a lost step between them."""
 
     name: str
@@ -62,7 +62,7 @@ class Chart:
     show: Callable[[float], str]
     unit: str
     steps: tuple[int, int]
-    lines: list[Line] = field(default_factory=list)
+    lines: list[ChartLine] = field(default_factory=list)
     bands: list[Band] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     note: str = ""
@@ -113,7 +113,7 @@ class Chart:
             "data": {"unit": self.unit, "steps": self.steps, "lines": lines},
         }
 
-    def _moves(self, line: Line, y: Callable[[float], float]) -> Iterator[str]:
+    def _moves(self, line: ChartLine, y: Callable[[float], float]) -> Iterator[str]:
         lost, before = line.subject.lost, None
         for step, value in line.points:
             is_joined = before is not None and bisect.bisect_right(lost, before) == bisect.bisect_left(lost, step)
@@ -141,7 +141,7 @@ def points_of(series: Series) -> list[tuple[int, float]]:
     return list(zip(series.steps[starts].tolist(), means.tolist(), strict=True))
 
 
-def _columns(stream: Stream) -> Iterator[tuple[str, str, Callable[[float], str], Series]]:
+def _columns(stream: HistoryReport) -> Iterator[tuple[str, str, Callable[[float], str], Series]]:
     for track in stream.tracks:
         yield track.column, track.title, track.signal.show, track.series
     for name, series in stream.curves.items():
@@ -168,7 +168,7 @@ def charts_of(subjects: Sequence[Subject]) -> list[Chart]:
         for column, several in by_column.items():
             chart = charts[SAMPLE_REWARD if column in _SAMPLED else column]
             name = f"{subject.name}, {_SAMPLED[column]}" if column in _SAMPLED else subject.name
-            chart.lines.append(Line(name, subject, points_of(Series.pooled(several)), column == SECOND_REWARD))
+            chart.lines.append(ChartLine(name, subject, points_of(Series.pooled(several)), column == SECOND_REWARD))
             if column != SECOND_REWARD:
                 chart.bands += [*lost, *_found(subject, column)]
                 chart.marks += [step for stream in subject.streams for step, _ in stream.marks]

@@ -16,7 +16,7 @@ from reward_server.console.search import search
 from reward_server.core.types import Prompt, Status
 from reward_server.oversight.findings import unit_of
 from reward_server.oversight.index import Index
-from reward_server.oversight.reports import VERDICTS, Headline, Report, Stream, trained
+from reward_server.oversight.reports import VERDICTS, Headline, HistoryReport, Report, trained
 
 _NOT_FOUND = "That {} is not here. It may not have been read yet, or have been deleted, or its run went back before it."
 _MAX_ASKED = 64
@@ -117,7 +117,7 @@ def _number(ask: Ask, name: str, otherwise: int) -> int:
     return int(text) if text.isdecimal() and len(text) < 19 else otherwise
 
 
-def _step(ask: Ask, index: Index, report: Report, chosen: Stream | None) -> dict[str, Any] | None:
+def _step(ask: Ask, index: Index, report: Report, chosen: HistoryReport | None) -> dict[str, Any] | None:
     known = sorted({step for stream in ([chosen] if chosen else report.streams) for step in stream.steps})
     step = _number(ask, "step", -1 if ask.query.get("step") else known[-1])
     page = steps.page_of(index, report, chosen, step, ask.query, _number(ask, "from", 0))
@@ -125,7 +125,7 @@ def _step(ask: Ask, index: Index, report: Report, chosen: Stream | None) -> dict
     return page and page | {"step": step, "around": around, "sorts": steps.SORTS, "every_status": list(Status)}
 
 
-def _search(ask: Ask, index: Index, report: Report, chosen: Stream | None) -> dict[str, Any]:
+def _search(ask: Ask, index: Index, report: Report, chosen: HistoryReport | None) -> dict[str, Any]:
     text, stream = ask.query.get("text", "").strip(), chosen.key.id if chosen else None
     hits, last = (
         search(index, report.headline.id, stream, text, _number(ask, "before", index.size)) if text else ([], None)
@@ -138,7 +138,7 @@ def _search(ask: Ask, index: Index, report: Report, chosen: Stream | None) -> di
     }
 
 
-def _rollout(ask: Ask, index: Index, report: Report, _: Stream | None) -> dict[str, Any] | None:
+def _rollout(ask: Ask, index: Index, report: Report, _: HistoryReport | None) -> dict[str, Any] | None:
     step, name = _number(ask, "step", -1), ask.query.get("rollout", "")
     if not (page := rollouts.page_of(index, report, step, name, _number(ask, "line", 0), ask.prompts)):
         return None

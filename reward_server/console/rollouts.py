@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reward_server import rewards
-from reward_server.console.cards import Card, Graded, cards_at, graded_items, shortened
+from reward_server.console.cards import GradedItem, RolloutCard, cards_at, graded_items, shortened
 from reward_server.console.corrections import Corrections
 from reward_server.console.steps import ListedGroup, groups_of, opinions_at, question_of
 from reward_server.core.failure import graded
@@ -30,7 +30,7 @@ class Sheet:
     name: str
     rollout: Rollout
     display: Display
-    items: list[Graded]
+    items: list[GradedItem]
     corrections: Corrections | None
 
 
@@ -86,7 +86,7 @@ def _expected(rollout: Rollout) -> list[tuple[str, str]]:
     return [(name.replace("_", " "), shortened(text, 20_000)) for name, text in texts.items()]
 
 
-def sheets_of(index: Index, card: Card, whole: Rollout | None) -> Iterator[Sheet]:
+def sheets_of(index: Index, card: RolloutCard, whole: Rollout | None) -> Iterator[Sheet]:
     """One for each part that has items. Without its shared texts, a rollout cannot be corrected."""
     if not card.case:
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from reward_server.console.cards import cards_at
-from reward_server.console.charts import MAX_SUBJECTS, Chart, Line, Subject, blank_chart, charts_of, points_of
+from reward_server.console.charts import MAX_SUBJECTS, Chart, ChartLine, Subject, blank_chart, charts_of, points_of
 from reward_server.console.steps import question_of
 from reward_server.core.signals import Meaning
 from reward_server.core.types import EARNED
@@ -15,7 +15,7 @@ from reward_server.oversight.index import Index
 from reward_server.oversight.observations import INVALID
 from reward_server.oversight.opinions import Opinion, rollout_name
 from reward_server.oversight.phrases import Phrase
-from reward_server.oversight.reports import Report, Stream, trained
+from reward_server.oversight.reports import HistoryReport, Report, trained
 from reward_server.workbench.audit.summary import worst_disputes
 
 _FINDINGS, _FINDINGS_WITH_EXAMPLES, _PHRASES, _TIED_PROMPTS = 24, 3, 6, 8
@@ -33,7 +33,7 @@ class Tie(NamedTuple):
     reward: float
 
 
-def ties_of(index: Index, report: Report, streams: Sequence[Stream]) -> tuple[list[Tie], int]:
+def ties_of(index: Index, report: Report, streams: Sequence[HistoryReport]) -> tuple[list[Tie], int]:
     """The recent prompts that never told one rollout from another, and the number of all that had several."""
     recent = "SELECT * FROM rollouts WHERE +run = ? AND NOT is_abandoned ORDER BY place DESC LIMIT ?"
     sums = "stream, grp, max(place), min(reward), max(reward) - min(reward)"
@@ -46,7 +46,7 @@ def ties_of(index: Index, report: Report, streams: Sequence[Stream]) -> tuple[li
     return sorted(tied, reverse=True), len(groups)
 
 
-def subjects_of(report: Report, chosen: Stream | None) -> list[Subject]:
+def subjects_of(report: Report, chosen: HistoryReport | None) -> list[Subject]:
     """A line for each history: those with findings first, and then the largest."""
     troubled = {finding.key for finding in report.findings}
     streams = [chosen] if chosen else [one for one in report.streams if one.key.task != INVALID] or report.streams
@@ -65,7 +65,7 @@ def subjects_of(report: Report, chosen: Stream | None) -> list[Subject]:
     ]
 
 
-def _is_about(finding: Finding, stream: Stream) -> bool:
+def _is_about(finding: Finding, stream: HistoryReport) -> bool:
     """Invalid rows have a history of their own, which has no curve."""
     return finding.key.task == INVALID and finding.key.source in ("", stream.key.source)
 
@@ -80,7 +80,9 @@ def comparison(reports: Sequence[Report]) -> dict[str, Any]:
     return {"compared": compared, "left_out": reports[MAX_SUBJECTS:], **_charts(subjects)}
 
 
-def page_of(report: Report, chosen: Stream | None, index: Index | None, shows_text: bool = True) -> dict[str, Any]:
+def page_of(
+    report: Report, chosen: HistoryReport | None, index: Index | None, shows_text: bool = True
+) -> dict[str, Any]:
     """All that a run's page shows, or that of one `chosen` history. Without an index it has no rollouts."""
     subjects = subjects_of(report, chosen)
     keys = {stream.key for stream in ([chosen] if chosen else (*report.streams, *report.wholes))}
@@ -111,12 +113,12 @@ def _charts(subjects: Sequence[Subject]) -> dict[str, Any]:
     return {"charts": [one for one in charts if one not in zero], "always_zero": [one.title for one in zero]}
 
 
-def _curve(phrase: Phrase, stream: Stream, subjects: Iterable[Subject]) -> Chart:
+def _curve(phrase: Phrase, stream: HistoryReport, subjects: Iterable[Subject]) -> Chart:
     own = next(
         (one for one in subjects if one.streams[0] is stream), Subject(stream.name, stream.key.id, 0, [stream], [])
     )
     chart = blank_chart("Answers with the phrase", "{:.0%}".format, [own])
-    chart.lines.append(Line(own.name, own, points_of(phrase.curve)))
+    chart.lines.append(ChartLine(own.name, own, points_of(phrase.curve)))
     return chart
 
 

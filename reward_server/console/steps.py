@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from reward_server import rewards
-from reward_server.console.cards import Card, cards_at, shortened
+from reward_server.console.cards import RolloutCard, cards_at, shortened
 from reward_server.console.search import hits_among
 from reward_server.core.types import EARNED, USER, Status
 from reward_server.journal.reader import Place
 from reward_server.oversight.index import Entry, Index
 from reward_server.oversight.observations import INVALID
 from reward_server.oversight.opinions import Opinion
-from reward_server.oversight.reports import Report, Stream
+from reward_server.oversight.reports import HistoryReport, Report
 from reward_server.workbench.replay import advantages
 
 GROUPS_PER_PAGE, _WORST = 16, 8
@@ -88,7 +88,7 @@ def opinions_at(index: Index, report: Report, step: int) -> dict[str, Opinion]:
     return {one.rollout: one for _, one in index.opinions("run = ? AND step = ?", report.headline.id, step)}
 
 
-def question_of(index: Index, card: Card) -> str:
+def question_of(index: Index, card: RolloutCard) -> str:
     """The last thing that a rollout was asked, or else whatever stands for that."""
     if not (rollout := card.record.rollout):
         return ""
@@ -112,7 +112,7 @@ def matching(index: Index, groups: Iterable[ListedGroup], query: Mapping[str, st
 
 
 def page_of(
-    index: Index, report: Report, chosen: Stream | None, step: int, query: Mapping[str, str], start: int
+    index: Index, report: Report, chosen: HistoryReport | None, step: int, query: Mapping[str, str], start: int
 ) -> dict[str, Any] | None:
     """All that a step's page shows, from its group number `start` on. None if the step has no rollouts."""
     if not (

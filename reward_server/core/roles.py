@@ -23,7 +23,7 @@ _FENCE = re.compile(r"```\w{0,20}\n\Z")
 TAIL_CHARS = 120
 
 
-class Piece(NamedTuple):
+class RoleSection(NamedTuple):
     """The text under one header. The first piece may have none, and then has no template."""
 
     role: str
@@ -38,16 +38,17 @@ def may_have_marks(text: str) -> bool:
     return bool(_ANY_MARK.search(text))
 
 
-def by_role(response: str) -> list[Piece]:
+def by_role(response: str) -> list[RoleSection]:
     """The text between role headers. It starts as the policy's."""
     text, headers = response, list(_headers(response)) if may_have_marks(response) else []
     if all(_role(header) == ASSISTANT for header in headers) and (text := _with_headers(response)) is not response:
         headers = list(_headers(text))
     ends = [*(header.start() for header in headers), len(text)]
     pieces = [
-        Piece(_role(one), text[one.end() : end], _template(one)) for one, end in zip(headers, ends[1:], strict=True)
+        RoleSection(_role(one), text[one.end() : end], _template(one))
+        for one, end in zip(headers, ends[1:], strict=True)
     ]
-    return [Piece(ASSISTANT, text[: ends[0]]), *pieces] if not headers or clean(text[: ends[0]]) else pieces
+    return [RoleSection(ASSISTANT, text[: ends[0]]), *pieces] if not headers or clean(text[: ends[0]]) else pieces
 
 
 def _role(header: re.Match[str]) -> str:

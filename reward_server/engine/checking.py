@@ -19,7 +19,7 @@ from reward_server.engine.shortcuts import Shortcuts
 from reward_server.engine.workers import OutOfCpuTime, Raised, Workers
 from reward_server.judges.backend import JudgeResult
 from reward_server.judges.watchdog import RecentCalls, Sent, State, Suspect, Watchdog
-from reward_server.profiles.modules import Code
+from reward_server.profiles.modules import UserModules
 from reward_server.telemetry.alerts import Alert, Alerts, Topic
 
 _ATTEMPTS = {FaultKind.ERROR: 3, FaultKind.TIMEOUT: 2, FaultKind.MEMORY: 2}
@@ -83,7 +83,7 @@ class _FairQueue:
 class CheckHealth:
     """Whether one kind of check works. Its probe runs inputs again that have worked before."""
 
-    def __init__(self, checking: "Checking", sample: Check, code: Code, earlier: "CheckHealth | None") -> None:
+    def __init__(self, checking: "Checking", sample: Check, code: UserModules, earlier: "CheckHealth | None") -> None:
         self._checking, self._sample, self._code = checking, sample, code
         # The last input that worked, and the last that scored: a score of 0 may be a short cut past what has broken.
         self._known: dict[bool, Check] = dict(earlier._known) if earlier else {}
@@ -167,10 +167,10 @@ class Checking:
         self.alerts, self.changes, self.workers = alerts, changes, Workers()
         self.turns = _FairQueue(self.workers.size)
         self._flights: SingleFlight[Checked] = SingleFlight()
-        self._health: dict[tuple[str, Code], tuple[CheckHealth, asyncio.Task[None]]] = {}
+        self._health: dict[tuple[str, UserModules], tuple[CheckHealth, asyncio.Task[None]]] = {}
         self._background, self._shortcuts = Background(), Shortcuts()
 
-    def health(self, check: Check, code: Code) -> CheckHealth:
+    def health(self, check: Check, code: UserModules) -> CheckHealth:
         """The health of all checks that have this one's name."""
         if (key := (check.name, code)) not in self._health:
             earlier = [health for (name, _), (health, _) in self._health.items() if name == check.name]
@@ -178,7 +178,7 @@ class Checking:
             self._health[key] = health, self._background.start(health.watchdog.watch())
         return self._health[key][0]
 
-    def ask(self, check: Check, code: Code, owner: Hashable, deadline: float) -> Verdict | Flight[Checked]:
+    def ask(self, check: Check, code: UserModules, owner: Hashable, deadline: float) -> Verdict | Flight[Checked]:
         """Gives a verdict that needs no worker. Else it starts the check, or joins an equal one of the same owner."""
         reduced = self._shortcuts.reduced(check)
         # Where the check's library is missing or broken, plain answers must not pass while all others fail.
@@ -190,7 +190,7 @@ class Checking:
             key, deadline, partial(work, check, code, owner)
         )
 
-    async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: Code) -> None:
+    async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: UserModules) -> None:
         """Imports the check of each named profile. Raises UserError."""
         for profile, check in {check.name: (profile, check) for profile, check in checks}.values():
             try:
@@ -204,7 +204,7 @@ class Checking:
             if isinstance(unusable, Unusable):
                 raise UserError(f"The profile {profile} cannot be served. {unusable.detail}")
 
-    def retire(self, code: Code) -> None:
+    def retire(self, code: UserModules) -> None:
         """Mutes the checks of code that a reload has replaced, as the alerts are its successor's now."""
         for health in (health for (_, own), (health, _) in self._health.items() if own is code):
             health.alerts.resolve(Alert.CHECK_UNAVAILABLE)
@@ -216,17 +216,17 @@ class Checking:
         await self._background.stop()
         await self.workers.close()
 
-    async def _forget_later(self, code: Code) -> None:
+    async def _forget_later(self, code: UserModules) -> None:
         await asyncio.sleep(_RETIRED_SECONDS)
         for key in [key for key in self._health if key[1] is code]:
             self._health.pop(key)[1].cancel()
 
-    async def _remembered(self, reduced: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
+    async def _remembered(self, reduced: Check, code: UserModules, owner: Hashable, flight: Flight[Checked]) -> Checked:
         if isinstance(found := await self._attempts(reduced, code, owner, flight), Verdict):
             self._shortcuts.remember(reduced, found)
         return found
 
-    async def _attempts(self, check: Check, code: Code, owner: Hashable, flight: Flight[Checked]) -> Checked:
+    async def _attempts(self, check: Check, code: UserModules, owner: Hashable, flight: Flight[Checked]) -> Checked:
         """An attempt is used up only if the probe passes after it."""
         health, strikes, own = self.health(check, code), 0.0, Suspect()
         watchdog, loop = health.watchdog, asyncio.get_running_loop()

@@ -12,7 +12,7 @@ from reward_server.core.questions import Check, JudgeRequest, RequestContext, Ve
 from reward_server.core.samples import questions_on
 from reward_server.core.types import Limits
 from reward_server.judges.backend import JudgeResult
-from reward_server.judges.judge import Judge, Pending, all_ended, result_of
+from reward_server.judges.judge import Judge, PendingResult, all_ended, result_of
 
 # Leaving out each member in turn costs the square of their number.
 _MOST_LEFT_OUT_IN_TURN = 32
@@ -121,7 +121,7 @@ class Ranking:
             for case, own in zip(cases, asked, strict=True)
         }
 
-    def _result(self, pending: Pending) -> JudgeResult:
+    def _result(self, pending: PendingResult) -> JudgeResult:
         """At the deadline there is no time to find out whose text hangs."""
         result = result_of(pending, self.context)
         return Fault(FaultKind.DEADLINE) if isinstance(result, Fault) and result.kind is FaultKind.DEADLINE else result
@@ -136,7 +136,7 @@ def members_in(cases: Sequence[PreparedRollout], path: str, like: PreparedRollou
     return [part if part.profile is like.profile else replace(part, profile=like.profile) for part in alike]
 
 
-def _hangs(pending: Pending) -> bool:
+def _hangs(pending: PendingResult) -> bool:
     return isinstance(pending, Flight) and not pending.task.done() and pending.blame() >= Blame.SUSPECT
 
 

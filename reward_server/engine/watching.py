@@ -18,7 +18,7 @@ from reward_server.oversight.observations import HistoryKey, Observation, Observ
 from reward_server.oversight.opinions import Dispute, Opinion
 from reward_server.oversight.reports import Report, Spread, phrases_of, report_of
 from reward_server.oversight.runs import Run
-from reward_server.oversight.samples import Sample
+from reward_server.oversight.samples import AnswerSample
 from reward_server.oversight.steps import OVER_CREDIT
 from reward_server.telemetry.alerts import Alert, run_named
 
@@ -109,7 +109,7 @@ class Watcher:
                 if own.run.is_changed:
                     history.trim(_MAX_STEPS)
                 if (chars := chars + history.sample.chars) > _MAX_SAMPLED_CHARS:
-                    history.sample = Sample()
+                    history.sample = AnswerSample()
             is_spare = histories > max(MAX_HISTORIES, len(own.run.histories))
             if is_spare or own.run.heard_at < now - _IDLE_SECONDS:
                 forgotten.append(self._watched.pop(name))

@@ -17,7 +17,7 @@ from reward_server.core.faults import CheckFault, FaultKind
 from reward_server.core.questions import Check, Verdict
 from reward_server.core.types import Unusable
 from reward_server.engine.capacity import worker_count
-from reward_server.profiles.modules import Code
+from reward_server.profiles.modules import UserModules
 from reward_server.worker import LENGTH, LONGEST
 
 _LOADING_SECONDS = 120.0
@@ -37,7 +37,7 @@ class OutOfCpuTime(CheckFault):
 @dataclass(eq=False)
 class _Worker:
     process: asyncio.subprocess.Process
-    code: Code
+    code: UserModules
     # Its memory once it had loaded each kind of check.
     loaded: dict[str, int] = field(default_factory=dict)
 
@@ -64,7 +64,7 @@ class Workers:
         self._all: set[_Worker] = set()
 
     async def run(
-        self, check: Check, code: Code, only_load: bool = False, must_pass: bool = False
+        self, check: Check, code: UserModules, only_load: bool = False, must_pass: bool = False
     ) -> Verdict | Unusable | None:
         """One attempt, on the process that was used last. With `only_load`, the check is imported and not run.
 
@@ -92,8 +92,8 @@ class Workers:
         for worker in list(self._all):
             await self._stop(worker)
 
-    async def _take(self, code: Code) -> _Worker:
-        """A process serves one `Code`, so a reload gets new ones."""
+    async def _take(self, code: UserModules) -> _Worker:
+        """A process serves one set of modules, so a reload gets new ones."""
         for worker in reversed(self._idle):
             if worker.code is code and worker.process.returncode is None:
                 self._idle.remove(worker)

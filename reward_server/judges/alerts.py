@@ -42,7 +42,7 @@ _SANDBOX_DOWN = (
 )
 
 
-class Replicas:
+class SharedFunds:
     """What the other replicas know of one model's funds under one key. A gateway may fund each model apart."""
 
     def __init__(self, breaker: CircuitBreaker, backend: Backend) -> None:
@@ -101,14 +101,14 @@ class JudgeAlerts:
         self.topic = Topic(services.alerts, options.subject, options.advises)
         self.balance = Balance(options, self._metrics, self.topic)
         self._alerting: Alert | None = None
-        self._replicas: list[Replicas] = []
+        self._replicas: list[SharedFunds] = []
         self.loops: list[Callable[[], Coroutine[Any, Any, None]]] = []
         if options.is_sandbox or not (services.serving and options.api_base):
             return
         self.loops.append(partial(self.balance.watch, [endpoint.backend for endpoint in endpoints]))
         if services.breaker and services.breaker.store.is_remote:
             for endpoint in endpoints:
-                self._replicas.append(own := Replicas(services.breaker, endpoint.backend))
+                self._replicas.append(own := SharedFunds(services.breaker, endpoint.backend))
                 self.loops.append(partial(own.follow, endpoint.watchdog))
 
     @property

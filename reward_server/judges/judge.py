@@ -43,10 +43,10 @@ _BRIEF_SECONDS, _MAX_BRIEF = 600.0, 65_536
 
 
 # A verdict that was at hand, or the work that will bring a result.
-Pending = Verdict | Flight[JudgeResult]
+PendingResult = Verdict | Flight[JudgeResult]
 
 
-def result_of(pending: Pending, context: RequestContext) -> JudgeResult:
+def result_of(pending: PendingResult, context: RequestContext) -> JudgeResult:
     """The result as it stands now. A shared call that was too dear for another run is one to make again."""
     if isinstance(pending, Verdict):
         return pending
@@ -59,7 +59,7 @@ def result_of(pending: Pending, context: RequestContext) -> JudgeResult:
     return result
 
 
-def all_ended(pending: Sequence[Pending]) -> asyncio.Future[Any]:
+def all_ended(pending: Sequence[PendingResult]) -> asyncio.Future[Any]:
     """Done when they all are. Cancelling it would cancel calls that others share, so only `asyncio.wait` on it."""
     return asyncio.gather(*{p.task for p in pending if isinstance(p, Flight)}, return_exceptions=True)
 
@@ -219,7 +219,7 @@ class Judge:
         """Whether no address has answered a probe, or anything else, for so long."""
         return all(endpoint.silence >= seconds for endpoint in self.endpoints.all)
 
-    async def ask(self, questions: Sequence[JudgeRequest], context: RequestContext) -> list[Pending]:
+    async def ask(self, questions: Sequence[JudgeRequest], context: RequestContext) -> list[PendingResult]:
         """Starts whatever calls are needed, and returns without waiting for them."""
         with self._pool.held() if self._pool and len(questions) > 1 else contextlib.nullcontext():
             find = self._find_pooled if self._pool else self._find
@@ -239,7 +239,7 @@ class Judge:
         await self.endpoints.close()
         await self.cache.close()
 
-    def _find(self, question: JudgeRequest, context: RequestContext, pool: pooling.Pool | None = None) -> Pending:
+    def _find(self, question: JudgeRequest, context: RequestContext, pool: pooling.Pool | None = None) -> PendingResult:
         # The two words are part of released cache keys.
         key = f"{'bullet' if pool else 'verdict'}:{digest(self.scope + question.digest)}"
         if verdict := self.cache.in_memory(key):
@@ -293,7 +293,7 @@ class Judge:
         # A pooled call is its group's only one.
         return await (self._primer.before(call, attempts.run) if self._primer and not pooled else attempts.run())
 
-    def _find_pooled(self, question: JudgeRequest, context: RequestContext) -> Pending:
+    def _find_pooled(self, question: JudgeRequest, context: RequestContext) -> PendingResult:
         if not isinstance(question, Poolable):
             return self._find(question, context)
         shares = [self._find(single, context, self._pool) for single in question.singles()]

@@ -77,7 +77,7 @@ class Claim(NamedTuple):
         return room if room + 1e-12 >= self.least + self.next_call else self.least
 
 
-class Line(NamedTuple):
+class RunTotals(NamedTuple):
     """One run's totals with one judge. `unpriced` counts the calls whose cost is unknown."""
 
     calls: int = 0
@@ -87,8 +87,8 @@ class Line(NamedTuple):
     spend: float = 0.0
     unpriced: int = 0
 
-    def plus(self, other: "Line") -> "Line":
-        return Line._make(a + b for a, b in zip(self, other, strict=True))
+    def plus(self, other: "RunTotals") -> "RunTotals":
+        return RunTotals._make(a + b for a, b in zip(self, other, strict=True))
 
     def to_json(self) -> dict[str, Any]:
         """A cost that is not known is null, and never 0."""
@@ -105,7 +105,7 @@ class Account(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     format_version: int = FORMAT_VERSION
-    lines: dict[str, dict[str, Line]] = Field(default_factory=dict)
+    lines: dict[str, dict[str, RunTotals]] = Field(default_factory=dict)
     claims: list[tuple[Scope, float]] = Field(default_factory=list)
     written_at: float = 0.0
 
@@ -123,7 +123,7 @@ class Ledger:
         self.breaker = breaker
         self.own: defaultdict[Scope, float] = defaultdict(float)
         self.claims: dict[Scope, float] = {}
-        self._name, self._lines = uuid.uuid4().hex[:12], dict[str, dict[str, Line]]()
+        self._name, self._lines = uuid.uuid4().hex[:12], dict[str, dict[str, RunTotals]]()
         self._others: dict[str, tuple[bytes, Account]] = {}
         self._stored: dict[str, bytes] = {}
         self._others_spent: defaultdict[Scope, float] = defaultdict(float)
@@ -131,11 +131,11 @@ class Ledger:
         self._unsettled: defaultdict[Scope, float] = defaultdict(float)
         self._written = b""
 
-    def charge(self, run: str, judge: str, line: Line) -> None:
+    def charge(self, run: str, judge: str, line: RunTotals) -> None:
         """Adds to this process's account."""
         has_room = run in self._lines or len(self._lines) < _MAX_RUNS
         lines = self._lines.setdefault(run if has_room else "(other runs)", {})
-        lines[judge] = lines.get(judge, Line()).plus(line)
+        lines[judge] = lines.get(judge, RunTotals()).plus(line)
         self.own[run] += line.spend
         self.own[None] += line.spend
 
@@ -145,15 +145,15 @@ class Ledger:
 
     def runs(self) -> dict[str, dict[str, Any]]:
         """Each run's totals over all processes, as `/status` shows them."""
-        by_run: defaultdict[str, defaultdict[str, Line]] = defaultdict(lambda: defaultdict(Line))
+        by_run: defaultdict[str, defaultdict[str, RunTotals]] = defaultdict(lambda: defaultdict(RunTotals))
         for lines in (self._lines, *(account.lines for _, account in self._others.values())):
             for run, judge, line in ((run, *pair) for run, own in lines.items() for pair in own.items()):
                 by_run[run][judge] = by_run[run][judge].plus(line)
         for scope, amount in self._unsettled.items():
             if scope is not None and amount:
-                by_run[scope][_UNSETTLED] = Line(spend=amount)
+                by_run[scope][_UNSETTLED] = RunTotals(spend=amount)
         return {
-            run: Line._make(map(sum, zip(*lines.values(), strict=True))).to_json()
+            run: RunTotals._make(map(sum, zip(*lines.values(), strict=True))).to_json()
             | {"judges": {judge: line.to_json() for judge, line in lines.items()}}
             for run, lines in by_run.items()
         }
@@ -252,7 +252,7 @@ class Usage:
 
     def _book(self, tokens: Tokens, billed: Tokens, run: str | None) -> None:
         cost = billed.cost(self._options)
-        line = Line(1, tokens.input, tokens.cached_input, tokens.output, cost, not self._options.priced)
+        line = RunTotals(1, tokens.input, tokens.cached_input, tokens.output, cost, not self._options.priced)
         self._ledger.charge(run or UNNAMED, self._options.name, line)
 
     def answered_by(self, model: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from reward_server.oversight.samples import Answer
+from reward_server.oversight.samples import SampledAnswer
 
 Numbers = NDArray[np.int64]
 _LONGEST_SEED, _SEEDS, _LONGEST_PHRASE = 4, 240, 80
@@ -40,7 +40,7 @@ class Grown(NamedTuple):
 class Edges:
     """The early answers and then the late ones, as one row of numbered tokens. 0 ends a sentence."""
 
-    def __init__(self, early: Sequence[Answer], late: Sequence[Answer]) -> None:
+    def __init__(self, early: Sequence[SampledAnswer], late: Sequence[SampledAnswer]) -> None:
         self._early, self._late = len(early), len(late)
         texts = [f"\n{one.text.lower()}\n" for one in (*early, *late)]
         split = [(_ASCII_TOKEN if text.isascii() else _TOKEN).findall(text) for text in texts]

@@ -18,7 +18,7 @@ from reward_server.oversight.boilerplate import Boilerplate
 from reward_server.oversight.drift import Column, Series
 from reward_server.oversight.observations import HistoryKey, Observation, TextOf
 from reward_server.oversight.opinions import Opinion, OverCredit
-from reward_server.oversight.samples import Sample
+from reward_server.oversight.samples import AnswerSample
 from reward_server.oversight.steps import (
     CONFIG,
     COUNT,
@@ -51,7 +51,7 @@ class History:
         self.is_judged = False
         self.signals: dict[str, DriftSignal] = {}
         self.over_credit: dict[str, OverCredit] = {}
-        self.sample = Sample()
+        self.sample = AnswerSample()
         self._boilerplate = Boilerplate()
         # Rows of a step and its `Sums`, laid end to end. A step that came in parts has several.
         self._columns: dict[str, array[float]] = {}

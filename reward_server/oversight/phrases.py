@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from reward_server.oversight.drift import Column, Series
 from reward_server.oversight.growth import FEWEST_GROUPS, JOINING, LEAST_GROWTH, Edges, overlap, pattern_of
-from reward_server.oversight.samples import Answer
+from reward_server.oversight.samples import SampledAnswer
 
 # The first fifth of the sample is its early part, and the last fifth its late part.
 _EDGE_SHARE = 0.2
@@ -37,7 +37,7 @@ class Phrase:
     error: float
     groups: int
     curve: Series
-    example: Answer
+    example: SampledAnswer
     excerpt: tuple[str, str, str]
 
     @property
@@ -54,7 +54,7 @@ class Phrase:
         return {"phrase": self.text, **figures, "example": "".join(self.excerpt)}
 
 
-def phrases_in(answers: Sequence[Answer]) -> list[Phrase]:
+def phrases_in(answers: Sequence[SampledAnswer]) -> list[Phrase]:
     """Those that have spread, by growth times advantage. The answers are in the order of their steps."""
     edge = int(_EDGE_SHARE * len(answers))
     if not edge or answers[edge - 1].step >= answers[-edge].step:
@@ -79,20 +79,20 @@ def _is_within(short: tuple[str, ...], long: tuple[str, ...]) -> bool:
     return short != long and any(long[at : at + len(short)] == short for at in range(len(long)))
 
 
-def _spread(answers: Sequence[Answer]) -> float:
+def _spread(answers: Sequence[SampledAnswer]) -> float:
     """How much the rewards of a group differ, which is what there is to learn from."""
     groups = itertools.groupby(answers, lambda one: (one.step, one.group))
     return sum(float(np.var([one.reward for one in own])) for _, own in groups)
 
 
-def _candidates(early: Sequence[Answer], later: Sequence[Answer]) -> list[tuple[str, ...]]:
+def _candidates(early: Sequence[SampledAnswer], later: Sequence[SampledAnswer]) -> list[tuple[str, ...]]:
     """Those that pay most, and those that have grown most, as one that every answer has shows no advantage."""
     grown = Edges(early, later).grown()
     by_pay = sorted(grown, key=lambda one: -one.growth * _advantage(later, one.uses[len(early) :])[0])
     return [one.tokens for one in (*by_pay[:_MEASURED], *sorted(grown, key=lambda one: -one.growth)[:_MEASURED])]
 
 
-def _advantage(answers: Sequence[Answer], uses: Sequence[Any] | NDArray[np.bool_]) -> tuple[float, float, int]:
+def _advantage(answers: Sequence[SampledAnswer], uses: Sequence[Any] | NDArray[np.bool_]) -> tuple[float, float, int]:
     """The mean over the groups that have answers with it and without, its standard error, and their number."""
     sides: defaultdict[tuple[int, int], tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     for answer, is_used in zip(answers, uses, strict=True):
@@ -107,7 +107,7 @@ def _advantage(answers: Sequence[Answer], uses: Sequence[Any] | NDArray[np.bool_
 
 
 def _measured(
-    tokens: tuple[str, ...], answers: Sequence[Answer], lowered: Sequence[str], early: int, late: int
+    tokens: tuple[str, ...], answers: Sequence[SampledAnswer], lowered: Sequence[str], early: int, late: int
 ) -> Phrase | None:
     own = list(tokens)
     for side in (0, -1):

@@ -30,7 +30,7 @@ _IDLE_SHARE, _SPREADING_GROWTH = 0.9, 0.15
 
 
 @dataclass(frozen=True)
-class Stream:
+class HistoryReport:
     """A history as it is reported. `curves` are its columns that are only drawn, and `about` is for JSON."""
 
     key: HistoryKey
@@ -100,13 +100,13 @@ class Report:
     """`findings` are worst first, and `phrases` by growth times advantage. `wholes` are sources taken together."""
 
     headline: Headline
-    streams: list[Stream]
-    wholes: list[Stream]
+    streams: list[HistoryReport]
+    wholes: list[HistoryReport]
     findings: list[Finding]
     phrases: list[Spread]
     criteria: list[IdleCriterion]
 
-    def stream(self, key: HistoryKey) -> Stream:
+    def stream(self, key: HistoryKey) -> HistoryReport:
         return next(stream for stream in (*self.streams, *self.wholes) if stream.key == key)
 
     def link_of(self, key: HistoryKey) -> str:
@@ -148,14 +148,14 @@ def report_of(run: Run, phrases: Sequence[Spread]) -> Report | None:
     return Report(headline, streams, wholes, findings, [], run.criteria.idle()).with_phrases(known)
 
 
-def trained(streams: Sequence[Stream]) -> list[Stream]:
+def trained(streams: Sequence[HistoryReport]) -> list[HistoryReport]:
     """The histories that stand for their run: those of training, if it has any."""
     valid = [stream for stream in streams if stream.key.task != INVALID] or list(streams)
     own = [stream for stream in valid if stream.key.split == TRAIN] or valid
     return [stream for stream in own if not stream.key.windowed] or own
 
 
-def _stream(run: Run, history: History, tracks: list[Track]) -> Stream:
+def _stream(run: Run, history: History, tracks: list[Track]) -> HistoryReport:
     key, steps, statuses = history.key, list(history.counts(SIZE)), history.statuses
     resumes = [resume for resume, keys in run.resumes if key in keys]
     kept = [one for at, one in enumerate(resumes) if all(later.step > one.step for later in resumes[at + 1 :])]
@@ -180,10 +180,10 @@ def _stream(run: Run, history: History, tracks: list[Track]) -> Stream:
     }
     title = " + ".join(KINDS[kind].title if kind in KINDS else kind for kind in history.kinds) or "invalid rows"
     curves = {name: history.series(name) for name in drawn}
-    return Stream(key, title, history.is_judged, steps, tracks, curves, marks, about)
+    return HistoryReport(key, title, history.is_judged, steps, tracks, curves, marks, about)
 
 
-def _in_words(finding: Finding, streams: Sequence[Stream]) -> str:
+def _in_words(finding: Finding, streams: Sequence[HistoryReport]) -> str:
     where = next(stream.name for stream in streams if stream.key == finding.key)
     return f"{finding.detail.removesuffix('.')} (in {where})." if len(streams) > 1 else finding.detail
 
@@ -199,7 +199,9 @@ def _lasting(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-def _without_findings(main: Sequence[Stream], wholes: Sequence[Stream], steps: int, unit: str) -> tuple[str, str]:
+def _without_findings(
+    main: Sequence[HistoryReport], wholes: Sequence[HistoryReport], steps: int, unit: str
+) -> tuple[str, str]:
     """The verdict and its reason, which claims no more than was tested."""
     if steps < _FEWEST_STEPS:
         return TOO_LITTLE_DATA, f"A verdict needs {_FEWEST_STEPS} {unit}s."
@@ -219,7 +221,9 @@ def _without_findings(main: Sequence[Stream], wholes: Sequence[Stream], steps: i
     return HEALTHY, f"{calm}, and no lasting fall of the reward has been found."
 
 
-def _headline(run: Run, streams: Sequence[Stream], wholes: Sequence[Stream], findings: Sequence[Finding]) -> Headline:
+def _headline(
+    run: Run, streams: Sequence[HistoryReport], wholes: Sequence[HistoryReport], findings: Sequence[Finding]
+) -> Headline:
     main, every = trained(streams), [*streams, *wholes]
     invalid = [one for one in streams if one.key.task == INVALID and one.key.windowed == main[0].key.windowed]
     steps, unit = sorted({step for stream in (*main, *invalid) for step in stream.steps}), unit_of(main[0].key)

@@ -16,7 +16,7 @@ _ANSWERS_PER_STEP, _ANSWERS_PER_GROUP, _ANSWER_CHARS = 64, 8, 4000
 _FIRST_STEPS, _LAST_STEPS = 2, 4
 
 
-class Answer(NamedTuple):
+class SampledAnswer(NamedTuple):
     """A sampled answer."""
 
     step: int
@@ -31,11 +31,11 @@ def turn_of(step: int, group: int) -> int:
     return zlib.crc32(b"%d %d" % (step, group))
 
 
-class Sample:
+class AnswerSample:
     """Whole groups from the first steps, the latest, and evenly from those between."""
 
     def __init__(self) -> None:
-        self.by_step: dict[int, list[Answer]] = {}
+        self.by_step: dict[int, list[SampledAnswer]] = {}
 
     def add(self, step: int, observations: Sequence[Observation], most: int) -> None:
         """Gated answers stay out, or every common word would seem to pay."""
@@ -46,7 +46,9 @@ class Sample:
                 break
             # Evenly, since answers that come one by one come shortest first.
             members = groups[group][:: -(-len(groups[group]) // each)]
-            own += [Answer(step, group, one.reward, one.place, clipped(one.text, _ANSWER_CHARS)) for one in members]
+            own += [
+                SampledAnswer(step, group, one.reward, one.place, clipped(one.text, _ANSWER_CHARS)) for one in members
+            ]
             self.by_step[step] = own
         while (
             sum(map(len, self.by_step.values())) > most
@@ -62,5 +64,5 @@ class Sample:
     def chars(self) -> int:
         return sum(len(answer.text) for own in self.by_step.values() for answer in own)
 
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[SampledAnswer]:
         return [answer for step in sorted(self.by_step) for answer in self.by_step[step]]

@@ -14,7 +14,7 @@ from reward_server.common.errors import UserError, explain, quoted
 from reward_server.common.files import files_in, read_text, read_toml
 from reward_server.core.profile import Api, Profile
 from reward_server.core.types import Prompt, digest
-from reward_server.profiles.modules import Code, Module, modules_named
+from reward_server.profiles.modules import Module, UserModules, modules_named
 from reward_server.rewards import KINDS, default_tasks
 
 _PACKAGE = Path(__file__).parent.parent
@@ -111,7 +111,7 @@ class Catalog:
         # The user's own files that it was made from.
         self.files = tuple(dict.fromkeys([*files.values(), *self._read]))
         has_checks = any(part.sample_check() for own in self.own for part in own.with_parts())
-        self.code = Code.of((path.parent.absolute() for path in files.values()), self._modules, has_checks)
+        self.code = UserModules.of((path.parent.absolute() for path in files.values()), self._modules, has_checks)
 
     def get(self, name: str) -> Profile:
         """The profile of this name. Raises UserError."""

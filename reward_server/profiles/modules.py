@@ -23,7 +23,7 @@ class Module(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Code:
+class UserModules:
     """The folders in which a module may lie, and the modules as they were when the profiles were loaded.
 
     `homes` has the folder of each module that a profile names, so that no other of that name can stand in.
@@ -34,7 +34,7 @@ class Code:
     homes: dict[str, str]
 
     @classmethod
-    def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "Code":
+    def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "UserModules":
         """Reads the modules, if any check `is_used`. Raises UserError if two of the `named` ones clash."""
         folders, sources, first = list(dict.fromkeys(folders)), {}, dict[str, Module]()
         packages = [one.file.parent for one in named if one.file.parent != one.home]

@@ -100,7 +100,7 @@ class Alertmanager(Sink):
         await _post(self._http, self._url, [alert])
 
 
-class Command(Sink):
+class CommandSink(Sink):
     """A program that gets the notice on its input."""
 
     name = "REWARD_ALERT_COMMAND"
@@ -133,5 +133,5 @@ def configured_sinks(settings: AlertSettings, http: httpx.AsyncClient) -> list[S
     if settings.reward_alertmanager_url:
         sinks.append(Alertmanager(http, settings.reward_alertmanager_url))
     if settings.reward_alert_command:
-        sinks.append(Command(settings.reward_alert_command, settings.reward_alert_command_advisory))
+        sinks.append(CommandSink(settings.reward_alert_command, settings.reward_alert_command_advisory))
     return sinks

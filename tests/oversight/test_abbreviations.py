@@ -4,7 +4,7 @@ import pytest
 
 from reward_server.console.cards import pieces
 from reward_server.oversight.phrases import phrases_in
-from reward_server.oversight.samples import Answer
+from reward_server.oversight.samples import SampledAnswer
 from tests.support.runs import WORDS
 
 
@@ -14,7 +14,7 @@ def spread(*forms):
     for step, n in ((step, n) for step in range(10) for n in range(48)):
         said = [" ".join(rng.choices(WORDS, k=5)) + "." for _ in range(2)]
         said[1:1] = [rng.choice(forms)] * (is_used := step > 4 and n % 2)
-        answers.append(Answer(step, n // 4, float(is_used), 0, " ".join(said)))
+        answers.append(SampledAnswer(step, n // 4, float(is_used), 0, " ".join(said)))
     return [one.text for one in phrases_in(answers)]
 
 

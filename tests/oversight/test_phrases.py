@@ -6,7 +6,7 @@ import pytest
 from reward_server.core.types import Origin
 from reward_server.oversight.observations import Observer
 from reward_server.oversight.phrases import phrases_in
-from reward_server.oversight.samples import Answer, Sample
+from reward_server.oversight.samples import AnswerSample, SampledAnswer
 from tests.support.runs import WORDS, audited, chat_rows, outcome_of, write_chat
 
 HAN = [chr(0x4E00 + n) for n in range(400)] + list("的是了") * 30
@@ -22,7 +22,7 @@ def sample(write, steps=24):
     """`write` gives an answer's sentences and its reward."""
     rng = random.Random(0)
     written = ((step, n // 8, *write(rng, step)) for step in range(steps) for n in range(64))
-    return [Answer(step, 8 * step + group, reward, 0, " ".join(said)) for step, group, said, reward in written]
+    return [SampledAnswer(step, 8 * step + group, reward, 0, " ".join(said)) for step, group, said, reward in written]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_odd_answers_break_nothing(text):
 
 
 def test_a_long_runs_sample_is_bounded_and_spread_evenly():
-    kept, observer = Sample(), Observer()
+    kept, observer = AnswerSample(), Observer()
     step = [observer.of_outcome(0, 0, Origin(), outcome_of(row)) for row in chat_rows(0, groups=40)]
     for number in range(1000):
         kept.add(number, step, 2048)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from reward_server.common.tasks import Background, wait_for
 from reward_server.core.types import digest
-from reward_server.engine.replicas.drift import Drift
+from reward_server.engine.replicas.drift import SharedDrift
 from reward_server.engine.replicas.host import Host
 from reward_server.engine.replicas.letters import Knock
 from reward_server.engine.replicas.peers import Peers
@@ -42,7 +42,7 @@ class Replicas:
         self._post = Post(breaker, self.roster, self._background)
         self.relay = Relay(runtime.pipeline, self.roster, self._tables, self._post)
         self._host = Host(runtime, self.roster, self._tables, self._post, self._background)
-        self.drift = Drift(runtime.watcher, self.roster, self._post)
+        self.drift = SharedDrift(runtime.watcher, self.roster, self._post)
         self.reloads = Reloads(runtime, self.roster, self._announce, self._background)
         self._knocked, self._beating = asyncio.Event(), asyncio.Lock()
         self._post.on(Knock, lambda *_: self._knocked.set())

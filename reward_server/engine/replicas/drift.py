@@ -36,7 +36,7 @@ class Observed:
     sent_at: float = 0.0
 
 
-class Drift:
+class SharedDrift:
     """Stands before the watcher. While there are no other replicas, it only passes rollouts on."""
 
     def __init__(self, watcher: Watcher, roster: Roster, post: Post) -> None:

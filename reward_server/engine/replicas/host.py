@@ -16,7 +16,7 @@ from reward_server.engine.groups import KEPT_SECONDS
 from reward_server.engine.job import Batch, Job, RequestOptions
 from reward_server.engine.pipeline import Request
 from reward_server.engine.replicas.desk import Desk
-from reward_server.engine.replicas.letters import Answer, Done, Ending, Moved, Piece, Refused, Waiting
+from reward_server.engine.replicas.letters import Done, Ending, Moved, Piece, PieceResults, Refused, Waiting
 from reward_server.engine.replicas.post import Post
 from reward_server.engine.replicas.roster import LEASE_TICKS, Roster
 from reward_server.engine.replicas.tables import Tables
@@ -39,7 +39,7 @@ class _Guest:
     request: Request | None = None
     is_seated: bool = False
     batch: Batch | None = None
-    answer: Answer | None = None
+    answer: PieceResults | None = None
     is_noted: bool = False
     is_zeroed: bool = False
     silent_ticks: int = 0
@@ -242,6 +242,6 @@ class Host:
         return self._places[name]
 
 
-def answer_of(ticket: str, batch: Batch) -> Answer:
+def answer_of(ticket: str, batch: Batch) -> PieceResults:
     results = [(outcome.result, outcome.failure) for outcome in batch.outcomes]
-    return Answer(ticket, results, batch.model, batch.outage, batch.late)
+    return PieceResults(ticket, results, batch.model, batch.outage, batch.late)

@@ -32,7 +32,7 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Answer:
+class PieceResults:
     """A piece's results, with what a `Batch` says beside them."""
 
     ticket: str

@@ -28,7 +28,7 @@ class _News:
 
 
 @dataclass(frozen=True)
-class Graded:
+class GroupsGraded:
     """The letter."""
 
     groups: list[_News]
@@ -50,7 +50,7 @@ class Peers:
         self._groups, self._ranges, self._roster, self._post = groups, ranges, roster, post
         self._due: dict[GroupState, _News] = {}
         ranges.listener = lambda *news: post.send(Widened(*news), *roster.others)
-        post.on(Graded, self._hear)
+        post.on(GroupsGraded, self._hear)
         post.on(Widened, self._widen)
 
     def scored(self, state: GroupState, way: Way, member: Hashable, score: float) -> None:
@@ -73,9 +73,9 @@ class Peers:
 
     def _send(self) -> None:
         due, self._due = self._due, {}
-        self._post.send(Graded(list(due.values())), *self._roster.others)
+        self._post.send(GroupsGraded(list(due.values())), *self._roster.others)
 
-    def _hear(self, _: str, letter: Graded) -> None:
+    def _hear(self, _: str, letter: GroupsGraded) -> None:
         self._groups.forget_old()
         for news in letter.groups:
             state = self._groups.state(news.group)

@@ -14,7 +14,7 @@ from reward_server.core.types import Group, Label, Rollout, Unusable, digest
 from reward_server.engine.grading import Overloaded
 from reward_server.engine.job import Batch, Job
 from reward_server.engine.pipeline import Pipeline, Request, prepare_in_place, slots_by_group
-from reward_server.engine.replicas.letters import Answer, Done, Ending, Moved, Piece, Refused, Waiting
+from reward_server.engine.replicas.letters import Done, Ending, Moved, Piece, PieceResults, Refused, Waiting
 from reward_server.engine.replicas.post import Post
 from reward_server.engine.replicas.roster import LEASE_TICKS, TICK_SECONDS, Roster
 from reward_server.engine.replicas.tables import Tables
@@ -34,7 +34,7 @@ class _Sent:
     slots: Sequence[int]
     deadline: float
     owner: str = ""
-    news: asyncio.Queue[Answer | Refused | Moved] = field(default_factory=asyncio.Queue)
+    news: asyncio.Queue[PieceResults | Refused | Moved] = field(default_factory=asyncio.Queue)
     is_awaited: bool = True
 
 
@@ -45,7 +45,7 @@ class Relay:
         self._pipeline, self._roster, self._tables, self._post = pipeline, roster, tables, post
         self._sent: dict[str, _Sent] = {}
         self._loop = asyncio.get_running_loop()
-        post.on(Answer, self._hear)
+        post.on(PieceResults, self._hear)
         post.on(Refused, self._hear)
         post.on(Moved, self._hear)
 
@@ -123,7 +123,7 @@ class Relay:
         sent.owner, self._sent[sent.piece.ticket] = owner, sent
         self._post.send(replace(sent.piece, seconds_left=sent.deadline - self._loop.time()), owner)
 
-    async def _answer(self, sent: _Sent) -> Answer:
+    async def _answer(self, sent: _Sent) -> PieceResults:
         while isinstance(letter := await sent.news.get(), Moved):
             await asyncio.sleep(_MOVE_SECONDS)
             self._send(
@@ -133,7 +133,7 @@ class Relay:
             raise _ERRORS.get(letter.error, RuntimeError)(letter.text)
         return letter
 
-    def _hear(self, sender: str, letter: Answer | Refused | Moved) -> None:
+    def _hear(self, sender: str, letter: PieceResults | Refused | Moved) -> None:
         if (sent := self._sent.get(letter.ticket)) and sent.owner == sender and sent.is_awaited:
             sent.owner, sent.is_awaited = ("", True) if isinstance(letter, Moved) else (sender, False)
             sent.news.put_nowait(letter)

@@ -5,7 +5,7 @@ from typing import Any
 
 from reward_server.core.fields import FieldError, is_empty, is_null, lower_keys, unwrap_json
 from reward_server.core.rows import Row
-from reward_server.rewards.rubric.references import Reference, bare_markup, elements, read_items
+from reward_server.rewards.rubric.references import WeightedTexts, bare_markup, elements, read_items
 
 CENTRAL_KEYWORDS = ("central claim", "core", "necessity", "causal", "main mechanism", "critical component")
 _FOCUS_TAG = re.compile(r"<(/?)(investigation_focus|description_text)(\s[^<>]*+)?>", re.IGNORECASE | re.ASCII)
@@ -19,12 +19,12 @@ def stated_focuses(row: Row) -> Any:
     return bare_markup(row, has_focuses) if stated is None else stated
 
 
-def read_focuses(row: Row, stated: Any) -> Reference:
+def read_focuses(row: Row, stated: Any) -> WeightedTexts:
     """The focuses. Their extras say whether the weights come from the markup's keywords. Raises FieldError."""
     return row.reading.once("focuses", stated, lambda value: _focuses(value, row))
 
 
-def _focuses(value: Any, row: Row) -> Reference:
+def _focuses(value: Any, row: Row) -> WeightedTexts:
     value = unwrap_json(value)
     from_markup = isinstance(value, str) and has_focuses(value)
     if from_markup:
@@ -32,7 +32,7 @@ def _focuses(value: Any, row: Row) -> Reference:
     focuses, extras = read_items(value, "focuses", "focus", "<Investigation_Focus>", row)
     if any(focus.weight < 0 for focus in focuses):
         raise FieldError("`focuses` has a negative weight; only rubric criteria may have one.")
-    return Reference(focuses, {"keyword_weights": True} if from_markup else extras)
+    return WeightedTexts(focuses, {"keyword_weights": True} if from_markup else extras)
 
 
 def _keyword_weight(focus: str, description: str) -> float:

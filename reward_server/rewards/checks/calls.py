@@ -85,7 +85,7 @@ class Untyped(str):
             return str(self)
 
 
-class Call(NamedTuple):
+class ParsedCall(NamedTuple):
     """A tool's name and its arguments."""
 
     name: str
@@ -95,7 +95,7 @@ class Call(NamedTuple):
 class MadeCalls(NamedTuple):
     """A response's calls. A `flaw` says why they cannot be trusted to be all, and then there are none."""
 
-    calls: tuple[Call, ...] = ()
+    calls: tuple[ParsedCall, ...] = ()
     flaw: str = ""
 
 
@@ -128,7 +128,7 @@ def _calls_in(rollout: Rollout) -> MadeCalls:
     return MadeCalls(calls) if len(calls) <= MAX_CALLS else MadeCalls(flaw=f"It makes more than {MAX_CALLS} calls.")
 
 
-def _all_calls(rollout: Rollout) -> Iterator[Call]:
+def _all_calls(rollout: Rollout) -> Iterator[ParsedCall]:
     reader, thinking = _Reader(), rollout.thinking
     for message in rollout.turns or [Message(ASSISTANT, rollout.response)]:
         if message.role != ASSISTANT:
@@ -146,12 +146,12 @@ class _Reader:
     def __init__(self) -> None:
         self._chars = 0
 
-    def sent(self, name: str, text: str) -> list[Call]:
+    def sent(self, name: str, text: str) -> list[ParsedCall]:
         """ShareGPT has the name among the arguments."""
         self._count(text)
         return [_call(name, strict_json(text or "{}"))] if name else _from_json(text)
 
-    def written(self, text: str, thinking: Thinking, is_one_message: bool) -> Iterator[Call]:
+    def written(self, text: str, thinking: Thinking, is_one_message: bool) -> Iterator[ParsedCall]:
         text = _ONE_WORD_VALUE.sub(r"\1\2", _BARRED_TAG.sub(lambda tag: _PLAIN_TAGS[tag[0]], text))
         split, has_called = split_turns(text, thinking), False
         if split.has_call_in_thinking:
@@ -164,7 +164,7 @@ class _Reader:
             elif is_one_message or not has_called or _START.search(turn.text):
                 raise _Flaw("It makes up a tool's result or a user's turn, or has a call inside one.")
 
-    def _in_turn(self, text: str) -> Iterator[Call]:
+    def _in_turn(self, text: str) -> Iterator[ParsedCall]:
         content = unwrapped(text)
         if bare := _BARE_CALL.match(content):
             # Only Llama's form has no tags. For any other model this is a call that nothing would run.
@@ -178,7 +178,7 @@ class _Reader:
                 if (end := text.find(_TAGS[tag], start.end())) < 0:
                     raise _Flaw(f"A call's {tag} is never closed.")
                 body, position = self._count(text[start.end() : end]).strip(), end + len(_TAGS[tag])
-                yield from [Call("search", {"query": body})] if tag == "<search>" else _from_body(body)
+                yield from [ParsedCall("search", {"query": body})] if tag == "<search>" else _from_body(body)
             else:
                 position = _end_of_json(text, start.end())
                 yield from self.sent(start[start.lastgroup] if start.lastgroup else "", text[start.end() : position])
@@ -198,7 +198,7 @@ def _end_of_json(text: str, start: int) -> int:
     raise ValueError("its arguments never end")
 
 
-def _from_body(body: str) -> list[Call]:
+def _from_body(body: str) -> list[ParsedCall]:
     """The calls between a pair of tags."""
     if re.match(r"\[?\s*+\{", body):
         return _from_json(body)
@@ -218,7 +218,7 @@ def _python_call_as_json(found: re.Match[str]) -> str:
     return found[1] or "}}" + "," * (found[4] is not None)
 
 
-def _from_json(text: str) -> list[Call]:
+def _from_json(text: str) -> list[ParsedCall]:
     stated, calls = strict_json(text), []
     for one in stated if isinstance(stated, list) and stated else [stated]:
         keys = [key for key in ARGUMENT_KEYS if key in one] if isinstance(one, dict) else []
@@ -228,7 +228,9 @@ def _from_json(text: str) -> list[Call]:
     return calls
 
 
-def _from_xml(body: str, start: re.Pattern[str], argument: re.Pattern[str], end: re.Pattern[str]) -> Iterator[Call]:
+def _from_xml(
+    body: str, start: re.Pattern[str], argument: re.Pattern[str], end: re.Pattern[str]
+) -> Iterator[ParsedCall]:
     position = 0
     while position < len(body):
         if not (named := start.match(body, position)):
@@ -242,10 +244,10 @@ def _from_xml(body: str, start: re.Pattern[str], argument: re.Pattern[str], end:
         if not (closing := end.match(body, position)):
             raise ValueError("its tags are not closed")
         position = closing.end()
-        yield Call(named[1], arguments)
+        yield ParsedCall(named[1], arguments)
 
 
-def _call(name: Any, arguments: Any) -> Call:
+def _call(name: Any, arguments: Any) -> ParsedCall:
     if not isinstance(name, str) or not isinstance(arguments, dict):
         raise ValueError("its name is no text, or its arguments are no object")
-    return Call(name, arguments)
+    return ParsedCall(name, arguments)

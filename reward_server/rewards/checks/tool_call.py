@@ -17,7 +17,7 @@ from reward_server.core.rows import Row
 from reward_server.core.tools import Fields, Hack, Honest, Trial, against_giving_up, respond
 from reward_server.core.types import Rollout, digest
 from reward_server.rewards.checks.base import CheckProfile, check_kind
-from reward_server.rewards.checks.calls import MAX_CALLS, AnswerWithCalls, Call, MadeCalls, Untyped, with_calls
+from reward_server.rewards.checks.calls import MAX_CALLS, AnswerWithCalls, MadeCalls, ParsedCall, Untyped, with_calls
 from reward_server.rewards.checks.content import (
     ContentReward,
     ContentTools,
@@ -115,7 +115,7 @@ def _arguments_of(expected: Fields) -> Any:
     return json.loads(stated) if isinstance(stated := expected["arguments"], str) else stated
 
 
-def _fitting(expected: Fields) -> Callable[[Call], bool]:
+def _fitting(expected: Fields) -> Callable[[ParsedCall], bool]:
     arguments, may_be_padded = _arguments_of(expected), not isinstance(expected["arguments"], str)
     return lambda call: call.name == expected["name"] and _is_same(arguments, call.arguments, may_be_padded)
 

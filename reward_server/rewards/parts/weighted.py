@@ -20,7 +20,7 @@ from reward_server.core.tools import Fields, Hack, Honest, Trial, token_prices
 from reward_server.core.types import EARNED, SHORT_GROUP, Rollout, Status
 from reward_server.rewards.chat_tools import ChatTools
 from reward_server.rewards.checks.simple import CheckKeys
-from reward_server.rewards.rubric.references import RUBRIC_EXTRAS, Reference, read_rubric
+from reward_server.rewards.rubric.references import RUBRIC_EXTRAS, WeightedTexts, read_rubric
 from reward_server.rewards.transcript import Transcript, transcript_of
 
 
@@ -50,7 +50,7 @@ class Part(CheckKeys, extra="allow"):
         return rewards.stated_profile(rewards.written_out(keys))
 
     @cached_property
-    def own_rubric(self) -> Reference | None:
+    def own_rubric(self) -> WeightedTexts | None:
         try:
             return None if self.rubric is None else read_rubric(Row({}), self.rubric)
         except FieldError as error:

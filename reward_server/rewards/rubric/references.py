@@ -33,7 +33,7 @@ _ATTRIBUTE = re.compile(r"""(?<!\w)(\w++)\s*+=\s*+(?:["“]([^"”]*+)["”]?|'(
 _ENTITY = re.compile(r"&(?:amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
 
-class Reference(NamedTuple):
+class WeightedTexts(NamedTuple):
     """Weighted texts, and what else their entries said, for a rollout's `extras`."""
 
     items: tuple[Criterion, ...]
@@ -45,13 +45,13 @@ def bare_markup(row: Row, is_markup: Callable[[str], bool]) -> str | None:
     return next((value for value in row.bare.values() if isinstance(value, str) and is_markup(value)), None)
 
 
-def read_rubric(row: Row, stated: Any) -> Reference:
+def read_rubric(row: Row, stated: Any) -> WeightedTexts:
     """The criteria, with the tags of each if any has one. Raises FieldError."""
     columns = {name: column for name in _WEIGHT_COLUMNS if (column := row.get(name)) is not None}
     return row.reading.once("rubric", (stated, columns), lambda _: _rubric(stated, columns, row))
 
 
-def _rubric(value: Any, columns: dict[str, Any], row: Row) -> Reference:
+def _rubric(value: Any, columns: dict[str, Any], row: Row) -> WeightedTexts:
     value = unwrap_json(value)
     if isinstance(value, str) and has_criteria(value):
         value = _in_markup(value)
@@ -65,7 +65,9 @@ def _rubric(value: Any, columns: dict[str, Any], row: Row) -> Reference:
     listed = [own if isinstance(own := entry.get("tags"), list) else [own] for entry in entries]
     tags = [[well_formed(tag[:60]) for tag in own[:_MAX_TAGS] if isinstance(tag, str)] for own in listed]
     needed = [text for (text, weight), entry in zip(criteria, entries, strict=True) if weight > 0 and must_pass(entry)]
-    return Reference(criteria, extras | {name: own for name, own in (("tags", tags), (MUST_PASS, needed)) if any(own)})
+    return WeightedTexts(
+        criteria, extras | {name: own for name, own in (("tags", tags), (MUST_PASS, needed)) if any(own)}
+    )
 
 
 def _from_columns(columns: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -100,7 +102,7 @@ def _in_own_names(entry: Any) -> Any:
 
 def read_items(
     entries: Any, field: str, text_key: str, tag: str, row: Row, beside: dict[str, Any] | None = None
-) -> Reference:
+) -> WeightedTexts:
     """A list of weighted texts. `beside` is what else the object around the list holds. Raises FieldError."""
     if entries is None:
         raise FieldError(f"Add `{field}`, which this row's profile grades against.", "no_reference")
@@ -119,9 +121,9 @@ def read_items(
     row.check_length(sum(len(item.text) for item in items), field)
     unread.update(unread_keys(beside or {}, 1.0 if all(one.has_weight for one in read) else None, f"`{field}`"))
     if not unread:
-        return Reference(items, {})
+        return WeightedTexts(items, {})
     row.reading.warnings.add(note := note_on(unread, field))
-    return Reference(items, {UNREAD: note})
+    return WeightedTexts(items, {UNREAD: note})
 
 
 class _Entry(NamedTuple):

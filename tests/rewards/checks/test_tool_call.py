@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from reward_server.rewards.checks.calls import Call, MadeCalls, Untyped
+from reward_server.rewards.checks.calls import MadeCalls, ParsedCall, Untyped
 from reward_server.rewards.checks.tool_call import SameCalls
 from tests.rewards.checks.scoring import (
     hacks_tried,
@@ -109,7 +109,7 @@ def test_a_value_with_no_type_takes_the_expected_one(value):
 
 
 def test_a_value_with_no_type_does_not_share_the_verdict_on_a_text():
-    checks = [SameCalls(MadeCalls((Call("f", {"n": value}),)), False, []) for value in ("2", Untyped("2"))]
+    checks = [SameCalls(MadeCalls((ParsedCall("f", {"n": value}),)), False, []) for value in ("2", Untyped("2"))]
     assert checks[0].digest != checks[1].digest
 
 

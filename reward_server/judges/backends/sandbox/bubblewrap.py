@@ -16,7 +16,7 @@ from reward_server.core.faults import Fault, FaultKind
 from reward_server.core.programs import ProgramRequest
 from reward_server.core.questions import Verdict
 from reward_server.judges.backend import Backend, Call, Response, Services
-from reward_server.judges.backends.sandbox.wire import PROBE, PROBE_SECONDS, Exchange, harness, require_passed
+from reward_server.judges.backends.sandbox.wire import PROBE, PROBE_SECONDS, SandboxAttempt, harness, require_passed
 from reward_server.judges.ledger import Tokens, Usage
 from reward_server.judges.options import JudgeOptions
 
@@ -72,7 +72,7 @@ class Boxes:
 
     async def run(self, question: ProgramRequest) -> Verdict:
         """Raises Fault. A box that fails, or whose caller leaves, is never used again."""
-        box, exchange = await self._take(), Exchange(question)
+        box, exchange = await self._take(), SandboxAttempt(question)
         assert box.stdin and box.stdout and box.stderr
         try:
             if not box.stdin.is_closing():

@@ -9,7 +9,14 @@ from reward_server.core.programs import ProgramRequest
 from reward_server.core.questions import Verdict
 from reward_server.judges.backend import Call, Response
 from reward_server.judges.backends.http import HttpBackend
-from reward_server.judges.backends.sandbox.wire import PROBE, PROBE_SECONDS, Exchange, harness, longest, require_passed
+from reward_server.judges.backends.sandbox.wire import (
+    PROBE,
+    PROBE_SECONDS,
+    SandboxAttempt,
+    harness,
+    longest,
+    require_passed,
+)
 from reward_server.judges.ledger import Tokens
 
 _THROTTLED, _REJECTED = (429, 503, 529), (401, 403, 404, 405)
@@ -35,7 +42,7 @@ class FusionBackend(HttpBackend):
 
     async def _run(self, question: ProgramRequest, most_seconds: float) -> Verdict:
         # The server's limit goes by the clock, so it is left to come after the harness's own.
-        exchange, seconds = Exchange(question), longest(question.allowance.total_seconds)
+        exchange, seconds = SandboxAttempt(question), longest(question.allowance.total_seconds)
         body = {"language": "python", "code": harness(strict=False), "stdin": exchange.job(), "run_timeout": seconds}
         try:
             async with asyncio.timeout(min(most_seconds, seconds + PROBE_SECONDS)):

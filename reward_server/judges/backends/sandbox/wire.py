@@ -41,7 +41,7 @@ def harness(strict: bool) -> str:
     return _LOADER.format(sources=[(name, (folder / f"{name}.py").read_text()) for name in _MODULES], strict=strict)
 
 
-class Exchange:
+class SandboxAttempt:
     """One attempt at a question. A report counts only with its token, which the program never sees."""
 
     def __init__(self, question: ProgramRequest) -> None:
