@@ -66,7 +66,10 @@ else:
 
 
 class Settings(_JudgeVariables, AlertSettings):
-    """Each field is a key of the config file and, in upper case and but for the tables, a variable."""
+    """The server's settings.
+
+    Each field is a key of the config file and, in upper case and but for the tables, a variable.
+    """
 
     judge_api_key: Key = ""
     redis_url: Annotated[str, AfterValidator(_check_redis)] | None = None

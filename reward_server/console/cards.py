@@ -37,7 +37,10 @@ class GradedItem(NamedTuple):
 
 @dataclass(frozen=True)
 class RolloutCard:
-    """`answer` is what was graded, and `terms` add up to the reward. An invalid row has only its result."""
+    """One rollout as a page shows it.
+
+    `answer` is what was graded, and `terms` add up to the reward. An invalid row has only its result.
+    """
 
     record: Record
     entry: Entry

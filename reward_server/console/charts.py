@@ -37,7 +37,10 @@ class Subject:
 
 
 class ChartLine(NamedTuple):
-    """`points` are steps with their values. The line breaks between two that have a lost step between them."""
+    """One curve of a chart.
+
+    `points` are steps with their values. The line breaks between two that have a lost step between them.
+    """
 
     name: str
     subject: Subject
@@ -56,7 +59,10 @@ class Band(NamedTuple):
 
 @dataclass
 class Chart:
-    """`show` gives a value in words, and `steps` are the first and the last on its axis."""
+    """Some curves on one pair of axes.
+
+    `show` gives a value in words, and `steps` are the first and the last on its axis.
+    """
 
     title: str
     show: Callable[[float], str]

@@ -18,7 +18,10 @@ _QUESTION = "the question"
 
 
 class Hit(NamedTuple):
-    """`excerpt` has what comes before the text, the text, and what comes after."""
+    """A rollout in which a search found its text.
+
+    `excerpt` has what comes before the text, the text, and what comes after.
+    """
 
     entry: Entry
     where: str

@@ -161,7 +161,7 @@ class CheckHealth:
 
 
 class Checking:
-    """The checks of a process."""
+    """The queue of this process's checks, with their retries and their outages."""
 
     def __init__(self, alerts: Alerts, changes: Changes) -> None:
         self.alerts, self.changes, self.workers = alerts, changes, Workers()

@@ -31,7 +31,7 @@ _KNOWN_PATHS = {"api.deepseek.com": "/user/balance", "openrouter.ai": "/api/v1/k
 
 
 class BalanceError(Exception):
-    """The message is safe to show."""
+    """The balance could not be read. The message is safe to show."""
 
 
 def balance_url(options: JudgeOptions) -> str | None:

@@ -28,7 +28,10 @@ _LATE_SECONDS = 30.0
 
 
 class Indexer:
-    """`read` is the number of rollouts so far. Unless `in_order`, steps may come mixed, as in a data file."""
+    """The builder of an index.
+
+    `read` is the number of rollouts so far. Unless `in_order`, steps may come mixed, as in a data file.
+    """
 
     def __init__(self, path: Path, connection: sqlite3.Connection, reader: JournalReader, in_order: bool) -> None:
         self._path, self._database, self._reader, self._in_order = path, connection, reader, in_order

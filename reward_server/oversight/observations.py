@@ -58,7 +58,9 @@ class Layout:
 
 @dataclass(slots=True)
 class Observation:
-    """`group` is the same for a prompt in every step, and `kin` also for the invalid rows that show that prompt.
+    """One rollout as the drift signals see it.
+
+    `group` is the same for a prompt in every step, and `kin` also for the invalid rows that show that prompt.
 
     `grades` have each item's text, weight and grade. `context` is the digest of the text that its writer was given.
     """

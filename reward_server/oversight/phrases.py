@@ -24,7 +24,9 @@ _ALIKE = 0.8
 
 @dataclass(frozen=True)
 class Phrase:
-    """`early` and `late` are shares of the answers, and `curve` that share by step.
+    """Words whose use has grown over a run.
+
+    `early` and `late` are shares of the answers, and `curve` that share by step.
 
     `advantage` is the reward of answers with it, less that of the others in their group, over so many `groups`.
     `excerpt` is from the `example`: what comes before the phrase, the phrase, and what comes after.

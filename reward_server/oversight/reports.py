@@ -97,7 +97,10 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """`findings` are worst first, and `phrases` by growth times advantage. `wholes` are sources taken together."""
+    """All that is said of one run.
+
+    `findings` are worst first, and `phrases` by growth times advantage. `wholes` are sources taken together.
+    """
 
     headline: Headline
     streams: list[HistoryReport]

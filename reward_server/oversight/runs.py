@@ -34,7 +34,7 @@ class Abandoned(NamedTuple):
 
 
 class Run:
-    """`is_changed` is set whenever its report may be out of date."""
+    """The histories of one training run. `is_changed` is set whenever its report may be out of date."""
 
     def __init__(self, name: str | None, in_order: bool = True) -> None:
         self.name, self._in_order = name, in_order

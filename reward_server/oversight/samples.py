@@ -17,7 +17,7 @@ _FIRST_STEPS, _LAST_STEPS = 2, 4
 
 
 class SampledAnswer(NamedTuple):
-    """A sampled answer."""
+    """An answer that is kept so that phrases can be found in it."""
 
     step: int
     group: int

@@ -20,11 +20,11 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
 
 class NotUtf8(Exception):
-    """Its argument is the place of the first byte that is not."""
+    """The body is not UTF-8. The argument is the place of its first bad byte."""
 
 
 class NotJson(Exception):
-    """It says what was expected, and where."""
+    """The body is not JSON. The message says what was expected, and where."""
 
 
 class TooManyValues(Exception):

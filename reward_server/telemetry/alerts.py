@@ -72,7 +72,7 @@ class Notice:
 
 
 class DeliveryError(Exception):
-    """The message is safe to log."""
+    """An alert could not be delivered. The message is safe to log."""
 
 
 class Sink(ABC):

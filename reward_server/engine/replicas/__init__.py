@@ -33,7 +33,7 @@ _GOODBYE_SECONDS, _ALERT_SECONDS = 1.0, 7 * 86_400
 
 
 class Replicas:
-    """This process's part in that."""
+    """The parts that make this process one replica among others."""
 
     def __init__(self, runtime: "Runtime", breaker: CircuitBreaker) -> None:
         self._runtime, self._background = runtime, Background()

@@ -37,7 +37,7 @@ class Observed:
 
 
 class SharedDrift:
-    """Stands before the watcher. While there are no other replicas, it only passes rollouts on."""
+    """The exchange of drift signals between replicas. With no others, it only passes rollouts on to the watcher."""
 
     def __init__(self, watcher: Watcher, roster: Roster, post: Post) -> None:
         self._watcher, self._roster, self._post, self._observer = watcher, roster, post, Observer()

@@ -29,7 +29,7 @@ class _News:
 
 @dataclass(frozen=True)
 class GroupsGraded:
-    """The letter."""
+    """The letter about the groups that a replica has just graded."""
 
     groups: list[_News]
 

@@ -22,7 +22,10 @@ _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 class Post:
-    """Letters to one replica arrive in order. Those that meet a store that is down are dropped."""
+    """The sender and reader of this process's letters.
+
+    Letters to one replica arrive in order. Those that meet a store that is down are dropped.
+    """
 
     def __init__(self, breaker: CircuitBreaker, roster: Roster, background: Background) -> None:
         self._breaker, self._roster, self._background = breaker, roster, background

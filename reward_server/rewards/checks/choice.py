@@ -79,7 +79,7 @@ _MOST_LINES = 2000
 
 
 class ChoiceProfile(LimitedProfile):
-    """Its limits are for rows that bring a pattern of their own."""
+    """The keys of the check `choice`. Its limits are for rows that bring a pattern of their own."""
 
     check: Literal["choice"]
 
@@ -115,7 +115,7 @@ class Chosen(HashedCheck):
 
 
 class Choice(ContentReward[ChoiceProfile]):
-    """Only a row with a pattern of its own is checked in another process."""
+    """The reward for multiple choice. Only a row with a pattern of its own is checked in another process."""
 
     def columns(self, row: Row, profile: ChoiceProfile) -> Fields:
         return read_choice(row)

@@ -28,7 +28,10 @@ class LimitedProfile(CheckProfile):
 
 
 class ContentReward(CheckReward[P], Generic[P]):
-    """Its answer is the policy's last turn, or the content of <answer> tags that wrap all of that."""
+    """The base of the checks on an answer's content.
+
+    Its answer is the policy's last turn, or the content of <answer> tags that wrap all of that.
+    """
 
     @abstractmethod
     def columns(self, row: Row, profile: P) -> Fields:

@@ -25,7 +25,7 @@ _IF_OPENED = " If the chat template opens the thinking, set thinking_opened = tr
 
 
 class FormatProfile(CheckProfile):
-    """`tags` are the names of the blocks, in their order."""
+    """The keys of the check `format`. `tags` are the names of the blocks, in their order."""
 
     check: Literal["format"]
     tags: Annotated[
@@ -80,7 +80,10 @@ class InBlocks(HashedCheck):
 
 
 class Format(CheckReward[FormatProfile]):
-    """It reads the thinking and the answer tag too, which other checks never see."""
+    """The reward for a response's blocks.
+
+    It reads the thinking and the answer tag too, which other checks never see.
+    """
 
     def read(self, row: Row, profile: FormatProfile) -> dict[str, Any]:
         return {"turns": turns_of(row)}

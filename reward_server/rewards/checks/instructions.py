@@ -43,7 +43,10 @@ _SHOWN_CHARS = 200
 
 
 class InstructionsProfile(LimitedProfile):
-    """`registry` names a dictionary of more checkers, which come before the built-in ones."""
+    """The keys of the check `instructions`.
+
+    `registry` names a dictionary of more checkers, which come before the built-in ones.
+    """
 
     check: Literal["instructions"]
     registry: Annotated[str, StringConstraints(pattern=r"^([\w.]+:\w+)?$")] = ""
@@ -102,7 +105,10 @@ Case = PreparedRollout[InstructionsProfile, Answer]
 
 
 class Instructions(ContentReward[InstructionsProfile]):
-    """It asks one question for each instruction, and each is an item of the result."""
+    """The reward for following instructions.
+
+    It asks one question for each instruction, and each is an item of the result.
+    """
 
     def columns(self, row: Row, profile: InstructionsProfile) -> Fields:
         stated = _stated(row)

@@ -33,7 +33,10 @@ _BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class JsonProfile(LimitedProfile):
-    """With `strict`, an object must have all of its schema's `properties` and no others, as in NeMo Gym."""
+    """The keys of the check `json`.
+
+    With `strict`, an object must have all of its schema's `properties` and no others, as in NeMo Gym.
+    """
 
     check: Literal["json"]
     strict: bool = False

@@ -103,7 +103,7 @@ SimpleCase = PreparedRollout[SimpleProfile, Answer]
 
 
 class Simple(CheckReward[SimpleProfile]):
-    """One of the five, as the profile says."""
+    """The reward of `math`, `exact`, `regex`, `given` or `python`, as the profile says."""
 
     def read(self, row: Row, profile: SimpleProfile) -> dict[str, Any]:
         if profile.check == "math":

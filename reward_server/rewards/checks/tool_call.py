@@ -33,7 +33,7 @@ _FORMS = 'a call such as {"name": "f", "arguments": {}}, a list of calls, or {"t
 
 
 class ToolCallProfile(CheckProfile):
-    """It has no keys of its own."""
+    """The profile of the check `tool_call`, which has no keys of its own."""
 
     check: Literal["tool_call"]
 

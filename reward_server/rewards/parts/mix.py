@@ -54,7 +54,10 @@ class Route(Parts):
 
 
 class MixProfile(Inheriting):
-    """`routes` has a profile's name for each source, or for each pattern with `*`. The loader adds `with_routes`."""
+    """The keys of a mix.
+
+    `routes` has a profile's name for each source, or for each pattern with `*`. The loader adds `with_routes`.
+    """
 
     by: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = DATA_SOURCE
     routes: Annotated[dict[str, str], Field(min_length=1, max_length=1000)]

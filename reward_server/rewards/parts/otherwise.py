@@ -23,7 +23,10 @@ _OVERRULED = share(
 
 
 class OtherwiseProfile(LedProfile):
-    """Its parts are the check, under the check's name, and the profile that `otherwise` names."""
+    """A check, with another profile for its misses.
+
+    Its parts are the check, under the check's name, and the profile that `otherwise` names.
+    """
 
     otherwise: str
 

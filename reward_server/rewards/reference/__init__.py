@@ -74,7 +74,7 @@ class ReferenceRequest(JudgeRequest):
 
 
 class ReferenceProfile(Profile):
-    """It has only the keys of every profile."""
+    """The profile for judging against a reference answer, which has no keys of its own."""
 
     def score_range(self, rollout: Rollout | None = None) -> Range:
         return Range(lowest_above_zero=1 / self.samples)

@@ -52,7 +52,10 @@ class ModelRequest(JudgeRequest):
 
 
 class ModelProfile(Profile):
-    """`reward_model` names a judge, and `range` has the outputs that count as 0 and as 1."""
+    """The keys for a reward model.
+
+    `reward_model` names a judge, and `range` has the outputs that count as 0 and as 1.
+    """
 
     reward_model: Annotated[str, StringConstraints(min_length=1)]
     range: Ends
