@@ -58,7 +58,7 @@ async def _run(config: Config, labels: Tally, inputs: list[Input], path: Path) -
     profiles = {one.digest: one for one in (cast(Rollout, given.rollout).profile for given in inputs)}
     judges = [judge for name in config.judges_of(*profiles.values()) if (judge := runtime.router.judges.get(name))]
     return {
-        "judge": judges[0].model if judges else "none",
+        "judge": ", ".join(judge.model for judge in judges) or "none",
         "profile": profile.name.partition("/")[0],
         "prompt": profile.prompt_label,
         "n": len(labels.rewards),

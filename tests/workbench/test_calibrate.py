@@ -80,3 +80,15 @@ def test_a_label_on_the_whole_answer_measures_any_profile(command, tmp_path):
         ("mix", 1),
     ]
     assert report["bad_rows"] == 1 and report["runs"][0]["worst"][0]["item"] == "It is Oslo."
+
+
+def test_a_mix_names_every_judge_that_it_used(command, judge, tmp_path):
+    (config := tmp_path / "server.toml").write_text(
+        f'[judges.big]\napi_base = "{judge.url}/v1"\nmodel = "big"\napi_key_env = ["JUDGE_API_KEY"]'
+    )
+    (tmp_path / "strict.toml").write_text('extends = "reference"\njudge = "big"')
+    (mix := tmp_path / "mix.toml").write_text('routes = { easy = "reference", hard = "strict" }')
+    row = {"question": "Q", "answer": "Oslo", "response": "Oslo", "label": 1}
+    rows = write_rows(tmp_path / "rows", [row | {"data_source": source} for source in ("easy", "hard")])
+    (run,) = command("calibrate", rows, "--profile", mix, "--config", config, "--json").json()["runs"]
+    assert run["calls"] == 2 and run["judge"] == "fake, big"
