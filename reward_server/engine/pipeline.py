@@ -25,7 +25,7 @@ from reward_server.engine.groups import RANKED_APART, GroupState
 from reward_server.engine.hints import Hints
 from reward_server.engine.job import Batch, Job
 from reward_server.engine.outages import Needs, Outage
-from reward_server.judges.judge import Judge
+from reward_server.judges.judge import Judge, scope_mark
 from reward_server.telemetry.alerts import Alert
 
 # A group with more text than this is parsed in a thread, so that other requests go on meanwhile.
@@ -223,9 +223,8 @@ class Pipeline:
                 judge=own[0].name if own else None,
                 detail=" ".join(filter(None, notes)) or None,
             )
-            scope = own[0].scope[:12] if own else ""
             found = outcome.case, outcome.verdicts, outcome.score, outcome.parts
-            outcomes.append(ScoredRollout(result, *found, scope, outcome.failure, question=outcome.question))
+            outcomes.append(ScoredRollout(result, *found, scope_mark(own), outcome.failure, question=outcome.question))
         model = next((judge.model for judge in _models(grading.needs.judges.values())), "none")
         groups = [seat.state if (seat := request.seats.get(entry)) else None for entry in request.entries]
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)

@@ -315,6 +315,12 @@ class Judge:
         return self._flights.start(f"combining:{id(shares)}", context.deadline, combine)
 
 
+def scope_mark(judges: Sequence[Judge]) -> str:
+    """What a journal keeps of the judges of a rollout's parts, so that a change in any of them shows."""
+    marks = [judge.scope[:12] for judge in judges]
+    return "+".join(marks if len(set(marks)) > 1 else marks[:1])
+
+
 class Router:
     """Picks one judge for a whole request, as two judges differ and GRPO would learn the difference."""
 

@@ -25,6 +25,7 @@ from reward_server.core.types import EARNED, Group, Rollout, Status
 from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime
 from reward_server.journal.reader import Filter, Place, Record
+from reward_server.judges.judge import scope_mark
 from reward_server.oversight.feeds import WINDOW
 from reward_server.rewards import KINDS, penalty_names
 from reward_server.workbench.audit.sources import indexed
@@ -241,21 +242,22 @@ class Replay:
 
     def _settled(self, case: PreparedRollout, record: Record) -> ScoredRollout:
         """By the engine's own rules, with the journal in the place of the judge."""
-        known = record if self._same_judge(record, case.profile) else replace(record, verdicts={}, failures={})
+        known = record if self._same_judges(record, case) else replace(record, verdicts={}, failures={})
         return Settling(partial(_from_record, case, known), record.origin.step).outcome(case)
 
     def _under_new_profile(self, record: Record) -> Rollout:
         assert record.rollout
         return replace(record.rollout, profile=self._profile_for(record.rollout) or record.rollout.profile)
 
-    def _same_judge(self, record: Record, profile: Profile) -> bool:
-        asked = self._config.judges_of(profile)
-        if not (self._runtime and asked and (judge := self._runtime.router.judges.get(asked[0]))):
+    def _same_judges(self, record: Record, case: PreparedRollout) -> bool:
+        known = self._runtime.router.judges if self._runtime else {}
+        asked = [self._config.judge_of(part.profile) for part in case.by_path().values() if part.profile.asks_model]
+        if not (judges := [known[name] for name in asked if name in known]):
             return True
         if record.judge_scope:
-            return judge.scope.startswith(record.judge_scope)
+            return record.judge_scope == scope_mark(judges)
         # Format 1 has only the name that the model gave itself.
-        return all(verdict.model == judge.model for verdict in record.verdicts.values())
+        return all(verdict.model == judges[0].model for verdict in record.verdicts.values())
 
     def _inputs_to_judge(self) -> Iterator[Input]:
         for record in self._journal.at(self._steps_to_judge):

@@ -63,3 +63,20 @@ def test_rejudge_asks_a_judge_that_has_changed_and_no_other(command, judge, monk
     monkeypatch.setenv("JUDGE_MODEL", "cheaper")
     judge.script = lambda call: says(judge.verdict(call).replace('"score": 1', '"score": 0.5'))
     assert command("replay", tmp_path, "--rejudge", "--json").json()["mean_after"] == 0.25
+
+
+@pytest.mark.parametrize(("model", "second", "calls"), [("big", "big", 0), ("bigger", "big", 2), ("big", "default", 2)])
+def test_rejudge_sees_a_change_in_any_parts_judge(command, judge, tmp_path, model, second, calls):
+    def configured(model, second):
+        big = f'api_base = "{judge.url}/v1"\nmodel = "{model}"\napi_key_env = ["JUDGE_API_KEY"]'
+        (tmp_path / "server.toml").write_text(f"[judges.big]\n{big}")
+        (tmp_path / "strict.toml").write_text(f'extends = "reference"\njudge = "{second}"')
+        parts = '{ name = "style", profile = "rubric_chat" }, { name = "right", profile = "strict" }'
+        (tmp_path / "both.toml").write_text(f"parts = [{parts}]")
+        return "--config", tmp_path / "server.toml", "--profile", tmp_path / "both.toml"
+
+    row = {"prompt": "Q", "rubric": ["Oslo"], "reference": "Oslo", "response": "Oslo"}
+    with Server(judge, *configured("big", "big"), "--journal", tmp_path / "journal") as server:
+        assert server.score(row)["results"][0]["status"] == "scored"
+    assert command("replay", tmp_path / "journal", "--rejudge", *configured(model, second), "--json").json()["n"] == 1
+    assert len(judge.calls) == 2 + calls
