@@ -314,6 +314,11 @@ def test_equations_inequalities_and_tiny_values(right, given, expected):
         ("18", "1", r"\boxed{\color{red}{18}}"),
         ("18", "5", "So x = 18. The answer is correct."),
         ("-3", "3", "It is negative 3."),
+        ("-5", "5", "The slope is -5."),
+        ("-130", "130", "Her speed equals **-130** km/h."),
+        ("3, -5", "-5", "It is 3 or -5."),
+        (r"2\pi - 5", "-5", r"So we get 2\pi -5."),
+        ("x - 5", "-5", "So we get x -5."),
         ("x=3, y=7", "7", r"\boxed{x=3\quad y=7}"),
         ("x=3, y=7", "7", r"\boxed{\begin{cases}x=3\\y=7\end{cases}}"),
         ("x=3, y=7", "7", r"\boxed{\begin{aligned}x &= 3 \\ y &= 7\end{aligned}}"),
@@ -331,7 +336,14 @@ def test_answers_as_chat_models_write_them(right, wrong, response):
     "response",
     [
         *(r"The answer is not $\boxed{18}$.", r"not \boxed{18}", r"It isn't \(\boxed{18}\).", r"不是\boxed{18}。"),
-        *("The answer is not 18.", "It cannot be 18.", "答案不是18。", "It is more than 18.", "结果是根号18。"),
+        *(
+            "The answer is not 18.",
+            "It cannot be 18.",
+            "It is not +18.",
+            "答案不是18。",
+            "It is more than 18.",
+            "结果是根号18。",
+        ),
         *(
             "答案是18的平方。",
             "答案是18个半。",

@@ -20,7 +20,11 @@ _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}|[\u3400-\u9fff]")
 _NOT_READ = re.compile(r"<<[^<>]{0,80}>>|(?<![\d)])\*\*|\*\*(?![\d(])")
 _SYMBOLS = r"(?:\\[A-Za-z]++|\\.|[A-Za-z0-9０-９$€£¥√π°%²³{}^_()\[\]/*×÷·+−-]|(?<=\d)[.,:](?=\d)|\.(?=\d))++"
 _OPERATOR = r" ?(?:[-+*/×÷·^<>≤≥]|\\(?:times|cdot|div)\b) ?"
-_VALUE = re.compile(rf"(?P<maths>{MATHS})|{_SYMBOLS}(?:(?:{_OPERATOR}|(?<=\d) (?=\d)){_SYMBOLS})*+", re.DOTALL)
+# In "is -5" nothing is taken from the word.
+_WORD_BEFORE_SIGN = r"[A-Za-z]{2,}+(?= [-+]\S)"
+_VALUE = re.compile(
+    rf"(?P<maths>{MATHS})|{_WORD_BEFORE_SIGN}|{_SYMBOLS}(?:(?:{_OPERATOR}|(?<=\d) (?=\d)){_SYMBOLS})*+", re.DOTALL
+)
 # Mathematics in running text, with its equations whole.
 FORMULA = re.compile(rf"{MATHS}|{_SYMBOLS}(?:(?:{_OPERATOR}| ?= ?| (?=\()(?<=\) )){_SYMBOLS})*+", re.DOTALL)
 _IS_VALUE = re.compile(r"[\d\\√π]")
