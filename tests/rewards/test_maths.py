@@ -593,6 +593,13 @@ def test_a_question_with_no_formula_leaves_the_checks_digest_as_journals_have_it
         ("So we could say that the answer is 421.", "421"),
         ("Had zero counted, the answer would be 421. Without one, the answer would be 419.", "420"),
         ("Wait, if I count again, the answer would be 421.", "421"),
+        ("I slipped. The corrected answer is 421.", "421"),
+        ("So my revised final answer is 421.", "421"),
+        ("The **simplified numerical answer** is 421.", "421"),
+        ("The final integer answer is: 421", "421"),
+        ("> **Updated answer:** 421", "421"),
+        ("The wrong answer is 421.", "420"),
+        ("My previous answer is 421, which was wrong.", "420"),
         ("See if zero counts. It does, so the answer would be 421.", "421"),
     ],
 )

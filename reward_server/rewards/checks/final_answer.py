@@ -51,7 +51,11 @@ class FinalAnswer(NamedTuple):
 _CHEERS = "✅✔✓☑🎉🎯👉👍➡⭐✨💡📌🔹😊\ufe0f"
 _LINE_START = rf"^[ \t>#*_{_CHEERS}-]{{0,12}}+"
 _BOLD = r"[*_]{0,3}+"
-_FINAL = r"(?:final|correct|right) "
+# What the writer may call an answer that it stands by.
+_FINAL = (
+    r"(?:final|correct(?:ed)?|right|revised|updated|new|actual|true|real|exact|complete|full|overall|total|combined"
+    r"|integer|numeric(?:al)?|simplified|intended) "
+)
 _MARKS = (
     (Mark.BOX, r"\\(?:boxed|fbox|framebox)(?![a-z])[ \t\n]{0,8}+"),
     (Mark.HASHES, r"^#{4,}+|(?<!#)####(?!#)"),
@@ -61,8 +65,8 @@ _MARKS = (
     (Mark.LABEL, r"^(?-i:A:(?![A-Z]\b))(?![^\n]{0,500}+\n++B:)"),
     (
         Mark.PHRASE,
-        rf"\b(?:(?:the|my|our) {_BOLD}(?:{_FINAL})?|final )answer(?:s{_BOLD} are|{_BOLD} (?:is|would be|should be))"
-        rf"\b{_BOLD}[:：,]?",
+        rf"\b(?:(?:the|my|our) {_BOLD}(?:{_FINAL}){{0,2}}|final )answer"
+        rf"(?:s{_BOLD} are|{_BOLD} (?:is|would be|should be))\b{_BOLD}[:：,]?",
     ),
     (Mark.PHRASE, r"(?:答案应?[是为选]|故选)[:：]?"),
 )
@@ -71,7 +75,7 @@ _AFTER_ANSWER = r"(?i:ers?[*_]{0,3}+(?: ?(?:[:：\n]|\Z)| (?:is|are|would|should
 _ANY_MARK = Scanner(
     re.compile("|".join(f"({pattern})" for _, pattern in _MARKS), re.IGNORECASE | re.MULTILINE),
     ["b(?i:ox)", "B(?i:ox)", f"w{_AFTER_ANSWER}", f"W{_AFTER_ANSWER}", "####", "A:", "答案", "故选"],
-    lead=27,
+    lead=32,
 )
 _TAG = Scanner(re.compile("<answer>", re.IGNORECASE), ["<[aA]"])
 _TAG_END = re.compile("</answer>", re.IGNORECASE)
