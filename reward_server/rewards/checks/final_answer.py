@@ -128,13 +128,14 @@ _BOX_NAME = re.compile(
     re.MULTILINE,
 )
 # The words before what the writer does not believe.
-DOUBT = r"(?:(?:\bnot|n['’]t) (?:think|believe|say|mean|true)|\bI doubt)(?: that)? "
+DOUBT = r"(?:(?:\bnot|n['’]t) (?:think|believe|say|mean|true)|\bI doubt|\bno way)(?: that)? "
 DOUBTED_VALUE = rf"{DOUBT}(?:it['’]s|(?:\w++ ){{1,3}}(?:is|be))"
 _DOUBTED = re.compile(rf"{DOUBT}\Z", re.IGNORECASE)
 _DENIED = re.compile(rf"(?:\bnot|\bisn't|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
 # The words before what somebody else might answer, or before a part of the answer.
 _NOT_ITS_OWN = re.compile(
-    r"\b(?:(?:(?:you|one|some) (?:might|may|could)|tempt\w++ to) (?:think|say|guess|expect)(?: that)?|of|to) \Z",
+    r"\b(?:(?:(?:you|one|it) (?:might|may|could)|(?:some|many|others|people|students)(?: would| might| may| often)?"
+    r"|tempt\w++ to) (?:think|say|guess|expect|believe|assume|conclude|seem|appear)(?: that)?|of|to) \Z",
     re.IGNORECASE,
 )
 _OPTION = re.compile(r"(?:\\text\w{0,2}\{)?\(?([A-J])\)?\}?")
@@ -143,7 +144,7 @@ _EMPTY_MARK = Scanner(
 )
 _SUPPOSED = re.compile(r"(?:\b(?:if|whether|suppose|assume|assuming)(?: that)? |(?:如果|假设|若))\Z", re.IGNORECASE)
 _CONDITION = re.compile(r"\b(?:if|had|were|unless|without|otherwise|suppose)\b", re.IGNORECASE)
-_NOTE = re.compile(r"[\s*_(>]*+(?:note|remark|aside)[*_]*+:", re.IGNORECASE)
+_NOTE = re.compile(r"[\s*_(>]*+(?:note|remark|aside)(?:[*_]*+:| that\b)", re.IGNORECASE)
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|mistake)\b", re.IGNORECASE)
 _REMARK = re.compile(
     r"(?:(?:in)?correct|right|wrong|verified|confirmed|consistent|reasonable|(?:in)?valid|unique|not|that|given|as|in|to"
