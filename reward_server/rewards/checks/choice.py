@@ -30,7 +30,11 @@ from reward_server.rewards.checks.final_answer import Mark, final_answer
 from reward_server.rewards.checks.json_answer import answer_field
 from reward_server.rewards.checks.options import OptionReader
 
-_BEST = r"best|closest|most (?:\w{1,20} and )?(?:appropriate|accurate|likely|suitable|fitting|comprehensive)"
+_GOOD = (
+    r"(?:appropriate|accurate|likely|suitable|fitting|comprehensive|reasonable|plausible|probable|precise|logical"
+    r"|relevant|complete|correct|possible)"
+)
+_BEST = rf"(?:best|closest|(?:most (?:\w{{1,20}} and )?|only ){_GOOD})(?: {_GOOD})?"
 _SURE = r"(?:clearly|obviously|definitely|certainly|most likely|I (?:think|believe)(?: it is| it's)?)"
 # Marks and hedges that only a question with options has, each rewritten in a form that `final_answer` knows.
 _REWRITTEN = [
@@ -39,7 +43,7 @@ _REWRITTEN = [
         (r"((?i:answer|option|choice)\*{0,2}+) ?[-–—=] (?![a-z]{2})", r"\1: "),
         (
             rf"(?i)(?<!second[- ])(?<!next[- ])\b(?:(?:correct|right|final|{_BEST}) (?:option|choice)"
-            rf"|(?:{_BEST}) answer|(?:correct |best )?answer choice)(?=\*{{0,2}}(?: is\b| ?:))",
+            rf"|(?:{_BEST}) answer|(?:correct |best )?answer choice)(?=\*{{0,2}}(?: is\b| would be| ?:))",
             "final answer",
         ),
         (rf"((?i:answer)(?: is|\*{{0,2}}:\*{{0,2}}) ){_SURE},? (?=[(*$]*+[A-Z]\b)", r"\1"),

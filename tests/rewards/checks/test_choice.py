@@ -46,6 +46,13 @@ def paid(response, row=ROW, **keys):
         *("Grass is green, so **B** is the correct answer.", "Answer: B\nOption A is correct. But only at dusk."),
         *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
         "So the most complete and accurate answer is (B).",
+        *(
+            "The answer is (A), but that is warm, so the closest answer would be (B).",
+            "The most probable answer is:\nB",
+        ),
+        *("The closest reasonable answer is B.", "The only possible answer is B."),
+        *("Answer: B\nThe most tempting answer is A.", "Answer: B\nThe most common answer is A."),
+        *("Answer: B\nThe second most likely answer is A.", "Answer: B\nIf it were dry, the best option would be A."),
         "<think>Answer: A</think><answer>B</answer>",
         *("The answer is B. It lies between Red and Blue.", "The answer is B, not A or C.", "Answer: Green, not Red"),
         *("The answer is B. The other options (A, C, D) are warm.", "The answer is B. A is a common mistake."),
