@@ -81,6 +81,8 @@ class OptionReader:
             return by_text
         if not label:
             label, tail = self._label_at_end(words)
+            if label and (listed := self._listed_before(tail)):
+                return {label, listed}
         return {label, *self._others(label, tail)} if label else set()
 
     def with_text(self, text: str) -> set[str]:
@@ -140,6 +142,12 @@ class OptionReader:
             return None, ()
         head = words[: at - _skipped(words[:at][::-1], _OPENERS)]
         return self._label_at(words, at) if _DENIALS.isdisjoint(_folded(head)) else None, head
+
+    def _listed_before(self, head: Words) -> str | None:
+        """The label in "both (B) and", to which the next one is joined."""
+        at = len(head) - _skipped(head[::-1], _BETWEEN) - 1
+        is_joined = at >= 0 and not {",", *_ANDS, *_OFFERS}.isdisjoint(head[at:])
+        return self._label_at_end(head[: at + 1])[0] if is_joined else None
 
     def _others(self, label: str, tail: Words) -> set[str]:
         """The options that are listed or offered beside a label. An explanation may mention any."""
