@@ -177,7 +177,9 @@ def _by_mark(answer: str, options: OptionReader) -> set[str] | None:
         return _by_line(answer, options) or _by_verdict(answer, options) or None
     if marked.mark == Mark.TAG:
         return _by_line(marked.text, options) or _by_verdict(marked.text, options)
-    return set().union(*map(options.named_by, marked.parts if len(marked.text) <= _LONGEST_CHARS else ()))
+    named = set().union(*map(options.named_by, marked.parts if len(marked.text) <= _LONGEST_CHARS else ()))
+    # A last mark may only restate an option's value, in another spelling than the row's.
+    return named or options.named_by(marked.with_option.partition(" ")[0])
 
 
 def _by_verdict(answer: str, options: OptionReader) -> set[str]:
