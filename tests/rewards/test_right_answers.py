@@ -16,10 +16,11 @@ def test_the_final_answer_comes_before_a_worked_solution(judge):
         {"solution": r"First \boxed{3}.", "extra_info": {"final_answer": "6"}},
         {"reward_model": {"ground_truth": "6"}, "extra_info": {"final_answer": "3"}},
         {"answer": "6 (pears)"},
+        {"answer": "# 6"},
         {"solution": WORKED},
     ]
     results = score_once(judge, *(row | {"response": r"\boxed{6}"} for row in rows), profile="math")
-    assert outcomes(results) == [*[("scored", 1)] * 6, ("invalid", 0)] and "is prose" in results[-1].detail
+    assert outcomes(results) == [*[("scored", 1)] * 7, ("invalid", 0)] and "is prose" in results[-1].detail
 
 
 @pytest.mark.parametrize("profile", ["math", "exact"])

@@ -28,6 +28,8 @@ _UNWORKED = re.compile(
     r"|[)\]](?:'|\^\{? ?\\prime)|\| ?_"
 )
 _SPACED_VARIABLE = re.compile(r"(?<=[\d}]) (?=(?:[a-zA-Z] ?){1,2}(?:\^\S{1,5})?\$?\Z)")
+# What is left of GSM8K's "#### 18" in some copies of it.
+_CUT_MARK = re.compile(r"\A#{1,3} ")
 _UNFINISHED = re.compile(r"(?<!\^)[-+*/=^_\\]\Z")
 
 
@@ -42,7 +44,11 @@ def _reference_of(stated: str) -> str:
     marked = found if (found := final_answer(stated)) and found.mark != Mark.REMARK else None
     # A worked solution does not guess: in "x = -4 or \boxed{5}" it has chosen.
     marked = marked and marked._replace(parts=tuple(part for part in marked.parts if part not in marked.guesses))
-    text = (marked.as_list if marked.as_list and marked.parts[1:] else marked.text) if marked else stated.strip()
+    text = (
+        (marked.as_list if marked.as_list and marked.parts[1:] else marked.text)
+        if marked
+        else _CUT_MARK.sub("", stated.strip())
+    )
     if len(text) > _LONGEST_CHARS or _is_prose(tidied := tidy(text)):
         fix = r"Send the final answer alone or in \boxed{}, or use the `exact` check."
         raise FieldError(f"The right answer {quoted(stated)} is prose, and not mathematics. {fix}")
