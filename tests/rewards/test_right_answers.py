@@ -131,3 +131,18 @@ def test_a_tables_decimal_comma_is_read_as_a_point(judge, check):
     ]
     rows = [{"answer": right, "response": f"Answer: {given}"} for right, given in pairs]
     assert [one.reward for one in score_once(judge, *rows, profile=check)] == [1, 1, 1, 1, 0, 0]
+
+
+def test_search_r1s_targets_are_right_answers_and_countdowns_target_is_none(judge):
+    truths = {"target": ["Oslo", "Christiania"]}, {"target": 98, "numbers": [44, 19, 35]}
+    rows = [
+        {"reward_model": {"ground_truth": one}, "response": text}
+        for one, text in zip(truths, ("Oslo", "98"), strict=True)
+    ]
+    rows += [{"ground_truth": truths[0], "response": text} for text in ("Christiania", "Bergen")]
+    assert outcomes(score_once(judge, *rows, profile="exact")) == [
+        ("scored", 1),
+        ("invalid", 0),
+        ("scored", 1),
+        ("scored", 0),
+    ]

@@ -61,7 +61,8 @@ def _candidates(row: Row) -> Iterator[tuple[str, ...]]:
     on_top = {name: row.data.get(name) for name in _NAMES}
     if on_top["solution"]:
         on_top |= {name: row.stated(name) for name in _FINAL}
-    for stated in chain(on_top.values(), [row.bare.get("reward_model.ground_truth")], map(row.stated, _NAMES)):
+    inner = chain([row.bare.get("reward_model.ground_truth")], map(row.stated, _NAMES))
+    for stated in chain(on_top.values(), inner, _targets(row)):
         values = stated if isinstance(stated, list) else [stated]
         if values and all(map(_is_given, values)):
             if isinstance(nested := unwrap_json(stated), dict) and lower_keys(nested).keys() & set(_NAMES):
@@ -70,6 +71,12 @@ def _candidates(row: Row) -> Iterator[tuple[str, ...]]:
                 row.reading.warnings.add(_EACH_COUNTS)
             texts = [*(text for value in values for text in _before_a_table(value)), *map(str, values)]
             yield tuple(row.checked_text(text, "answer") for text in texts)
+
+
+def _targets(row: Row) -> Iterator[list[str]]:
+    """Search-R1's list of right answers. Countdown's `target` is a number, which its question gives away."""
+    if isinstance(targets := row.stated("target"), list) and all(isinstance(one, str) for one in targets):
+        yield targets
 
 
 def _before_a_table(value: Any) -> list[str]:
