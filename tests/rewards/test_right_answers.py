@@ -146,3 +146,9 @@ def test_search_r1s_targets_are_right_answers_and_countdowns_target_is_none(judg
         ("scored", 1),
         ("scored", 0),
     ]
+
+
+def test_exact_warns_of_a_list_that_came_as_one_text(judge, caplog):
+    rows = [{"answer": '["Oslo", "Christiania"]', "response": text} for text in ("Oslo", '["Oslo", "Christiania"]')]
+    assert [one.reward for one in score_once(judge, *rows, profile="exact")] == [0, 1]
+    assert "send it as a list" in caplog.text

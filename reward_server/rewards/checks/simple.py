@@ -29,7 +29,7 @@ from reward_server.rewards.checks.checks import (
     references_in,
 )
 from reward_server.rewards.checks.copying import formulas_in
-from reward_server.rewards.checks.references import read_solutions
+from reward_server.rewards.checks.references import listed, read_solutions
 from reward_server.rewards.transcript import as_text
 
 _COMPARING = ("math", "exact")
@@ -37,6 +37,10 @@ _COMPARING = ("math", "exact")
 _FORMULAS = "formulas"
 _MAX_SCORE = 1e9
 _NO_ANSWER = "I do not know."
+_LIST_AS_TEXT = (
+    "A right answer is a list that is written as one text, and `exact` compares that text whole. "
+    "If any of its members should count, send it as a list."
+)
 
 
 class CheckKeys(Options):
@@ -110,7 +114,10 @@ class Simple(CheckReward[SimpleProfile]):
             solutions = read_solutions(row, lambda text: row.reading.once("math", text, references_in))
             return {"solutions": solutions, "extras": {_FORMULAS: formulas} if (formulas := _formulas(row)) else {}}
         if profile.check == "exact":
-            return {"solutions": read_solutions(row, str)}
+            solutions = read_solutions(row, str)
+            if any(map(listed, solutions)):
+                row.reading.warnings.add(_LIST_AS_TEXT)
+            return {"solutions": solutions}
         if profile.check == "given":
             return {"extras": {f"scores.{profile.own_name}": _given(row, profile.own_name)}}
         return {"extras": {"row": row.data}} if profile.check == "python" else {}
