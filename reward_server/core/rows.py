@@ -71,8 +71,9 @@ class Row:
                 self._nest("reward_model.ground_truth", layer.get("ground_truth"))
 
     def flattened(self) -> dict[str, Any]:
-        """Its fields at any level, in one dict. An outer one comes before an inner one of the same name."""
-        return {name: value for layer in reversed(self._layers) for name, value in layer.items()}
+        """Its fields at any level, in one dict. An outer one comes before an inner one, unless it is null."""
+        fields = [field for layer in reversed(self._layers) for field in layer.items()]
+        return dict(fields) | {name: value for name, value in fields if not is_null(value)}
 
     def get(self, *names: str) -> Any:
         """The first value that is not empty, or None."""

@@ -46,7 +46,8 @@ def test_a_function_finds_a_column_wherever_the_trainer_put_it(command, tmp_path
     of_adapter = {"response": "Hi.", "ground_truth": "18", "extra_info": {"order": "#41"}}
     of_file = {"response": "Hi.", "reward_model": {"ground_truth": "18"}, "extra_info": '{"order": "#41"}'}
     shadowed = flat | {"extra_info": {"order": "#7"}}
-    assert rewards(command, tmp_path, own, flat, of_adapter, of_file, shadowed) == [1] * 4
+    joined = of_file | {"order": None, "ground_truth": None}
+    assert rewards(command, tmp_path, own, flat, of_adapter, of_file, shadowed, joined) == [1] * 5
 
 
 def test_a_missing_file_is_named_though_a_profile_has_its_name(command, tmp_path):

@@ -205,7 +205,7 @@ class Function(HashedCheck):
         _imported(self.function)
 
     def run(self) -> tuple[float, str]:
-        value = _imported(self.function)(Row(self.row).flattened() | self.row)
+        value = _imported(self.function)(self.row | Row(self.row).flattened())
         if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
             raise TypeError(f"it returned {kind_of(value)}, and not a number")
         if not math.isfinite(value):
