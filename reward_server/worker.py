@@ -9,7 +9,8 @@ import signal
 import struct
 import sys
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any, BinaryIO
 
@@ -28,18 +29,24 @@ def _received(requests: BinaryIO) -> Any:
 
 
 @dataclass
-class _Homes:
-    """Finds each module that a profile names in the folder where the server found it."""
+class _Finder:
+    """Finds each of the owner's modules where the server found it, though its file may be gone by now."""
 
-    folders: dict[str, str]
+    files: dict[str, str]
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self.folders[name]]) if name in self.folders else None
+        if not (file := self.files.get(name)):
+            return None
+        if file.endswith(".py"):
+            return spec_from_file_location(name, file)
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [file]
+        return spec
 
 
-def _import_from(sources: dict[str, bytes], homes: dict[str, str]) -> None:
+def _import_from(sources: dict[str, bytes], files: dict[str, str]) -> None:
     """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
-    sys.meta_path.insert(0, _Homes(homes))
+    sys.meta_path.insert(0, _Finder(files))
     from_disk = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:

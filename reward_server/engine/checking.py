@@ -194,6 +194,9 @@ class Checking:
         """Imports the check of each named profile. Raises UserError."""
         for profile, check in {check.name: (profile, check) for profile, check in checks}.values():
             try:
+                # To import a module does not show whether those that its functions import are whole.
+                if note := code.faults.get(check.name.partition(":")[0]):
+                    raise CheckFault(FaultKind.ERROR, note)
                 async with self.turns.taken(self):
                     unusable = await self.workers.run(check, code, only_load=True)
             except CheckFault as fault:

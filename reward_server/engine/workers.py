@@ -109,7 +109,7 @@ class Workers:
             start_new_session=True,
         )
         self._all.add(worker := _Worker(process, code))
-        worker.send((code.sources, code.homes))
+        worker.send((code.sources, code.files))
         return worker
 
     async def _stop(self, worker: _Worker) -> None:

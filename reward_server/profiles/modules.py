@@ -1,10 +1,13 @@
-"""The Python modules that profiles name, for the checks that are the user's own."""
+"""The Python modules of the user's own checks: which files they come from, and what those held at a load."""
 
+import ast
 import contextlib
+import importlib.util
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,41 +15,59 @@ from reward_server.common.errors import UserError
 from reward_server.common.files import files_in
 
 _NAME_IN_MODULE = re.compile(r"(\w{1,100}(?:\.\w{1,100}){0,9}):\w+")
+_TAKEN = {*sys.stdlib_module_names, "__main__", "reward_server"}
+# Equal copies of such a module may still read different data.
+_READS_BESIDE = re.compile(rb"__file__|__path__|\b(?:resources|pkgutil)\b")
 
 
 class Module(NamedTuple):
-    """A module's `file`. `top` is the first part of its name, which is found in the folder `home`."""
+    """A module of the user's, which is imported from the folder `home`. A package with no `__init__.py` is a folder."""
 
-    top: str
+    name: str
     home: Path
     file: Path
 
 
+class _Source(NamedTuple):
+    text: bytes
+    imports: list[str]
+    fault: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class UserModules:
-    """The folders in which a module may lie, and the modules as they were when the profiles were loaded.
+    """The user's modules as they were when the profiles were loaded.
 
-    `homes` has the folder of each module that a profile names, so that no other of that name can stand in.
+    `files` has the file of each module that a profile names or that such a module imports, so that no other of that
+    name can stand in. Any other is looked for in `folders` last. `sources` has the files' bytes.
     """
 
     folders: tuple[str, ...]
     sources: dict[str, bytes]
-    homes: dict[str, str]
+    files: dict[str, str]
+    # For a module that a profile names, why it or one that it imports cannot be compiled.
+    faults: dict[str, str]
 
     @classmethod
     def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "UserModules":
-        """Reads the modules, if any check `is_used`. Raises UserError if two of the `named` ones clash."""
-        folders, sources, first = list(dict.fromkeys(folders)), {}, dict[str, Module]()
-        packages = [one.file.parent for one in named if one.file.parent != one.home]
-        beside = [path for folder in (*folders, *packages) if is_used for path in files_in(folder, ".py")]
-        for path in dict.fromkeys([*beside, *(one.file for one in named)]):
+        """Reads the modules, if any check `is_used`. Raises UserError if two of them clash."""
+        folders, read = list(dict.fromkeys(folders)), cache(_read)
+        sources, faults, first = dict[str, bytes](), dict[str, str](), dict[str, Module]()
+        reached = [(root, one) for root in dict.fromkeys(named) for one in _with_imports(root, read)]
+        for root, one in reached:
+            other, (text, _, fault) = first.setdefault(one.name, one), read(one)
+            if not other.file.samefile(one.file) and (text != read(other).text or _READS_BESIDE.search(text)):
+                raise UserError(f"{other.file} and {one.file} are both the module {one.name}. Rename one of them.")
+            if one.file.is_file():
+                sources[str(one.file)] = text
+            if fault:
+                faults[root.name] = fault
+        # A module may also be imported by a name that is worked out.
+        packages = dict.fromkeys(one.file.parent for one in named if one.file.parent != one.home)
+        for path in (path for folder in (*folders, *packages) if is_used for path in files_in(folder, ".py")):
             with contextlib.suppress(OSError):
-                sources[str(path)] = path.read_bytes()
-        for one in named:
-            other = first.setdefault(one.top, one)
-            if not other.home.samefile(one.home) and sources.get(str(one.file)) != sources.get(str(other.file)):
-                raise UserError(f"{other.file} and {one.file} are both the module {one.top}. Rename one of them.")
-        return cls(tuple(map(str, folders)), sources, {top: str(one.home) for top, one in first.items()})
+                sources.setdefault(str(path), path.read_bytes())
+        return cls(tuple(map(str, folders)), sources, {name: str(one.file) for name, one in first.items()}, faults)
 
 
 def modules_named(file: Path, value: Any) -> Iterator[Module]:
@@ -55,8 +76,57 @@ def modules_named(file: Path, value: Any) -> Iterator[Module]:
         for inner in value.values() if isinstance(value, Mapping) else value:
             yield from modules_named(file, inner)
     elif isinstance(value, str) and (found := _NAME_IN_MODULE.fullmatch(value)):
-        top, *_ = parts = found[1].split(".")
-        homes = () if top in sys.stdlib_module_names else (file.parent.absolute(), Path.cwd())
-        endings = "/__init__.py", ".py"
-        places = (Module(top, home, Path(f"{home.joinpath(*parts)}{end}")) for home in homes for end in endings)
-        yield from [one for one in places if one.file.is_file()][:1]
+        yield from filter(None, [_found(found[1], file.parent.absolute(), Path.cwd())])
+
+
+def _found(name: str, *homes: Path) -> Module | None:
+    parts = name.split(".")
+    files = ((home, Path(f"{home.joinpath(*parts)}{end}")) for home in homes for end in ("/__init__.py", ".py"))
+    return next((Module(name, home, file) for home, file in files if parts[0] not in _TAKEN and file.is_file()), None)
+
+
+def _with_imports(named: Module, read: Callable[[Module], _Source]) -> list[Module]:
+    """It, its packages, and all of the user's modules that it imports, even inside a function."""
+    modules, seen = [named], {named}
+    for one in modules:
+        more = []
+        if package := one.name.rpartition(".")[0]:
+            more.append(_found(package, one.home) or Module(package, one.home, one.home.joinpath(*package.split("."))))
+        for name in read(one).imports:
+            is_inner = name.partition(".")[0] == one.name.partition(".")[0]
+            found = _found(name, one.home) if is_inner else _found(name, one.home, Path.cwd())
+            if found and (is_inner or _is_first(found)):
+                more.append(found)
+        modules += [module for module in dict.fromkeys(more) if module not in seen]
+        seen.update(more)
+    return modules
+
+
+def _read(module: Module) -> _Source:
+    text = b""
+    try:
+        text = b"" if module.file.is_dir() else module.file.read_bytes()
+        return _Source(text, [*_imports_in(ast.parse(text, module.file), module)])
+    except (OSError, SyntaxError, ValueError) as error:
+        return _Source(text, [], f"{module.file} gives {type(error).__name__}: {error}")
+
+
+def _imports_in(tree: ast.Module, module: Module) -> Iterator[str]:
+    """The names that its import statements may mean as modules."""
+    package = module.name.split(".")[: None if module.file.name == "__init__.py" else -1]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            outer = package[: len(package) + 1 - node.level] if node.level else []
+            if base := ".".join(filter(None, [*outer, node.module])):
+                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
+
+
+def _is_first(module: Module) -> bool:
+    """A helper does not displace an installed package, which other checks in its process may need."""
+    spec = importlib.util.find_spec(module.name.partition(".")[0])
+    if not (spec and spec.origin):
+        return True
+    home = Path(spec.origin).parents[bool(spec.submodule_search_locations)]
+    return home.resolve() in (module.home.resolve(), Path.cwd().resolve())

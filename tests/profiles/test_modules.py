@@ -1,9 +1,11 @@
 """Which file a `python` check's module comes from, and the row that its function gets."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from reward_server.common.errors import UserError
 from tests.support.builders import write_rows
 from tests.support.in_process import scorer
 
@@ -73,3 +75,71 @@ async def test_a_package_is_as_it_was_when_its_profile_was_loaded(judge, tmp_pat
         (tmp_path / "graders/inner.py").write_text("def score(")
         await score.runtime.shared.checking.workers.close()
         assert [one.reward for one in await score({"response": "Hi."}, profile="own")] == [0.5]
+
+
+def tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def naming(function):
+    return f'check = "python"\nfunction = "{function}:score"'
+
+
+GIVES = "def score(row):\n    return {}"
+LATE = "def score(row):\n    import utils\n    return utils.score(row)"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "clashing"),
+    [
+        (
+            {"g/__init__.py": "from .core import score", "g/core.py": GIVES.format(0)},
+            {"g/core.py": GIVES.format(1)},
+            "g.core",
+        ),
+        ({"g/__init__.py": "from . import core", "g/core.py": "X = 0"}, {"g/core.py": "X = 1"}, "g.core"),
+        ({"g.py": LATE, "utils.py": GIVES.format(0)}, {"utils.py": GIVES.format(1)}, "utils"),
+        ({"g.py": "import lib.text", "lib/text.py": "X = 0"}, {"lib/text.py": "X = 1"}, "lib.text"),
+        ({"g.py": "X = open(__file__ + '.txt').read()", "g.py.txt": "0"}, {"g.py.txt": "1"}, "g"),
+        ({"g.py": LATE, "utils.py": GIVES.format(0), "unused.py": ""}, {"unused.py": "def ("}, None),
+    ],
+)
+def test_two_folders_may_share_a_name_only_if_all_that_it_imports_is_equal(command, tmp_path, first, second, clashing):
+    tree(tmp_path / "a", first | {"first.toml": naming("g")})
+    tree(tmp_path / "b", first | second | {"second.toml": naming("g")})
+    (mix := tmp_path / "mix.toml").write_text('routes = { a = "a/first.toml", b = "b/second.toml" }')
+    done = command("profiles", mix)
+    assert f"are both the module {clashing}. " in done.err if clashing else done.status == 0
+
+
+def test_a_helper_beside_its_module_comes_before_the_working_folders_and_after_an_installed_one(
+    command, tmp_path, monkeypatch
+):
+    own = {"g.py": f"import psutil\npsutil.Process\n{LATE}", "utils.py": GIVES.format(0.75), "psutil.py": ""}
+    tree(tmp_path / "run", own | {"own.toml": naming("g")})
+    tree(tmp_path, {"utils.py": GIVES.format(0.25)})
+    monkeypatch.chdir(tmp_path)
+    assert rewards(command, tmp_path, tmp_path / "run/own.toml") == [0.75]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("helper", ["utils.py", "profiles/utils.py", "profiles/utils/__init__.py"])
+@pytest.mark.parametrize("change", [lambda path: path.write_text("def score("), Path.unlink])
+async def test_a_new_worker_has_a_helper_as_it_was(judge, tmp_path, monkeypatch, helper, change):
+    tree(tmp_path, {"profiles/own.toml": naming("g"), "profiles/g.py": LATE, helper: GIVES.format(0.5)})
+    monkeypatch.chdir(tmp_path)
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path / "profiles") as score:
+        change(tmp_path / helper)
+        await score.runtime.shared.checking.workers.close()
+        assert [one.reward for one in await score({"response": "Hi."}, profile="own")] == [0.5]
+
+
+@pytest.mark.anyio
+async def test_a_reload_refuses_a_broken_helper_that_is_imported_late(judge, tmp_path):
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": LATE, "utils.py": GIVES.format(0.5)})
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        (tmp_path / "utils.py").write_text("def score(")
+        with pytest.raises(UserError, match=r"utils\.py, line 1"):
+            await score.runtime.reload()
