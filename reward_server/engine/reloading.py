@@ -63,7 +63,8 @@ def fingerprint(config: Config) -> list[tuple[str, int, int]]:
     """The time and size of each file that a reload reads."""
     folders = filter(None, (getattr(config.settings, name) for name in _FOLDERS))
     found = []
-    for path in [*config.files, *(p for folder in folders for p in sorted(folder.glob("[!.]*")) if p.suffix != ".pyc")]:
+    in_folders = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.suffix != ".pyc")
+    for path in [*config.files, *map(Path, config.catalog.code.files.values()), *in_folders]:
         with contextlib.suppress(OSError):
             if path.is_file():
                 found.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))

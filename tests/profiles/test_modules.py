@@ -8,6 +8,7 @@ import pytest
 from reward_server.common.errors import UserError
 from tests.support.builders import write_rows
 from tests.support.in_process import scorer
+from tests.support.processes import Server, until
 
 
 def beside(folder, name, returns, module="grader"):
@@ -143,3 +144,11 @@ async def test_a_reload_refuses_a_broken_helper_that_is_imported_late(judge, tmp
         (tmp_path / "utils.py").write_text("def score(")
         with pytest.raises(UserError, match=r"utils\.py, line 1"):
             await score.runtime.reload()
+
+
+def test_watch_takes_up_an_edited_helper(judge, tmp_path):
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": LATE, "utils.py": GIVES.format(0.5)})
+    with Server(judge, "--profile", tmp_path / "own.toml", "--watch") as server:
+        assert server.score({"response": "Hi."})["rewards"] == [0.5]
+        (tmp_path / "utils.py").write_text(GIVES.format(0.25))
+        until(lambda: server.score({"response": "Hi."})["rewards"] == [0.25])
