@@ -99,6 +99,10 @@ class Config:
                 fix = "Remove that key, or set REWARD_SANDBOX_URL to a SandboxFusion server that has them."
                 raise UserError(f"The profile {whole.name} names `packages`, which bubblewrap lacks. {fix}")
 
+    def version_of(self, profile: Profile) -> str:
+        """It changes with the profile's keys, and with the modules of the user's checks."""
+        return profile.digest + self.catalog.code.digest
+
     def judge_of(self, profile: Profile) -> str:
         """The name of the judge that a profile's questions go to. A sole judge takes those of its own API."""
         if profile.api is Api.SANDBOX:

@@ -169,7 +169,7 @@ class Grading:
 
     def _way(self, case: PreparedRollout) -> Way:
         judges = [judge.scope for judge in self.judges_of(case)]
-        return case.profile.digest, self._whole(case)[1], *judges
+        return self._job.config.version_of(case.profile), self._whole(case)[1], *judges
 
     def _peers(self, case: PreparedRollout) -> Sequence[float]:
         seat = self._seats.get(self._whole(case)[0])

@@ -216,7 +216,7 @@ class Pipeline:
             own = _models(grading.judges_of(entry)) if outcome.case else []
             notes = [outcome.result.detail]
             if outcome.case and not outage:
-                notes += [request.notes.get(entry), self._note_way(request.seats.get(entry), outcome, own)]
+                notes += [request.notes.get(entry), self._note_way(request.job, request.seats.get(entry), outcome, own)]
             result = replace(
                 outcome.result,
                 metrics=blank | outcome.result.metrics,
@@ -230,11 +230,11 @@ class Pipeline:
         late = any(_missed_deadline(outcome) for outcome in outcomes if outcome.failure)
         return Batch(outcomes, model, outage, late, groups, repeats, request.job.selection.unused_metrics)
 
-    def _note_way(self, seat: Seat | None, outcome: ScoredRollout, judges: Sequence[Judge]) -> str | None:
+    def _note_way(self, job: Job, seat: Seat | None, outcome: ScoredRollout, judges: Sequence[Judge]) -> str | None:
         """Says so if the outcome's group has been graded in more than one way."""
         if not (seat and outcome.case and outcome.result.status == Status.SCORED):
             return None
-        state, way = seat.state, (outcome.case.profile.digest, *(judge.scope for judge in judges))
+        state, way = seat.state, (job.config.version_of(outcome.case.profile), *(judge.scope for judge in judges))
         self._groups.add_way(state, way)
         if len(state.ways) == 1:
             return None

@@ -7,12 +7,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reward_server.common.errors import UserError
 from reward_server.common.files import files_in
+from reward_server.core.types import digest
 
 _NAME_IN_MODULE = re.compile(r"(\w{1,100}(?:\.\w{1,100}){0,9}):\w+")
 _TAKEN = {*sys.stdlib_module_names, "__main__", "reward_server"}
@@ -68,6 +69,11 @@ class UserModules:
             with contextlib.suppress(OSError):
                 sources.setdefault(str(path), path.read_bytes())
         return cls(tuple(map(str, folders)), sources, {name: str(one.file) for name, one in first.items()}, faults)
+
+    @cached_property
+    def digest(self) -> str:
+        """It changes with what the checks import, and not with the folders that this lies in."""
+        return digest(ascii(sorted((name, self.sources.get(file)) for name, file in self.files.items())))[:12]
 
 
 def modules_named(file: Path, value: Any) -> Iterator[Module]:

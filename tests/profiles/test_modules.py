@@ -152,3 +152,20 @@ def test_watch_takes_up_an_edited_helper(judge, tmp_path):
         assert server.score({"response": "Hi."})["rewards"] == [0.5]
         (tmp_path / "utils.py").write_text(GIVES.format(0.25))
         until(lambda: server.score({"response": "Hi."})["rewards"] == [0.25])
+
+
+@pytest.mark.anyio
+async def test_a_group_that_meets_two_versions_of_a_module_says_so(judge, tmp_path, monkeypatch):
+    monkeypatch.setattr("reward_server.engine.reloading._KEPT_SECONDS", 0)
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": LATE})
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        found = []
+        for number, value in enumerate((0.5, 0.5, 0.25)):
+            (tmp_path / "utils.py").write_text(GIVES.format(value))
+            await score.runtime.reload()
+            found += await score({"response": f"Try {number}.", "group": "g"}, profile="own", run="r", step=1)
+    assert [(one.reward, "another version" in (one.detail or "")) for one in found] == [
+        (0.5, False),
+        (0.5, False),
+        (0.25, True),
+    ]
