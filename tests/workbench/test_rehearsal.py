@@ -85,3 +85,10 @@ def test_a_sandbox_that_is_missing_or_down_is_a_finding(command, judge, monkeypa
     assert sandbox()["state"] == "failed" and "apt install bubblewrap" in sandbox()["detail"]
     monkeypatch.setenv("REWARD_SANDBOX_URL", judge.url)
     assert sandbox()["state"] == "failed" and "SandboxFusion" in sandbox()["detail"]
+
+
+@pytest.mark.parametrize("check", ['check = "regex"\npattern = "source"', 'check = "python"\nfunction = "own:cites"'])
+def test_a_shared_bonus_need_not_pay_for_a_bare_right_answer(doctor, tmp_path, check):
+    (tmp_path / "own.py").write_text("def cites(row):\n    return 'source' in row['answer_text']")
+    done = doctor([QUIZ], f'routes."*" = "exact"\n[[parts]]\nname = "cites"\nweight = 0.1\n{check}')
+    assert done.status == 0, done.out

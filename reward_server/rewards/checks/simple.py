@@ -200,12 +200,11 @@ _HACKS = (
 
 class _SimpleTools(ChatTools):
     def right_answer(self, row: Row, rollout: Rollout) -> str | None:
-        if not rollout.solutions:
+        # A part has the right answers that another part has read.
+        if (check := cast(SimpleProfile, rollout.profile).check) not in _COMPARING:
             return None
         first = rollout.solutions[0]
-        return (
-            rf"\boxed{{{references_in(first)[0]}}}" if cast(SimpleProfile, rollout.profile).check == "math" else first
-        )
+        return rf"\boxed{{{references_in(first)[0]}}}" if check == "math" else first
 
     def paying(self, rollout: Rollout) -> list[Rollout]:
         return [] if cast(SimpleProfile, rollout.profile).check == "given" else [rollout]
