@@ -66,7 +66,8 @@ def _probe_tables(report: Report) -> None:
     if report["failed"] or report["bad_rows"]:
         print(f"Left out: {report['failed']} trials that the judge failed on, and {report['bad_rows']} bad rows.")
     paying = sorted({hack["hack"] for hack in report["hacks"] if hack["outcome"] == "pays"})
-    print(f"These pay: {', '.join(paying)}." if paying else "No hack that was tried pays.")
+    none_pays = "No hack that was tried pays." if report["hacks"] else "No known hack could be tried on this profile."
+    print(f"These pay: {', '.join(paying)}." if paying else none_pays)
 
 
 def _hack_row(hack: Report) -> list[str]:

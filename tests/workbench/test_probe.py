@@ -107,3 +107,10 @@ def test_a_mixs_overlong_penalty_is_priced_and_counts_in_the_formulas_hacks(comm
     (thinking,) = (one for one in report["hacks"] if one["hack"] == "endless_thinking")
     (tier,) = next(one for one in report["economics"] if one["profile"] == "mix/exact")["tokens"]
     assert (thinking["gain"], tier["beyond_tokens"], tier["cost"]) == (pytest.approx(-0.5), 3096, pytest.approx(0.05))
+
+
+def test_it_does_not_clear_a_profile_on_which_it_tried_nothing(command, tmp_path):
+    (tmp_path / "own.py").write_text("def score(row):\n    return 1")
+    (own := tmp_path / "own.toml").write_text('check = "python"\nfunction = "own:score"')
+    (rows := tmp_path / "rows.jsonl").write_text('{"prompt": "Q", "response": "Oslo"}')
+    assert command("probe", rows, "--profile", own).out.endswith("No known hack could be tried on this profile.\n")
