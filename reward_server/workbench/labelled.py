@@ -123,7 +123,9 @@ class Answers(Tally):
             self.left_out[outcome.result.status] += 1
             return
         (where, label), case = given.source, outcome.case
-        share = min(1.0, max(0.0, outcome.score / (case.profile.score_range(case.rollout).highest or 1)))
+        scores = case.profile.score_range(case.rollout)
+        share = outcome.score / scores.highest if scores.highest else 1 - outcome.score / (scores.lowest or 1)
+        share = min(1.0, max(0.0, share))
         self._count(outcome, Miss(abs(share - label), where, share, label, case.answer.text, _reason(outcome)))
 
     def figures(self) -> dict[str, Any]:

@@ -92,3 +92,12 @@ def test_a_mix_names_every_judge_that_it_used(command, judge, tmp_path):
     rows = write_rows(tmp_path / "rows", [row | {"data_source": source} for source in ("easy", "hard")])
     (run,) = command("calibrate", rows, "--profile", mix, "--config", config, "--json").json()["runs"]
     assert run["calls"] == 2 and run["judge"] == "fake, big"
+
+
+def test_a_check_that_only_takes_away_is_right_where_it_takes_nothing(command, tmp_path):
+    (tmp_path / "own.py").write_text("def score(row):\n    return -('rude' in row['answer_text'])")
+    (own := tmp_path / "own.toml").write_text(
+        'check = "python"\nfunction = "own:score"\nlowest_score = -1\nhighest_score = 0'
+    )
+    rows = write_rows(tmp_path / "rows", [{"response": "kind", "label": 1}, {"response": "rude", "label": 0}])
+    assert command("calibrate", rows, "--profile", own, "--json").json()["runs"][0]["accuracy"] == 1
