@@ -123,11 +123,20 @@ class Moves:
         return counts | {"mean_move": total / max(1, counts["rollouts"]), "largest_move": largest}
 
 
+def _grader(profile: Profile) -> tuple[str, Check | None]:
+    """What a rollout has failed on. Under another prompt, function or limit it might not."""
+    return profile.prompt_label, profile.sample_check()
+
+
 def _from_record(case: PreparedRollout, record: Record, part: PreparedRollout) -> ScoredRollout | Failure:
     """What the journal knows of a case, or of one of its parts. Raises KeyError if that is not enough."""
     name = next((name for name, own in case.by_path().items() if own is part), "")
     # A reward's own fault is not kept, as its code may have been mended since.
     if (failure := record.failures.get(name)) and not failure.reason.startswith("reward_"):
+        assert record.rollout
+        earlier = record.rollout.profile.by_path().get(name)
+        if earlier and _grader(earlier) != _grader(part.profile):
+            raise KeyError(name)
         return failure
     verdicts = [
         q.verdict() if isinstance(q, Check) and q.seconds is None else record.verdicts[q.digest] for q in part.questions

@@ -80,3 +80,16 @@ def test_rejudge_sees_a_change_in_any_parts_judge(command, judge, tmp_path, mode
         assert server.score(row)["results"][0]["status"] == "scored"
     assert command("replay", tmp_path / "journal", "--rejudge", *configured(model, second), "--json").json()["n"] == 1
     assert len(judge.calls) == 2 + calls
+
+
+def test_one_functions_failure_is_not_anothers(command, judge, tmp_path):
+    (tmp_path / "own.py").write_text("def broken(row):\n    return int(row['answer_text'])\nmended = lambda row: 1")
+    for name in ("broken", "mended"):
+        (tmp_path / f"{name}.toml").write_text(f'check = "python"\nfunction = "own:{name}"')
+    with Server(judge, "--profile", tmp_path / "broken.toml", "--journal", tmp_path / "journal") as server:
+        assert server.score({"response": "1"}, {"response": "one"})["rewards"] == [1, 0]
+    moved = [
+        command("replay", tmp_path / "journal", "--profile", tmp_path / f"{name}.toml", "--rejudge", "--json").json()
+        for name in ("broken", "mended")
+    ]
+    assert [(one["n"], one["changed"]) for one in moved] == [(2, 0), (2, 1)]
