@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import sys
 from collections import deque
 from collections.abc import AsyncIterator, Hashable, Iterable
 from dataclasses import dataclass, field
@@ -193,17 +194,18 @@ class Checking:
     async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: UserModules) -> None:
         """Imports the check of each named profile. Raises UserError."""
         for profile, check in {check.name: (profile, check) for profile, check in checks}.values():
+            module = check.name.rpartition(":")[0]
             try:
                 # To import a module does not show whether those that its functions import are whole.
-                if note := code.faults.get(check.name.partition(":")[0]):
+                if note := code.faults.get(module):
                     raise CheckFault(FaultKind.ERROR, note)
                 async with self.turns.taken(self):
                     unusable = await self.workers.run(check, code, only_load=True)
             except CheckFault as fault:
-                raise UserError(
-                    f"The profile {profile} cannot load {check.name}: {fault.note}. "
-                    "Mend its module, and put it beside the profile or on PYTHONPATH."
-                ) from None
+                fix = "Mend its module, and put it beside the profile or on PYTHONPATH."
+                if module in sys.stdlib_module_names:
+                    fix = f"Python has a module named {module}, so give yours another name."
+                raise UserError(f"The profile {profile} cannot load {check.name}: {fault.note}. {fix}") from None
             if isinstance(unusable, Unusable):
                 raise UserError(f"The profile {profile} cannot be served. {unusable.detail}")
 

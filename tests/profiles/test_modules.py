@@ -169,3 +169,9 @@ async def test_a_group_that_meets_two_versions_of_a_module_says_so(judge, tmp_pa
         (0.5, False),
         (0.25, True),
     ]
+
+
+def test_a_module_with_the_name_of_one_of_pythons_is_told_to_change_it(command, tmp_path):
+    own = beside(tmp_path, "own", 1, module="code")
+    done = command("score", write_rows(tmp_path / "rows.jsonl", [{"response": "Hi."}]), "--profile", own)
+    assert done.status == 2 and "Python has a module named code" in done.err
