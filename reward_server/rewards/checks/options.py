@@ -157,7 +157,7 @@ class OptionReader:
         rest, is_part = self._after_own_text(label, tail)
         listed, end = self._list_at(rest, 0)
         # A list that a sentence goes on from is its subject, as in "B. A and C are too small".
-        is_whole = end == len(rest) or rest[end] == "."
+        is_whole = end == len(rest) or rest[end] == "." or (rest[0] == "," and _ends_list(rest, end))
         # After a part of the option's text, a letter is a name or a unit, as in "5 A".
         if listed and (rest[0] in _ANDS or (is_whole and (not is_part or rest[0] in _BETWEEN))):
             return listed
@@ -194,6 +194,11 @@ class OptionReader:
         label = self._label_at(words, at)
         # "(c)" may be a part of the question, or a variable.
         return {label} if label and not (words[at].islower() and words[at - 1] == "(") else set(), 1
+
+
+def _ends_list(words: Words, at: int) -> bool:
+    """Whether what follows a list of options is a note in brackets, or approves of them all."""
+    return words[at - 1] in "(<" or words[at] in ("all", "both") or words[at : at + 2] == ("are", "correct")
 
 
 def _words(text: str) -> Words:

@@ -90,6 +90,12 @@ def test_a_final_answer_names_one_option(response):
         *(r"\boxed{A, B}", r"\boxed{A} or \boxed{B}", r"\boxed{B} or C", r"C or \boxed{B}"),
         *("The answer is C or the answer is B", "Answer: B or maybe Blue", "Answer: B is wrong"),
         *("The answer is both (B) and (C).", "The answer is a mix of (A), (B)", "Answer: between option B and (C)"),
+        *(
+            "【答案】: B, C <eoa>",
+            "Answer: A, B, C and D are correct.",
+            "Answer: A, B, C all fit.",
+            "Answer: A, B (both)",
+        ),
         *("Answer - B or C", "Answer: B because it is, or else C", "Answer: B, since grass is green. Or C."),
         *(
             "\\boxed{B}\nOr maybe (C)?",
