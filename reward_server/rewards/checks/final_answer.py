@@ -153,6 +153,7 @@ _REMARK = re.compile(
 _STARTS_WITH_WORD = re.compile(r"[^\W\d_]{2,}+(?![\d(^_])(?! ?[=+\\])|(?:an?|I) [a-z]{2}")
 _HAS_VALUE = re.compile(r"[\d\\$√π]")
 _NUMBERED_TITLE = re.compile(r"[ *]{0,4}+\(?\d++[.)、] ?[*]*+[^\W\d_]{2}")
+_OPTIONS_TITLE = re.compile(r"[*(]{0,3}+[A-J][.)．、] ?\S")
 _HAS_WORDS = re.compile(r"(?<![\\a-z])[a-z]{3}|[\u3400-\u9fff]{2}", re.IGNORECASE)
 
 
@@ -350,6 +351,8 @@ def _gives_answer(mark: Mark, sentence: _Sentence, earlier: FinalAnswer | None) 
     if is_prose and re.search(r"\d", sentence.rest):
         return False
     if mark == Mark.HASHES:
+        if _OPTIONS_TITLE.match(held + sentence.rest) and not is_last:
+            return False
         if follows_value and (starts_with_word or not _HAS_VALUE.search(held)):
             return False
         return is_last or not (starts_with_word or (earlier and _HAS_WORDS.search(held)))

@@ -46,6 +46,7 @@ def paid(response, row=ROW, **keys):
         *("Grass is green, so **B** is the correct answer.", "Answer: B\nOption A is correct. But only at dusk."),
         *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
         "So the most complete and accurate answer is (B).",
+        *("The answer is B.\n\n#### A. 12\nToo small.\n#### C．$x$\nToo large.", "#### B. Green\nGrass is."),
         "The answer is (B). The answer is 530 nm.",
         *(
             "The answer is (A), but that is warm, so the closest answer would be (B).",
