@@ -53,6 +53,7 @@ _REWRITTEN = [
             r" or \1",
         ),
         (r"(answers(?: are)?:?\**+\s{1,4}+\(?[A-Z])[).] [^\n]{1,200}+\n(?=\(?[A-Z][).] )", r"\1 and "),
+        (r"(?<!不)正确的?选项应?该?[是为]|答案应该[是为]", "答案是"),
         (r" or (?:the (?:final |correct )?answer is|[Aa]nswer:) ", " or "),
         (r"(?<=\})((?:\$|\\\))?,? or (?:maybe )?)\(?([A-Z])\b\)?(?! [a-z])", r"\1\\boxed{\2}"),
         (r"\(?\b([A-Z])\)?(,? or (?:\$|\\\()?)(?=\\boxed)", r"\\boxed{\1}\2"),
@@ -74,6 +75,7 @@ _LAST_GUESS = re.compile(
 )
 _LAST_GUESS_CHARS = 80
 _OTHERS = re.compile(r"\b(?:others|other (?:options|choices|answers)|why not)\b", re.IGNORECASE)
+_ANNOUNCES = re.compile(r" (?:is|be):[ *]*+\Z")
 _SENTENCE_BREAK = re.compile(r"[.!?。\n]")
 _MOST_MATCHES = 27
 _LONGEST_CHARS = 4000
@@ -205,6 +207,8 @@ def _without_explanations(lines: list[str], listed: list[str], options: OptionRe
     """Beside an option that stands alone, lines that say more of the others explain it. So do those under a heading."""
     if lines[0] == listed[0] and listed[1:] and _OTHERS.search(lines[lines.index(listed[1], 1) - 1][:_LONGEST_CHARS]):
         return listed if lines[1] == listed[1] else listed[:1]
+    if lines[1:] and lines[-1] == listed[-1] and lines[-2] not in listed and _ANNOUNCES.search(lines[-2][-8:]):
+        return listed[-1:]
     bare = [line for line in listed[-_MOST_MATCHES:] if options.is_bare(line[:_LONGEST_CHARS])]
     return bare if lines[0] in bare or lines[-1] in bare else listed
 

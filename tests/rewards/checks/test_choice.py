@@ -46,6 +46,12 @@ def paid(response, row=ROW, **keys):
         *("Grass is green, so **B** is the correct answer.", "Answer: B\nOption A is correct. But only at dusk."),
         *('{"answer": "B"}', '```json\n{"why": "The answer is not C.", "answer": "Green"}\n```'),
         "So the most complete and accurate answer is (B).",
+        *(
+            "A. Red is warm.\nB. Green fits.\nC. Blue is cold.\n\nSo the colour is:\n\n**B. Grass green**",
+            "综上所述，正确的选项是B。",
+            "正确选项为$\\text{B}$。",
+            "答案应该是选项B。",
+        ),
         *("The answer is B.\n\n#### A. 12\nToo small.\n#### C．$x$\nToo large.", "#### B. Green\nGrass is."),
         "The answer is (B). The answer is 530 nm.",
         *(
@@ -97,6 +103,7 @@ def test_a_final_answer_names_one_option(response):
             "Answer: A, B, C all fit.",
             "Answer: A, B (both)",
         ),
+        *("The colour is:\nA. Red\nB. Green", "正确的选项是A和B。", "不正确的选项是B。"),
         *("Answer - B or C", "Answer: B because it is, or else C", "Answer: B, since grass is green. Or C."),
         *(
             "\\boxed{B}\nOr maybe (C)?",
