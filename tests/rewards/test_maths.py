@@ -314,6 +314,10 @@ def test_equations_inequalities_and_tiny_values(right, given, expected):
         ("18", "1", r"\boxed{\color{red}{18}}"),
         ("18", "5", "So x = 18. The answer is correct."),
         ("-3", "3", "It is negative 3."),
+        ("6", "5", "The answer is \\boxed{6}, not \\boxed{5}."),
+        ("6", "5", "It is $\\boxed{6}$ instead of $\\boxed{5}$."),
+        ("6", "5", "The answer is 6, not 5."),
+        ("-5", "5", "So it is minus 5."),
         ("-5", "5", "The slope is -5."),
         ("-130", "130", "Her speed equals **-130** km/h."),
         ("3, -5", "-5", "It is 3 or -5."),
@@ -339,6 +343,7 @@ def test_answers_as_chat_models_write_them(right, wrong, response):
         *(
             "The answer is not 18.",
             "It cannot be 18.",
+            r"\boxed{18}, or not \boxed{18}",
             "It is not +18.",
             "答案不是18。",
             "It is more than 18.",

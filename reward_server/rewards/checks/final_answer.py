@@ -101,7 +101,7 @@ MATHS = (
 _ABBREVIATIONS = ("[A-Z]", "St", "Mr", "Mrs", "Ms", "Dr", "Mt", "Jr", "No", "v", "vs", "sq", "cu", "Rs", "approx")
 _STOP = "".join(rf"(?<!\b{short})" for short in _ABBREVIATIONS) + r"(?<!\\right)\.(?=[*$]*+\s++(?![a-z]|Or\b))|。"
 _EXPLANATION = (
-    r",? (?:because|since|which)\b|, (?:as|where|i\.e\.|so)\s|，(?:因为|即|故|所以)"
+    r",? (?:because|since|which)\b|, (?:as|where|i\.e\.|so)\s|, not [-$\\\d]|，(?:因为|即|故|所以)"
     r"| \((?!or |maybe |not )(?=[^()\n\\]{0,80}\d[^()\n\\]{0,80} [a-z]{3,}+\b)"
 )
 _EQUATION_ABOVE_ANOTHER = r"\$[^$\n=]{1,40}+=[^$\n]{1,2000}+\$,?\n{1,2}(?=\$[^$\n=]{1,40}+=)"
@@ -131,7 +131,10 @@ _BOX_NAME = re.compile(
 DOUBT = r"(?:(?:\bnot|n['’]t) (?:think|believe|say|mean|true)|\bI doubt|\bno way)(?: that)? "
 DOUBTED_VALUE = rf"{DOUBT}(?:it['’]s|(?:\w++ ){{1,3}}(?:is|be))"
 _DOUBTED = re.compile(rf"{DOUBT}\Z", re.IGNORECASE)
-_DENIED = re.compile(rf"(?:\bnot|\bisn't|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z", re.IGNORECASE)
+_DENIED = re.compile(
+    rf"(?:\b(?:not|isn't|instead of|rather than)|\banswer cannot be|不是|{DOUBTED_VALUE})(?:[\s$*]|\\[(\[])*+\Z",
+    re.IGNORECASE,
+)
 # The words before what somebody else might answer, or before a part of the answer.
 _NOT_ITS_OWN = re.compile(
     r"\b(?:(?:(?:you|one|it) (?:might|may|could)|(?:some|many|others|people|students)(?: would| might| may| often)?"
@@ -260,7 +263,10 @@ def _in_one_sentence(text: str, boxes: list[_Box]) -> FinalAnswer:
     first = len(boxes) - 1
     while first and _joins(text[boxes[first - 1].end : boxes[first].start]):
         first -= 1
-    if not boxes[-1].content or _just_before(_DENIED, text, boxes[-1]):
+    is_denied = _just_before(_DENIED, text, boxes[-1])
+    if is_denied and (others := boxes[first:-1]) and all(box.content != boxes[-1].content for box in others):
+        return _in_one_sentence(text, others)
+    if is_denied or not boxes[-1].content:
         return FinalAnswer(Mark.BOX, ())
     boxed = dict.fromkeys(box.content for box in boxes[first:] if box.content)
     guesses = dict.fromkeys(guess for guess in _guesses(text, boxes[first], boxes[-1]) if guess not in boxed)

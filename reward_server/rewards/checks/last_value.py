@@ -68,7 +68,7 @@ def last_value(text: str) -> str:
         return ""
     words = _NEXT_WORDS.match(tail, values[-1].end)
     return (
-        "-" * before.endswith(("negative ", "负"))
+        "-" * before.endswith(("negative ", "minus ", "负"))
         + ", ".join(value.text for value in values[first:])
         + changes_value(words[0] if words else "")
     )
