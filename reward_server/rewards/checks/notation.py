@@ -65,6 +65,7 @@ _REWRITES = tuple(
         (r"\\q?quad\b|(?<!\\)\\[,;: ]|~", " "),
         (r"\\[dtc]frac", r"\\frac"),
         (r"\^\s*+(?:\\circ|\{\s*+\\circ\s*+\})|\\degree\b", "°"),
+        (r"(?<=\d)\^\{\\(?:text|mathrm)\{(st|nd|rd|th)\}\}", r"\1"),
         (r"\\%", "%"),
         (r"\\(le|ge)q(?:slant)?(?![a-zA-Z])", r"\\\1 "),
         (r"\\ne(?![a-zA-Z])", r"\\neq "),
@@ -119,9 +120,11 @@ _NO_OPTIONS_TEXT = re.compile(
     r"(?:^|[,;/]|\b(?:and|or|maybe)|或)\s*+\(?[A-J](?:[.)]|$)|[a-z]\s[A-J]\)\s|\s\([A-J]\)|\s[A-J]\. "
     r"|^\s*+(?:is (?:wrong|incorrect|not)\b|[=+*/^,]|\\(?:cup|cap|times|cdot))"
 )
-# Letters after a backslash, in a subscript, or that name an environment or its columns are no words.
+# Letters after a backslash, in a subscript, or that name an environment or its columns are no words. Nor are two
+# that make up an exponent or an argument, as in e^{at}.
 _WORD = re.compile(
-    rf"{_TEXT}[a-zA-Z]{{2,}}|(?<![\\a-zA-Z])(?<!_\{{)(?<!begin\{{)(?<!end\{{)(?<!array\}}\{{)[a-zA-Z]{{2,}}+"
+    rf"{_TEXT}[a-zA-Z]{{2,}}|(?!(?:(?<=\^\{{)|(?<=\^\{{-)|(?<=[a-z]\())[a-z]{{2}}[)}}])"
+    rf"(?<![\\a-zA-Z])(?<!_\{{)(?<!begin\{{)(?<!end\{{)(?<!array\}}\{{)[a-zA-Z]{{2,}}+"
 )
 _SHORT_WORD = re.compile("a[mnst]|b[ey]|[dgnst]o|[hmw]e|i[fnst]|my|o[fnr]|u[ps]")
 _UNIT_START = re.compile(
@@ -311,5 +314,5 @@ def _starts_unit(head: str, tail: str) -> bool:
     if word in _GLUED_UNITS or is_scale(word):
         return follows_number
     if len(word) > 2:
-        return _is_word(word) if is_spaced else bool(unit_named(word))
+        return bool(unit_named(word)) or (is_spaced and _is_word(word))
     return follows_number and is_spaced and (bool(unit_named(word)) or bool(words_in(tail[first.end() :])))
