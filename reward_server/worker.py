@@ -1,6 +1,7 @@
 """The process in which checks run. It lies outside `engine`, so that it starts without the judges' libraries."""
 
 import gc
+import itertools
 import json
 import logging
 import os
@@ -9,7 +10,7 @@ import signal
 import struct
 import sys
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
 from typing import Any, BinaryIO
@@ -33,9 +34,14 @@ class _Finder:
     """Finds each of the owner's modules where the server found it, though its file may be gone by now."""
 
     files: dict[str, str]
+    first_path: str
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if not (file := self.files.get(name)):
+            return None
+        # As in plain Python, a folder that a module has put at the front of the path comes first.
+        inserted = [*itertools.takewhile(self.first_path.__ne__, sys.path)]
+        if PathFinder.find_spec(name.partition(".")[0], inserted):
             return None
         if file.endswith(".py"):
             return spec_from_file_location(name, file)
@@ -46,7 +52,7 @@ class _Finder:
 
 def _import_from(sources: dict[str, bytes], files: dict[str, str]) -> None:
     """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
-    sys.meta_path.insert(0, _Finder(files))
+    sys.meta_path.insert(0, _Finder(files, sys.path[0]))
     from_disk = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:

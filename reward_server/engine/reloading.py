@@ -64,7 +64,7 @@ def fingerprint(config: Config) -> list[tuple[str, int, int]]:
     folders = filter(None, (getattr(config.settings, name) for name in _FOLDERS))
     found = []
     in_folders = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.suffix != ".pyc")
-    for path in [*config.files, *map(Path, config.catalog.code.files.values()), *in_folders]:
+    for path in [*config.files, *map(Path, config.catalog.code.imported), *in_folders]:
         with contextlib.suppress(OSError):
             if path.is_file():
                 found.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))

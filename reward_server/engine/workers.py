@@ -38,6 +38,7 @@ class OutOfCpuTime(CheckFault):
 class _Worker:
     process: asyncio.subprocess.Process
     code: UserModules
+    home: str
     # Its memory once it had loaded each kind of check.
     loaded: dict[str, int] = field(default_factory=dict)
 
@@ -72,7 +73,7 @@ class Workers:
         """
         worker, is_reusable = None, False
         try:
-            worker = await self._take(code)
+            worker = await self._take(code, code.home_of.get(check.name.rpartition(":")[0], ""))
             reply = await _exchange(worker, check, only_load)
             is_reusable = "error" not in reply or not (must_pass or only_load)
         except (OSError, ValueError, psutil.Error):
@@ -92,24 +93,26 @@ class Workers:
         for worker in list(self._all):
             await self._stop(worker)
 
-    async def _take(self, code: UserModules) -> _Worker:
-        """A process serves one set of modules, so a reload gets new ones."""
+    async def _take(self, code: UserModules, home: str) -> _Worker:
+        """A process serves one folder's modules as one load found them. A check with no `home` may use any."""
         for worker in reversed(self._idle):
-            if worker.code is code and worker.process.returncode is None:
+            if worker.code is code and home in ("", worker.home) and worker.process.returncode is None:
                 self._idle.remove(worker)
                 return worker
-        while self._idle and len(self._all) >= self.size:
+        while self._idle and len(self._all) >= self.size * max(1, len(code.files)):
             await self._stop(self._idle.pop(0))
+        home = home or next(iter(code.files), "")
+        path = os.pathsep.join(filter(None, [*sys.path, home, *code.folders]))
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", "import reward_server.worker as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=_ONE_THREAD | os.environ | {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *code.folders])},
+            env=_ONE_THREAD | os.environ | {"PYTHONPATH": path},
             # Its own session spares it the terminal's Ctrl-C, so that a draining server can still use it.
             start_new_session=True,
         )
-        self._all.add(worker := _Worker(process, code))
-        worker.send((code.sources, code.files))
+        self._all.add(worker := _Worker(process, code, home))
+        worker.send((code.sources, code.files.get(home, {})))
         return worker
 
     async def _stop(self, worker: _Worker) -> None:

@@ -39,41 +39,59 @@ class _Source(NamedTuple):
 class UserModules:
     """The user's modules as they were when the profiles were loaded.
 
-    `files` has the file of each module that a profile names or that such a module imports, so that no other of that
-    name can stand in. Any other is looked for in `folders` last. `sources` has the files' bytes.
+    `home_of` has the folder of each module that a profile names. Each such folder gets processes of its own, so two
+    may have helpers of one name. For each, `files` has those modules and all that they import, by name.
+    Any other module is looked for in `folders` last. `sources` has the files' bytes.
     """
 
     folders: tuple[str, ...]
     sources: dict[str, bytes]
-    files: dict[str, str]
+    home_of: dict[str, str]
+    files: dict[str, dict[str, str]]
     # For a module that a profile names, why it or one that it imports cannot be compiled.
     faults: dict[str, str]
 
     @classmethod
     def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "UserModules":
-        """Reads the modules, if any check `is_used`. Raises UserError if two of them clash."""
-        folders, read = list(dict.fromkeys(folders)), cache(_read)
-        sources, faults, first = dict[str, bytes](), dict[str, str](), dict[str, Module]()
-        reached = [(root, one) for root in dict.fromkeys(named) for one in _with_imports(root, read)]
-        for root, one in reached:
-            other, (text, _, fault) = first.setdefault(one.name, one), read(one)
-            if not other.file.samefile(one.file) and (text != read(other).text or _READS_BESIDE.search(text)):
-                raise UserError(f"{other.file} and {one.file} are both the module {one.name}. Rename one of them.")
-            if one.file.is_file():
-                sources[str(one.file)] = text
-            if fault:
-                faults[root.name] = fault
+        """Reads the modules, if any check `is_used`. Raises UserError if two of the `named` ones clash."""
+        folders, read, first = list(dict.fromkeys(folders)), cache(_read), dict[str, list[Module]]()
+        for root in dict.fromkeys(named):
+            modules = _with_imports(root, read)
+            _require_alike(first.setdefault(root.name, modules), modules, read)
+        found = cls(tuple(map(str, folders)), {}, {name: str(own[0].home) for name, own in first.items()}, {}, {})
+        for name, modules in first.items():
+            found.files.setdefault(found.home_of[name], {}).update({one.name: str(one.file) for one in modules})
+            found.sources.update({str(one.file): read(one).text for one in modules if one.file.is_file()})
+            found.faults.update((name, fault) for one in modules if (fault := read(one).fault))
         # A module may also be imported by a name that is worked out.
         packages = dict.fromkeys(one.file.parent for one in named if one.file.parent != one.home)
         for path in (path for folder in (*folders, *packages) if is_used for path in files_in(folder, ".py")):
             with contextlib.suppress(OSError):
-                sources.setdefault(str(path), path.read_bytes())
-        return cls(tuple(map(str, folders)), sources, {name: str(one.file) for name, one in first.items()}, faults)
+                found.sources.setdefault(str(path), path.read_bytes())
+        return found
+
+    @cached_property
+    def imported(self) -> list[str]:
+        """The files of the named modules and of all that they import."""
+        return [file for own in self.files.values() for file in own.values() if file in self.sources]
 
     @cached_property
     def digest(self) -> str:
         """It changes with what the checks import, and not with the folders that this lies in."""
-        return digest(ascii(sorted((name, self.sources.get(file)) for name, file in self.files.items())))[:12]
+        return digest(ascii([self.sources[file] for file in self.imported]))[:12]
+
+
+def _require_alike(first: list[Module], second: list[Module], read: Callable[[Module], _Source]) -> None:
+    """A check is known by its name, so two of one name must be copies of each other, with all that they import."""
+    by_name = {one.name: one for one in first}
+    for one in second:
+        other, text = by_name.get(one.name), read(one).text
+        if other and other.file.samefile(one.file):
+            continue
+        if not other or text.splitlines() != read(other).text.splitlines() or _READS_BESIDE.search(text):
+            differing = f", and they may differ in {one.name}" if one is not second[0] else ""
+            clash = f"{first[0].file} and {second[0].file} are both the module {first[0].name}"
+            raise UserError(f"{clash}{differing}. Rename one of them.")
 
 
 def modules_named(file: Path, value: Any) -> Iterator[Module]:

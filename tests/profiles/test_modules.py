@@ -105,6 +105,7 @@ LATE = "def score(row):\n    import utils\n    return utils.score(row)"
         ({"g.py": "import lib.text", "lib/text.py": "X = 0"}, {"lib/text.py": "X = 1"}, "lib.text"),
         ({"g.py": "X = open(__file__ + '.txt').read()", "g.py.txt": "0"}, {"g.py.txt": "1"}, "g"),
         ({"g.py": LATE, "utils.py": GIVES.format(0), "unused.py": ""}, {"unused.py": "def ("}, None),
+        ({"g.py": GIVES.format(0)}, {"g.py": GIVES.format(0).replace("\n", "\r\n")}, None),
     ],
 )
 def test_two_folders_may_share_a_name_only_if_all_that_it_imports_is_equal(command, tmp_path, first, second, clashing):
@@ -112,7 +113,7 @@ def test_two_folders_may_share_a_name_only_if_all_that_it_imports_is_equal(comma
     tree(tmp_path / "b", first | second | {"second.toml": naming("g")})
     (mix := tmp_path / "mix.toml").write_text('routes = { a = "a/first.toml", b = "b/second.toml" }')
     done = command("profiles", mix)
-    assert f"are both the module {clashing}. " in done.err if clashing else done.status == 0
+    assert f" {clashing}. Rename one" in done.err if clashing else done.status == 0
 
 
 def test_a_helper_beside_its_module_comes_before_the_working_folders_and_after_an_installed_one(
@@ -175,3 +176,23 @@ def test_a_module_with_the_name_of_one_of_pythons_is_told_to_change_it(command, 
     own = beside(tmp_path, "own", 1, module="code")
     done = command("score", write_rows(tmp_path / "rows.jsonl", [{"response": "Hi."}]), "--profile", own)
     assert done.status == 2 and "Python has a module named code" in done.err
+
+
+INSERTS = "import os, sys\nsys.path.insert(0, os.path.dirname(__file__) + '/third')\nfrom utils import score"
+BY_NAME = "import importlib\nscore = importlib.import_module('ut' + 'ils').score"
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"h.py": LATE, "utils.py": GIVES.format(0.75)},
+        {"h.py": BY_NAME, "utils.py": GIVES.format(0.75)},
+        {"h.py": INSERTS, "third/utils.py": GIVES.format(0.75), "utils.py": GIVES.format(0.5)},
+    ],
+)
+def test_each_folders_check_gets_the_helper_that_python_would_give_it(command, tmp_path, second):
+    tree(tmp_path / "a", {"first.toml": naming("g"), "g.py": LATE, "utils.py": GIVES.format(0.25)})
+    tree(tmp_path / "b", second | {"second.toml": naming("h")})
+    (mix := tmp_path / "mix.toml").write_text('routes = { a = "a/first.toml", b = "b/second.toml" }')
+    rows = [{"data_source": source, "response": f"Try {n}."} for n, source in enumerate("abab")]
+    assert rewards(command, tmp_path, mix, *rows) == [0.25, 0.75] * 2
