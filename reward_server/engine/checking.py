@@ -194,16 +194,12 @@ class Checking:
     async def require_loadable(self, checks: Iterable[tuple[str, Check]], code: UserModules) -> None:
         """Imports the check of each named profile. Raises UserError."""
         for profile, check in {check.name: (profile, check) for profile, check in checks}.values():
-            module = check.name.rpartition(":")[0]
             try:
-                # To import a module does not show whether those that its functions import are whole.
-                if note := code.faults.get(module):
-                    raise CheckFault(FaultKind.ERROR, note)
                 async with self.turns.taken(self):
                     unusable = await self.workers.run(check, code, only_load=True)
             except CheckFault as fault:
                 fix = "Mend its module, and put it beside the profile or on PYTHONPATH."
-                if module in sys.stdlib_module_names:
+                if (module := check.name.rpartition(":")[0]) in sys.stdlib_module_names:
                     fix = f"Python has a module named {module}, so give yours another name."
                 raise UserError(f"The profile {profile} cannot load {check.name}: {fault.note}. {fix}") from None
             if isinstance(unusable, Unusable):

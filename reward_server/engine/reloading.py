@@ -39,6 +39,9 @@ class Reloaded(NamedTuple):
 def load_again(old: Config, lanes: Sequence[str | None]) -> Reloaded:
     """Reads the files again. Raises UserError if any is broken."""
     new = old.load_again()
+    # To import a check does not show whether the modules that its functions import are whole.
+    if broken := new.catalog.code.faults.keys() - old.catalog.code.faults.keys():
+        raise UserError(f"{new.catalog.code.faults[min(broken)]}. Mend it.")
     differing = [name for name, value in new.settings if value != getattr(old.settings, name)]
     later = [name for name in differing if not name.startswith(_TAKEN_UP + _FOLDERS)]
     new = replace(new, settings=new.settings.model_copy(update={name: getattr(old.settings, name) for name in later}))

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import importlib.util
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from reward_server.common.errors import UserError
 from reward_server.common.files import files_in
 from reward_server.core.types import digest
 
+log = logging.getLogger(__name__)
 _NAME_IN_MODULE = re.compile(r"(\w{1,100}(?:\.\w{1,100}){0,9}):\w+")
 _TAKEN = {*sys.stdlib_module_names, "__main__", "reward_server"}
 # Equal copies of such a module may still read different data.
@@ -48,7 +50,7 @@ class UserModules:
     sources: dict[str, bytes]
     home_of: dict[str, str]
     files: dict[str, dict[str, str]]
-    # For a module that a profile names, why it or one that it imports cannot be compiled.
+    # Why some of those files cannot be compiled. Python may never come to import them.
     faults: dict[str, str]
 
     @classmethod
@@ -62,12 +64,14 @@ class UserModules:
         for name, modules in first.items():
             found.files.setdefault(found.home_of[name], {}).update({one.name: str(one.file) for one in modules})
             found.sources.update({str(one.file): read(one).text for one in modules if one.file.is_file()})
-            found.faults.update((name, fault) for one in modules if (fault := read(one).fault))
+            found.faults.update({str(one.file): read(one).fault for one in modules if read(one).fault})
         # A module may also be imported by a name that is worked out.
         packages = dict.fromkeys(one.file.parent for one in named if one.file.parent != one.home)
         for path in (path for folder in (*folders, *packages) if is_used for path in files_in(folder, ".py")):
             with contextlib.suppress(OSError):
                 found.sources.setdefault(str(path), path.read_bytes())
+        for fault in found.faults.values():
+            log.warning("%s. A check that imports it will fail.", fault)
         return found
 
     @cached_property

@@ -196,3 +196,9 @@ def test_each_folders_check_gets_the_helper_that_python_would_give_it(command, t
     (mix := tmp_path / "mix.toml").write_text('routes = { a = "a/first.toml", b = "b/second.toml" }')
     rows = [{"data_source": source, "response": f"Try {n}."} for n, source in enumerate("abab")]
     assert rewards(command, tmp_path, mix, *rows) == [0.25, 0.75] * 2
+
+
+def test_a_file_that_python_never_imports_may_be_broken(command, tmp_path, caplog):
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": f"{GIVES.format(1)}\nif __name__ == '__main__':\n    import old"})
+    (tmp_path / "old.py").write_text("print 'Python 2'")
+    assert rewards(command, tmp_path, tmp_path / "own.toml") == [1] and "old.py" in caplog.text
