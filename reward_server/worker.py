@@ -12,6 +12,7 @@ import sys
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
+from pathlib import Path
 from types import CodeType
 from typing import Any, BinaryIO
 
@@ -22,6 +23,7 @@ from reward_server.core.fields import FieldError
 LONGEST = 20
 # Stands before each request.
 LENGTH = struct.Struct("!Q")
+_INSTALLED = tuple(f"{Path(file).parent}{os.sep}" for file in (os.__file__, __file__))
 
 
 def _received(requests: BinaryIO) -> Any:
@@ -50,13 +52,17 @@ class _Finder:
         return spec
 
 
-def _import_from(sources: dict[str, bytes], files: dict[str, str]) -> None:
-    """The owner's modules are as they were when the profiles were loaded, whatever has been saved since."""
+def _import_from(sources: dict[str, bytes], files: dict[str, str], imported: list[str]) -> None:
+    """The owner's modules are as the server keeps them, whatever has been saved since. Others join `imported`."""
     sys.meta_path.insert(0, _Finder(files, sys.path[0]))
     from_disk = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
-        return compile(sources[self.path], self.path, "exec") if self.path in sources else from_disk(self, fullname)
+        if self.path in sources:
+            return compile(sources[self.path], self.path, "exec", dont_inherit=True)
+        if not (self.path.startswith(_INSTALLED) or "-packages" in self.path):
+            imported.append(self.path)
+        return from_disk(self, fullname)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
@@ -68,7 +74,8 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     logging.getLogger("math_verify").setLevel(logging.ERROR)
-    _import_from(*_received(requests))
+    sources, files = _received(requests)
+    _import_from(sources, files, imported := list[str]())
     while request := _received(requests):
         check, only_load = request
         reply: dict[str, object] = {}
@@ -86,6 +93,7 @@ def serve() -> None:
         except Exception as error:
             reply = {"error": f"it raised {type(error).__name__}: {quoted(error, 200)}"}
         signal.alarm(0)
+        reply["imported"], imported[:] = imported[:], []
         try:
             replies.write(json.dumps(reply) + "\n")
         except BrokenPipeError:

@@ -21,6 +21,7 @@ from reward_server.profiles.modules import UserModules
 from reward_server.worker import LENGTH, LONGEST
 
 _LOADING_SECONDS = 120.0
+_LONGEST_REPLY_BYTES = 4 << 20
 _SAMPLE_SECONDS, _SAMPLES_PER_SEARCH = 0.05, 10
 # Else NumPy starts a thread for each core in each worker, which is thousands on a large machine.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
@@ -50,6 +51,7 @@ class _Worker:
     async def reply(self) -> dict[str, Any]:
         assert self.process.stdout
         reply: dict[str, Any] = json.loads(await self.process.stdout.readline())
+        self.code.meet(reply.pop("imported", ()))
         return reply
 
 
@@ -107,12 +109,13 @@ class Workers:
             *(sys.executable, "-c", "import reward_server.worker as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
+            limit=_LONGEST_REPLY_BYTES,
             env=_ONE_THREAD | os.environ | {"PYTHONPATH": path},
             # Its own session spares it the terminal's Ctrl-C, so that a draining server can still use it.
             start_new_session=True,
         )
         self._all.add(worker := _Worker(process, code, home))
-        worker.send((code.sources, code.files.get(home, {})))
+        worker.send((code.met | code.sources, code.files.get(home, {})))
         return worker
 
     async def _stop(self, worker: _Worker) -> None:

@@ -7,7 +7,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,6 +52,8 @@ class UserModules:
     files: dict[str, dict[str, str]]
     # Why some of those files cannot be compiled. Python may never come to import them.
     faults: dict[str, str]
+    # The bytes of the user's further files, from when a process first imported them.
+    met: dict[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, folders: Iterable[Path], named: Sequence[Module], is_used: bool) -> "UserModules":
@@ -73,6 +75,12 @@ class UserModules:
         for fault in found.faults.values():
             log.warning("%s. A check that imports it will fail.", fault)
         return found
+
+    def meet(self, paths: Iterable[str]) -> None:
+        """Keeps files that only Python could find, such as those in a folder that a module adds to its path."""
+        for path in paths:
+            with contextlib.suppress(OSError):
+                self.met.setdefault(path, Path(path).read_bytes())
 
     @cached_property
     def imported(self) -> list[str]:

@@ -202,3 +202,18 @@ def test_a_file_that_python_never_imports_may_be_broken(command, tmp_path, caplo
     tree(tmp_path, {"own.toml": naming("g"), "g.py": f"{GIVES.format(1)}\nif __name__ == '__main__':\n    import old"})
     (tmp_path / "old.py").write_text("print 'Python 2'")
     assert rewards(command, tmp_path, tmp_path / "own.toml") == [1] and "old.py" in caplog.text
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_a_module_that_only_python_can_find_is_kept_until_a_reload_too(judge, tmp_path, is_late):
+    late = INSERTS.replace("from utils import score", LATE)
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": late if is_late else INSERTS, "third/utils.py": GIVES.format(0.5)})
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        found = await score({"response": "One."}, profile="own")
+        (tmp_path / "third/utils.py").write_text(GIVES.format(0.25))
+        await score.runtime.shared.checking.workers.close()
+        found += await score({"response": "Two."}, profile="own")
+        await score.runtime.reload()
+        found += await score({"response": "Three."}, profile="own")
+    assert [one.reward for one in found] == [0.5, 0.5, 0.25]
