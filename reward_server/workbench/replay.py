@@ -278,7 +278,8 @@ class Replay:
                 self._left_out["paper_missing"] += 1
 
     def _take(self, given: Input, outcome: ScoredRollout) -> None:
-        if outcome.result.status in (Status.FAILED, Status.INVALID):
+        is_own_failure = outcome.failure and outcome.failure.caused_by_input
+        if outcome.result.status in (Status.FAILED, Status.INVALID) and not is_own_failure:
             self._left_out[outcome.result.status] += 1
         else:
             self._changes.add(given.source, self._steps_to_judge[given.source.place], outcome.result)

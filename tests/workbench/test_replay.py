@@ -83,13 +83,15 @@ def test_rejudge_sees_a_change_in_any_parts_judge(command, judge, tmp_path, mode
 
 
 def test_one_functions_failure_is_not_anothers(command, judge, tmp_path):
-    (tmp_path / "own.py").write_text("def broken(row):\n    return int(row['answer_text'])\nmended = lambda row: 1")
-    for name in ("broken", "mended"):
+    (tmp_path / "own.py").write_text(
+        "def broken(row):\n    return int(row['answer_text'])\nmended = lambda row: 1\nalike = broken"
+    )
+    for name in ("broken", "mended", "alike"):
         (tmp_path / f"{name}.toml").write_text(f'check = "python"\nfunction = "own:{name}"')
     with Server(judge, "--profile", tmp_path / "broken.toml", "--journal", tmp_path / "journal") as server:
         assert server.score({"response": "1"}, {"response": "one"})["rewards"] == [1, 0]
     moved = [
         command("replay", tmp_path / "journal", "--profile", tmp_path / f"{name}.toml", "--rejudge", "--json").json()
-        for name in ("broken", "mended")
+        for name in ("broken", "mended", "alike")
     ]
-    assert [(one["n"], one["changed"]) for one in moved] == [(2, 0), (2, 1)]
+    assert [(one["n"], one["changed"]) for one in moved] == [(2, 0), (2, 1), (2, 0)]
