@@ -26,6 +26,7 @@ from reward_server.engine.config import Config
 from reward_server.engine.runtime import Runtime
 from reward_server.journal.reader import Filter, Place, Record
 from reward_server.judges.judge import scope_mark
+from reward_server.judges.options import DEFAULT
 from reward_server.oversight.feeds import WINDOW
 from reward_server.rewards import KINDS, penalty_names
 from reward_server.workbench.audit.sources import indexed
@@ -259,7 +260,12 @@ class Replay:
         return replace(record.rollout, profile=self._profile_for(record.rollout) or record.rollout.profile)
 
     def _same_judges(self, record: Record, case: PreparedRollout) -> bool:
-        known = self._runtime.router.judges if self._runtime else {}
+        if not self._runtime:
+            # With no judge at hand, only a profile that names another one shows a change.
+            assert record.rollout
+            before = {part.judge_name for part in record.rollout.profile.with_parts()}
+            return all(part.judge_name in {"", DEFAULT, *before} for part in case.profile.with_parts())
+        known = self._runtime.router.judges
         asked = [self._config.judge_of(part.profile) for part in case.by_path().values() if part.profile.asks_model]
         if not (judges := [known[name] for name in asked if name in known]):
             return True

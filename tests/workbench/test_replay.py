@@ -95,3 +95,10 @@ def test_one_functions_failure_is_not_anothers(command, judge, tmp_path):
         for name in ("broken", "mended", "alike")
     ]
     assert [(one["n"], one["changed"]) for one in moved] == [(2, 0), (2, 1), (2, 0)]
+
+
+def test_a_profile_that_names_another_judge_needs_rejudge(command, journal, tmp_path):
+    (config := tmp_path / "server.toml").write_text('[judges.big]\napi_base = "http://127.0.0.1:9/v1"\nmodel = "big"')
+    (own := tmp_path / "own.toml").write_text('extends = "v15"\njudge = "big"')
+    done = command("replay", journal, "--profile", own, "--config", config, "--json")
+    assert done.json()["left_out"]["needs_rejudge"] == 3
