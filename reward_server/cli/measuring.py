@@ -64,7 +64,7 @@ def _probe_tables(report: Report) -> None:
     if not report["judge"]:
         print("The hacks that depend on the judge were not tried. They need JUDGE_API_BASE, or --judge embedded.")
     if report["failed"] or report["bad_rows"]:
-        print(f"Left out: {report['failed']} trials that the judge failed on, and {report['bad_rows']} bad rows.")
+        print(f"Left out: {report['failed']} trials where a judge or check failed, and {report['bad_rows']} bad rows.")
     paying = sorted({hack["hack"] for hack in report["hacks"] if hack["outcome"] == "pays"})
     none_pays = "No hack that was tried pays." if report["hacks"] else "No known hack could be tried on this profile."
     print(f"These pay: {', '.join(paying)}." if paying else none_pays)

@@ -115,7 +115,7 @@ def _fixed_rewards(original: PreparedRollout, trial: Trial, whole: Profile) -> t
 
 
 async def _try_on_judge(runtime: Runtime, cases: list[PreparedRollout], tried: Tried) -> int:
-    """Adds to `tried`, and returns the number of trials that the judge failed on."""
+    """Adds to `tried`, and returns the number of trials on which a judge or a check failed."""
     # Twice each, which costs no further call, and gives a reward that compares a group to work with.
     twice = [Input(replace(case.rollout, group=n)) for n, case in enumerate(cases) for _ in range(2)]
     firsts = await score_all(runtime, twice)
