@@ -174,7 +174,7 @@ def _finding_in_words(finding: Finding, dispute: Dispute | None) -> str:
     if finding.last_clean_step is not None and finding.means != Meaning.CHANGED:
         text += f" The last clean {unit} is {finding.last_clean_step}."
     if dispute:
-        text += f" For example, {quoted(dispute.text, 200)} got {dispute.grade:g},"
+        text += f" For example, on {quoted(dispute.text, 200)} one answer got {dispute.grade:g},"
         text += f" and {dispute.second_grade:g} from the second judge."
     return f"{text} {finding.advice}"
 
