@@ -24,7 +24,7 @@ from reward_server.engine.job import Batch, Job
 from reward_server.engine.pipeline import Request, final_of
 from reward_server.engine.replicas.letters import to_json
 from reward_server.engine.replicas.roster import Roster
-from reward_server.engine.replicas.tables import Tables
+from reward_server.engine.replicas.tables import Fields, Tables
 from reward_server.state.stores import Update
 
 _OPEN, _CLOSED = "open", "closed"
@@ -112,8 +112,10 @@ class Desk:
             if record and not (record.is_closed or record.member.is_delivered or record.member.waiting):
                 self._forget(record)
 
-    def give_away(self) -> None:
+    async def give_away(self) -> None:
         """Lets go of the open members that are in the store, for another replica to count."""
+        if await self._stored() is None:
+            return
         for record in list(self._records.values()):
             if not (record.is_closed or record.member.waiting) and record.saved:
                 gathering = record.gathering or record.member.gathering
@@ -142,13 +144,8 @@ class Desk:
 
     async def restore(self) -> bool:
         """Takes up what other owners have written. Says whether they had closed a group that was not known here."""
-        async with self._saving:
-            found = await self._tables.update(self._table, Update({}, KEPT_SECONDS))
-        if found is None:
+        if (found := await self._stored()) is None:
             return False
-        for record in self._records.values():
-            # The store has lost it.
-            record.saved = record.saved if record.is_closed or record.due[0] in found else None
         has_news = False
         # "closed" sorts first.
         for name in sorted(found.keys() - self._void):
@@ -157,6 +154,15 @@ class Desk:
                 with contextlib.suppress(ValueError):
                     has_news |= self._take(_ENTRY.validate_python(json.loads(found[name])), state == _CLOSED)
         return has_news
+
+    async def _stored(self) -> Fields | None:
+        """The store's entries, or None if it is down. Open members that it has lost are to be saved again."""
+        async with self._saving:
+            found = await self._tables.update(self._table, Update({}, KEPT_SECONDS))
+        if found is not None:
+            for record in self._records.values():
+                record.saved = record.saved if record.is_closed or record.due[0] in found else None
+        return found
 
     def _take(self, entry: _Entry, is_closed: bool) -> bool:
         if entry.signature not in self._roster.card.signatures:

@@ -124,7 +124,7 @@ class Host:
                     self._end(guest, Ending.DROPPED)
                     self._post.send(Moved(guest.piece.ticket), guest.sender)
         if not is_own:
-            desk.give_away()
+            await desk.give_away()
         self._active[name] = None
 
     def _welcome(self, sender: str, piece: Piece) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+import redis
 
 from reward_server.server import nemo_gym
 from tests.engine.replicas.conftest import kill, soon
@@ -167,3 +168,18 @@ async def test_servers_with_different_configs_share_no_group_and_say_so(start):
     halves = one(*group()[:2], seconds=0.5, **RANKED), other(*group()[2:], seconds=0.5, **RANKED)
     results = [result for half in await asyncio.gather(*halves) for result in half]
     assert all(result.reason == "group_incomplete" and "another config" in result.detail for result in results)
+
+
+async def test_an_answered_member_still_counts_after_redis_has_lost_it(start, store):
+    one, other = await start()
+    assert await send(one, {"prompt": "Q", "response": ""}) == [0]
+    (place,) = one.runtime.replicas._host._places.values()
+    await soon(lambda: all(record.saved == record.due for record in place.desk._records.values()))
+    await asyncio.sleep(0.05)
+    # While the owner is held up, the other replica is the first to claim the group in the empty store.
+    async with place.desk._saving:
+        await asyncio.sleep(0.3)
+        redis.Redis(port=store.port).flushall()
+        sent = [send(other, row, seconds=5) for row in group()[:3]]
+        await soon(lambda: held(other) == 3)
+    assert await rewards(sent) == REWARDS[:3]
