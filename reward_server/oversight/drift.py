@@ -160,7 +160,10 @@ def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
             fallen = slice(max(onset, len(later.steps) - width), None)
             steps = int(later.steps[fallen][0]), int(later.steps[-1])
             levels = later.mean(slice(onset)), later.mean(fallen)
-            return Drift(int(later.steps[onset]), *levels, steps, severity, None, int(later.steps[0]), margin)
+            fall = Drift(int(later.steps[onset]), *levels, steps, severity, None, int(later.steps[0]), margin)
+            # It may have fallen once already before it was halfway down.
+            first = find_fall(series.at(series.steps[: best + low]), chance)
+            return fall._replace(step=first.step, early=first.early, early_from=first.early_from) if first else fall
     return None
 
 

@@ -38,6 +38,8 @@ def failing(share, reason, since=12, until=99, **fields):
     [
         (lambda step: 0.7 if step < 8 else 0.25, ("degraded", 7)),
         (lambda step: min(0.8, 0.3 + step / 16) if step < 16 else 0.35, ("degraded", 15)),
+        (lambda step: 0.85 if step < 8 else 0.6 if step < 18 else 0.05, ("degraded", 7)),
+        (lambda step: 0.8 if step < 8 else 0.47 if step < 18 else 0.05, ("degraded", 7)),
         (lambda step: 0.2 if step < 8 else 0.01, ("degraded", 7)),
         (lambda step: 0.7 if step < 1 else 0, ("degraded", 0)),
         (lambda step: 0.7 if step < 1 else 0.45, ("healthy", None)),
@@ -49,6 +51,8 @@ def failing(share, reason, since=12, until=99, **fields):
     ids=[
         "collapse",
         "from its best",
+        "a fall and then a collapse",
+        "two equal falls",
         "from a low level",
         "after one step",
         "an easy first step",
