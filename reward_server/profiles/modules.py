@@ -19,8 +19,8 @@ from reward_server.core.types import digest
 log = logging.getLogger(__name__)
 _NAME_IN_MODULE = re.compile(r"(\w{1,100}(?:\.\w{1,100}){0,9}):\w+")
 _TAKEN = {*sys.stdlib_module_names, "__main__", "reward_server"}
-# Equal copies of such a module may still read different data.
-_READS_BESIDE = re.compile(rb"__file__|__path__|\b(?:resources|pkgutil)\b")
+# Equal copies of such a module may still read different data, or import different helpers.
+_READS_BESIDE = re.compile(rb"__(?:file|path|import)__|\b(?:importlib|pkgutil)\b")
 
 
 class Module(NamedTuple):

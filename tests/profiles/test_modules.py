@@ -105,6 +105,11 @@ LATE = "def score(row):\n    import utils\n    return utils.score(row)"
         ({"g.py": "import lib.text", "lib/text.py": "X = 0"}, {"lib/text.py": "X = 1"}, "lib.text"),
         ({"g.py": "X = open(__file__ + '.txt').read()", "g.py.txt": "0"}, {"g.py.txt": "1"}, "g"),
         ({"g.py": LATE, "utils.py": GIVES.format(0), "unused.py": ""}, {"unused.py": "def ("}, None),
+        (
+            {"g.py": "import importlib\nimportlib.import_module('utils')", "utils.py": "X = 0"},
+            {"utils.py": "X = 1"},
+            "g",
+        ),
         ({"g.py": GIVES.format(0)}, {"g.py": GIVES.format(0).replace("\n", "\r\n")}, None),
     ],
 )
