@@ -9,6 +9,7 @@ import pickle
 import signal
 import struct
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
@@ -52,9 +53,20 @@ class _Finder:
         return spec
 
 
-def _import_from(sources: dict[str, bytes], files: dict[str, str], imported: list[str]) -> None:
+@dataclass
+class _LastFinder:
+    """Looks beside the other profiles, after any folder that a module has added to the path."""
+
+    folders: Sequence[str]
+
+    def find_spec(self, name: str, package_path: object, *_: object) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, self.folders) if package_path is None else None
+
+
+def _import_from(sources: dict[str, bytes], files: dict[str, str], folders: Sequence[str], imported: list[str]) -> None:
     """The owner's modules are as the server keeps them, whatever has been saved since. Others join `imported`."""
     sys.meta_path.insert(0, _Finder(files, sys.path[0]))
+    sys.meta_path.append(_LastFinder(folders))
     from_disk = SourceFileLoader.get_code
 
     def get_code(self: SourceFileLoader, fullname: str) -> CodeType | None:
@@ -74,8 +86,8 @@ def serve() -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     logging.getLogger("math_verify").setLevel(logging.ERROR)
-    sources, files = _received(requests)
-    _import_from(sources, files, imported := list[str]())
+    sources, files, folders = _received(requests)
+    _import_from(sources, files, folders, imported := list[str]())
     while request := _received(requests):
         check, only_load = request
         reply: dict[str, object] = {}

@@ -104,7 +104,7 @@ class Workers:
         while self._idle and len(self._all) >= self.size * max(1, len(code.files)):
             await self._stop(self._idle.pop(0))
         home = home or next(iter(code.files), "")
-        path = os.pathsep.join(filter(None, [*sys.path, home, *code.folders]))
+        path = os.pathsep.join(filter(None, [*sys.path, home]))
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-c", "import reward_server.worker as worker; worker.serve()"),
             stdin=asyncio.subprocess.PIPE,
@@ -115,7 +115,7 @@ class Workers:
             start_new_session=True,
         )
         self._all.add(worker := _Worker(process, code, home))
-        worker.send((code.met | code.sources, code.files.get(home, {})))
+        worker.send((code.met | code.sources, code.files.get(home, {}), code.folders))
         return worker
 
     async def _stop(self, worker: _Worker) -> None:

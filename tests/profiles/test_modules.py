@@ -192,6 +192,7 @@ BY_NAME = "import importlib\nscore = importlib.import_module('ut' + 'ils').score
     [
         {"h.py": LATE, "utils.py": GIVES.format(0.75)},
         {"h.py": BY_NAME, "utils.py": GIVES.format(0.75)},
+        {"h.py": INSERTS.replace("insert(0, ", "append("), "third/utils.py": GIVES.format(0.75)},
         {"h.py": INSERTS, "third/utils.py": GIVES.format(0.75), "utils.py": GIVES.format(0.5)},
     ],
 )
@@ -222,3 +223,9 @@ async def test_a_module_that_only_python_can_find_is_kept_until_a_reload_too(jud
         await score.runtime.reload()
         found += await score({"response": "Three."}, profile="own")
     assert [one.reward for one in found] == [0.5, 0.5, 0.25]
+
+
+def test_a_helper_may_lie_beside_another_profile(command, tmp_path):
+    tree(tmp_path, {"a/first.toml": naming("g"), "a/g.py": LATE, "utils.py": GIVES.format(0.25)})
+    (mix := tmp_path / "mix.toml").write_text('routes."*" = "a/first.toml"')
+    assert rewards(command, tmp_path, mix) == [0.25]
