@@ -58,7 +58,8 @@ def load_again(old: Config, lanes: Sequence[str | None]) -> Reloaded:
     ):
         changed += [f"{kind} {name}" for name in {**before, **after} if before.get(name) != after.get(name)]
     before_code, after_code = old.catalog.code.sources, new.catalog.code.sources
-    changed += [f"module {Path(path).name}" for path in after_code if before_code.get(path) != after_code[path]]
+    edited = (path for path in before_code | after_code if before_code.get(path) != after_code.get(path))
+    changed += [f"module {Path(path).name}" for path in edited]
     return Reloaded(new, changed, later)
 
 

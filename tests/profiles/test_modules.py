@@ -229,3 +229,11 @@ def test_a_helper_may_lie_beside_another_profile(command, tmp_path):
     tree(tmp_path, {"a/first.toml": naming("g"), "a/g.py": LATE, "utils.py": GIVES.format(0.25)})
     (mix := tmp_path / "mix.toml").write_text('routes."*" = "a/first.toml"')
     assert rewards(command, tmp_path, mix) == [0.25]
+
+
+@pytest.mark.anyio
+async def test_a_reload_lists_a_helper_that_is_gone(judge, tmp_path):
+    tree(tmp_path, {"own.toml": naming("g"), "g.py": LATE, "utils.py": GIVES.format(0.5)})
+    async with scorer(judge, REWARD_PROFILES_DIR=tmp_path) as score:
+        (tmp_path / "utils.py").unlink()
+        assert (await score.runtime.reload()).changed == ["module utils.py"]
