@@ -68,7 +68,9 @@ def fingerprint(config: Config) -> list[tuple[str, int, int]]:
     folders = filter(None, (getattr(config.settings, name) for name in _FOLDERS))
     found = []
     in_folders = (path for folder in folders for path in sorted(folder.glob("[!.]*")) if path.suffix != ".pyc")
-    for path in [*config.files, *map(Path, config.catalog.code.imported), *in_folders]:
+    # A refused reload may be waiting for a helper that is new.
+    beside = (path for home in config.catalog.code.files for path in sorted(Path(home).glob("*.py")))
+    for path in [*config.files, *map(Path, config.catalog.code.imported), *beside, *in_folders]:
         with contextlib.suppress(OSError):
             if path.is_file():
                 found.append((str(path), path.stat().st_mtime_ns, path.stat().st_size))

@@ -152,11 +152,13 @@ async def test_a_reload_refuses_a_broken_helper_that_is_imported_late(judge, tmp
             await score.runtime.reload()
 
 
-def test_watch_takes_up_an_edited_helper(judge, tmp_path):
+def test_watch_takes_up_an_edited_module_and_a_new_helper(judge, tmp_path):
     tree(tmp_path, {"own.toml": naming("g"), "g.py": LATE, "utils.py": GIVES.format(0.5)})
     with Server(judge, "--profile", tmp_path / "own.toml", "--watch") as server:
         assert server.score({"response": "Hi."})["rewards"] == [0.5]
-        (tmp_path / "utils.py").write_text(GIVES.format(0.25))
+        (tmp_path / "g.py").write_text("from new import score")
+        until(lambda: judge.states_of("reload_failed"))
+        (tmp_path / "new.py").write_text(GIVES.format(0.25))
         until(lambda: server.score({"response": "Hi."})["rewards"] == [0.25])
 
 
