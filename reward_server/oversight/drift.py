@@ -133,8 +133,11 @@ def find_sample_drift(series: Series, roots: Series, limit: Callable[[float], fl
     return _drift(series, crossings)
 
 
-def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
-    """A fall that lasts until now. Its `early` is the level before it, and its `peak` the level now."""
+def find_fall(series: Series, chance: float = _CHANCE, share: float = 1.0) -> Drift | None:
+    """A fall that lasts until now, by at least this `share` of what counts as one.
+
+    Its `early` is the level before it, and its `peak` the level now.
+    """
     total, falls = len(series.steps), []
     # A few groups can agree by chance, so the spread is never taken for less than what is usual in this series.
     # The two largest may be the fall itself.
@@ -143,7 +146,7 @@ def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
         count, now, variance = (float(values[0]) for values in series.since(-width).windows(width))
         starts = total - width - span + 1 if span > 1 else 1
         counts, means, variances = (values[:starts] for values in series.windows(span))
-        margins = _least_fall(means, variances)
+        margins = share * _least_fall(means, variances)
         gaps = means - now - _STANDARD_ERRORS * (np.sqrt(variances / counts) + (variance / count) ** 0.5)
         spreads = np.maximum(np.maximum(max(variance, usual), variances), (margins / 2) ** 2)
         t = (means - now) / np.sqrt(spreads * (1 / count + 1 / counts))
@@ -153,6 +156,8 @@ def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
             margin = float(margins[best])
             falls.append((float(gaps[best]) / margin, best, span, float(means[best]), now, width, margin))
     for severity, best, span, level, now, width, margin in sorted(falls, reverse=True):
+        if back := _after_dips(series.since(best), (level + now) / 2, level - margin / 2):
+            best, span = best + back, 1
         later = series.since(best)
         low = int(np.flatnonzero(later.windows(_CALM_STEPS)[1] >= (level + now) / 2).max(initial=0)) + 1
         if low <= len(later.steps) - _FALLEN_STEPS[0]:
@@ -161,10 +166,18 @@ def find_fall(series: Series, chance: float = _CHANCE) -> Drift | None:
             steps = int(later.steps[fallen][0]), int(later.steps[-1])
             levels = later.mean(slice(onset)), later.mean(fallen)
             fall = Drift(int(later.steps[onset]), *levels, steps, severity, None, int(later.steps[0]), margin)
-            # It may have fallen once already before it was halfway down.
-            first = find_fall(series.at(series.steps[: best + low]), chance)
+            # It may have fallen once already before it was halfway down. That needs less to be believed.
+            first = find_fall(series.at(series.steps[: best + low]), chance, share=0.5)
             return fall._replace(step=first.step, early=first.early, early_from=first.early_from) if first else fall
     return None
+
+
+def _after_dips(series: Series, down: float, up: float) -> int:
+    """The position at which the series last came back `up` from `down`, each for several steps. Else it is 0."""
+    means = series.windows(_FALLEN_STEPS[0])[1]
+    high = np.flatnonzero(means >= up)
+    dips = np.flatnonzero(means[: high.max(initial=0)] < down)
+    return int(high[high > dips[-1]][0]) if len(dips) else 0
 
 
 def _least_fall(levels: Column, variances: Column) -> Column:
