@@ -58,7 +58,10 @@ def _moved_terms(before: Result, after: Result) -> dict[str, float]:
     if moves["gated"]:
         return {"gate": after.reward - before.reward}
     moved = {term: move for term, move in moves.items() if abs(move) > _NO_CHANGE}
-    cause = "gate" if after.metrics.get("gated") else "weights" if after.parts else "floor" if after.items else "score"
+    has_same_grades = after.items and [one.grade for one in before.items] == [one.grade for one in after.items]
+    cause = (
+        "gate" if after.metrics.get("gated") else "weights" if after.parts else "floor" if has_same_grades else "score"
+    )
     return moved or {cause: after.reward - before.reward}
 
 

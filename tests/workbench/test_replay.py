@@ -95,6 +95,7 @@ def test_one_functions_failure_is_not_anothers(command, judge, tmp_path):
         for name in ("broken", "mended", "alike")
     ]
     assert [(one["n"], one["changed"]) for one in moved] == [(2, 0), (2, 1), (2, 0)]
+    assert list(moved[1]["terms"]) == ["score"]
 
 
 def test_a_profile_that_names_another_judge_needs_rejudge(command, journal, tmp_path):
