@@ -95,6 +95,8 @@ def replay(
     from reward_server.journal.reader import Filter
     from reward_server.workbench.replay import Replay
 
+    if judge != "api" and not rejudge:
+        print("--judge has no effect without --rejudge, so the journal's own verdicts are used.", file=sys.stderr)
     work = Replay(load_config(config_file, profile, judge), journal, Filter(run, lane), rejudge)
     show(asyncio.run(work.report()), as_json, _replay_tables)
 

@@ -103,3 +103,8 @@ def test_a_profile_that_names_another_judge_needs_rejudge(command, journal, tmp_
     (own := tmp_path / "own.toml").write_text('extends = "v15"\njudge = "big"')
     done = command("replay", journal, "--profile", own, "--config", config, "--json")
     assert done.json()["left_out"]["needs_rejudge"] == 3
+
+
+def test_a_judge_that_is_given_without_rejudge_is_said_to_be_unused(command, journal):
+    done = command("replay", journal, "--profile", "v15", "--judge", "embedded")
+    assert done.status == 0 and "--judge has no effect without --rejudge" in done.err
