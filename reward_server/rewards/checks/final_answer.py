@@ -81,6 +81,8 @@ _TAG = Scanner(re.compile("<answer>", re.IGNORECASE), ["<[aA]"])
 _TAG_END = re.compile("</answer>", re.IGNORECASE)
 _MOST_MARKS = 32
 _LONGEST_GAP_CHARS = 80
+# The most that `_MINUS` and `_GUESS_BEFORE` can match.
+_MINUS_CHARS, _GUESS_CHARS = 5, 38
 _CLAUSE_CHARS = 200
 _SENTENCE_WORDS = 4
 _LONGEST_CHARS = 4000
@@ -249,12 +251,13 @@ def _boxes(text: str, openings: list[re.Match[str]]) -> Iterator[_Box]:
                 yield _Box(opening.start(), limit, None)
 
 
-def _just_before(pattern: re.Pattern[str], text: str, box: _Box) -> re.Match[str] | None:
-    return pattern.search(text, max(0, box.start - _LONGEST_GAP_CHARS), box.start)
+def _just_before(pattern: re.Pattern[str], text: str, box: _Box, chars: int) -> re.Match[str] | None:
+    """The pattern is tried at each of so many places, for every box."""
+    return pattern.search(text, max(0, box.start - chars), box.start)
 
 
 def _with_sign(text: str, box: _Box) -> _Box:
-    if not (box.content and (minus := _just_before(_MINUS, text, box))):
+    if not (box.content and (minus := _just_before(_MINUS, text, box, _MINUS_CHARS))):
         return box
     return _Box(minus.start(1), box.end, f"-({box.content})" if re.search("[-+]", box.content) else f"-{box.content}")
 
@@ -263,7 +266,7 @@ def _in_one_sentence(text: str, boxes: list[_Box]) -> FinalAnswer:
     first = len(boxes) - 1
     while first and _joins(text[boxes[first - 1].end : boxes[first].start]):
         first -= 1
-    is_denied = _just_before(_DENIED, text, boxes[-1])
+    is_denied = _just_before(_DENIED, text, boxes[-1], _LONGEST_GAP_CHARS)
     if is_denied and (others := boxes[first:-1]) and all(box.content != boxes[-1].content for box in others):
         return _in_one_sentence(text, others)
     if is_denied or not boxes[-1].content:
@@ -276,7 +279,8 @@ def _in_one_sentence(text: str, boxes: list[_Box]) -> FinalAnswer:
 
 def _guesses(text: str, first: _Box, last: _Box) -> Iterator[str]:
     """What "or" offers beside the boxes. A value of another shape is a step, as in "0.75 or \\boxed{75}%"."""
-    if (before := _just_before(_GUESS_BEFORE, text, first)) and _shape(before[1]) == _shape(first.content or ""):
+    before = _just_before(_GUESS_BEFORE, text, first, _GUESS_CHARS)
+    if before and _shape(before[1]) == _shape(first.content or ""):
         yield before[1]
     if after := _GUESSES_AFTER.match(text, last.end, last.end + _LONGEST_CHARS):
         offered = re.findall(_GUESS, after[0])
