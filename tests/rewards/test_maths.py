@@ -694,3 +694,7 @@ def test_a_json_field_keeps_its_number_and_its_latex():
     assert [reward("0.5", f'{{"answer": {one}}}') for one in ("0.50", r'"\frac{1}{2}"', r'"\\frac{1}{2}"')] == [1, 1, 1]
     assert reward("420", '{"answer": [7, 420]}') == reward("420", '{"guess": 420}') == 0
     assert Exact('{"answer": "a", "n": 1}', ('{"answer": "a", "n": 2}',)).run()[0] == 0
+
+
+def test_exact_ignores_only_one_final_stop():
+    assert [Exact(given, ("Wait...",)).run()[0] for given in ("Wait...", "Wait..")] == [1, 0]

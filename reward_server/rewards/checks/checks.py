@@ -222,8 +222,8 @@ def _spellings(solution: str) -> list[str]:
     """A right answer may end a worked solution. Its other marks are words that an exact text may well hold."""
     marked = final_answer(solution)
     has_mark = marked and marked.mark in (Mark.BOX, Mark.TAG, Mark.HASHES)
-    with_point = _DECIMAL_COMMA.sub(r"\1.\2", _plain(solution))
-    return [solution, with_point, *_unwrapped(marked.text if marked and has_mark else "")]
+    with_point = [".".join(digits) for digits in _DECIMAL_COMMA.findall(_plain(solution))]
+    return [solution, *with_point, *_unwrapped(marked.text if marked and has_mark else "")]
 
 
 def _unwrapped(text: str) -> Iterator[str]:
